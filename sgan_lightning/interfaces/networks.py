@@ -63,6 +63,14 @@ class StyleGenerator(Generator):
         return self.num_ws
 
     @property
+    def noise_rows(self) -> dict[str, int]:
+        """Each [H, W] buffer of constant noise, by name, and the row of ws that styles its layer.
+
+        Projection and noise by layer put [N, 1, H, W] maps in the place of these buffers.
+        """
+        return {}
+
+    @property
     def input_transform(self) -> Tensor | None:
         """The 3×3 buffer that moves a Fourier input, if there is one. Set it in place."""
         return None

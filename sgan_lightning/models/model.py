@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self, cast, get_args
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
@@ -16,14 +16,14 @@ from torch import Tensor
 from sgan_lightning import images
 from sgan_lightning.devices import choose_device, own_randomness
 from sgan_lightning.errors import UserError, suggest
-from sgan_lightning.interfaces import Generator, Noise, Snapshot, StyleGenerator
+from sgan_lightning.interfaces import Generator, Snapshot, StyleGenerator
+from sgan_lightning.models.layers import Layers, rows_of
+from sgan_lightning.models.noise import NoiseMaps, draw_maps, parse_noise, using_maps
 from sgan_lightning.models.reading import read_snapshot
 from sgan_lightning.models.saved import restore
 from sgan_lightning.nn import full_precision
 
 Label = int | str | None
-
-NO_W_SPACE = "This model's generator has no W space, so psi and cutoff do not apply."
 
 
 def load(model: str | Path, device: str | torch.device = "auto") -> "Model":
@@ -56,6 +56,16 @@ class Model:
     @property
     def device(self) -> torch.device:
         return next(self.generator.parameters()).device
+
+    @property
+    def has_w(self) -> bool:
+        return isinstance(self.generator, StyleGenerator)
+
+    def style_generator(self, purpose: str) -> StyleGenerator:
+        """The generator, or a `UserError` that `purpose`, such as "style mixing", needs a W space."""
+        if not isinstance(self.generator, StyleGenerator):
+            raise UserError(f"This model's generator has no W space, which {purpose} needs.")
+        return self.generator
 
     @cached_property
     def fingerprint(self) -> str:
@@ -102,38 +112,60 @@ class Model:
                 row[index] = 1
         return one_hot.to(self.device)
 
-    def styles(self, z: Tensor, labels: Tensor, psi: float = 1, cutoff: int | None = None) -> Tensor:
-        """ws, with the first `cutoff` rows (by default all) pulled towards the centre of W by `psi`."""
-        generator = self.generator
-        if not isinstance(generator, StyleGenerator):
-            raise UserError(NO_W_SPACE)
+    def styles(
+        self,
+        z: Tensor,
+        labels: Tensor,
+        psi: float = 1,
+        cutoff: int | None = None,
+        *,
+        layers: Layers | None = None,
+    ) -> Tensor:
+        """ws, pulled towards the centre of W by `psi` in `layers`, in the first `cutoff` rows, or in all."""
+        generator = self.style_generator("truncation")
         w = generator.map(z, labels)
         ws = generator.broadcast(w).clone()
         if psi != 1:
-            ws[:, :cutoff] = generator.w_centre(labels).lerp(w, psi)[:, None]
+            rows = slice(cutoff) if layers is None else rows_of(generator, layers)
+            ws[:, rows] = generator.w_centre(labels).lerp(w, psi)[:, None]
         return ws
 
+    def synthesize(self, ws: Tensor, *, noise: str = "const", maps: NoiseMaps | None = None) -> Tensor:
+        """Float images, differentiable in ws and in `maps`, which stand in for the constant noise."""
+        generator = self.style_generator("synthesis from w")
+        modes, maps = parse_noise(generator, noise), dict(maps or {})
+        if isinstance(modes, dict):
+            maps |= draw_maps(generator, modes, len(ws))
+        with using_maps(generator, maps):
+            return generator.synthesize(ws, noise="const" if isinstance(modes, dict) else modes)
+
     def forward(
-        self, z: Tensor, labels: Tensor, *, psi: float = 1, cutoff: int | None = None, noise: Noise = "const"
+        self, z: Tensor, labels: Tensor, *, psi: float = 1, noise: str = "const", **truncation: Any
     ) -> Tensor:
-        """Float images in about [-1, 1]."""
-        if isinstance(self.generator, StyleGenerator) or psi != 1:
-            ws = self.styles(z, labels, psi, cutoff)
-            return cast(StyleGenerator, self.generator).synthesize(ws, noise=noise)
+        """Float images in about [-1, 1]; `truncation` is the rest of the options of `styles`."""
+        if self.has_w or psi != 1:
+            return self.synthesize(self.styles(z, labels, psi, **truncation), noise=noise)
         return self.generator(z, labels)
 
     def check_options(
-        self, psi: float, cutoff: int | None, noise: Noise, translate: tuple[float, float], rotate: float
+        self,
+        psi: float = 1,
+        cutoff: int | None = None,
+        noise: str = "const",
+        translate: tuple[float, float] = (0, 0),
+        rotate: float = 0,
+        layers: Layers | None = None,
     ) -> None:
         """Raise `UserError` unless `generate` can honour them."""
         if not all(map(math.isfinite, (psi, *translate, rotate))):
             raise UserError("psi, translate and rotate must be finite numbers.")
         if cutoff is not None and cutoff < 0:
             raise UserError("The cutoff is a number of layers, from 0 up.")
-        if noise not in get_args(Noise):
-            raise UserError(f"There is no noise mode '{noise}'. {suggest(noise, get_args(Noise))}")
-        if psi != 1 and not isinstance(self.generator, StyleGenerator):
-            raise UserError(NO_W_SPACE)
+        if cutoff is not None and layers is not None:
+            raise UserError("The cutoff and the layers both choose what to truncate. Give one of them.")
+        if psi != 1 or layers is not None:
+            rows_of(self.style_generator("truncation"), "all" if layers is None else layers)
+        parse_noise(self.generator, noise)
         if any((*translate, rotate)) and getattr(self.generator, "input_transform", None) is None:
             raise UserError(
                 "Translating and rotating need a Fourier input: StyleGAN3's, or generator.input=fourier."
@@ -147,26 +179,30 @@ class Model:
         label: Label | Sequence[Label] = None,
         psi: float = 1,
         cutoff: int | None = None,
-        noise: Noise = "const",
+        layers: Layers | None = None,
+        noise: str = "const",
         translate: tuple[float, float] = (0, 0),
         rotate: float = 0,
     ) -> Tensor:
         """uint8 [N, C, H, W] on the CPU. Each image depends on its own seed and nothing else.
 
-        `translate` is in image widths and `rotate` in degrees; they need a Fourier input.
+        `psi` truncates `layers`, such as "coarse" or "0-3". `noise` is const, random or none, or a list such
+        as "none,fine=random". `translate` is in image widths and `rotate` in degrees; they need a Fourier input.
         """
-        self.check_options(psi, cutoff, noise, translate, rotate)
+        self.check_options(psi, cutoff, noise, translate, rotate, layers)
         seeds = list(seeds)
         pixels = torch.empty(
             len(seeds), self.spec.channels, self.spec.height, self.spec.width, dtype=torch.uint8
         )
         z, labels = self.latents(seeds), self.labels(seeds, label)
-        size = 1 if noise == "random" else self.batch_size
+        size = 1 if "random" in noise else self.batch_size
         with full_precision(), self._moved(translate, rotate):
             for slots in _fixed_slots(seeds, size):
                 rows = [slots.get(slot, min(slots.values())) for slot in range(size)]
                 with own_randomness(self.device, seeds[rows[0]]):
-                    batch = self.forward(z[rows], labels[rows], psi=psi, cutoff=cutoff, noise=noise)
+                    batch = self.forward(
+                        z[rows], labels[rows], psi=psi, cutoff=cutoff, layers=layers, noise=noise
+                    )
                 pixels[list(slots.values())] = images.to_bytes(batch[list(slots)]).cpu()
         return pixels
 

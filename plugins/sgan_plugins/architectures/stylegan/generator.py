@@ -91,6 +91,11 @@ class StyleGANGenerator(GrowingGenerator, StyleGenerator):
     def active_ws(self) -> int:
         return 2 * len(self.active_resolutions)
 
+    @property
+    def noise_rows(self) -> dict[str, int]:
+        names = [name for name, _ in self.named_buffers() if name.endswith("noise_const")]
+        return {name: row for row, name in enumerate(names[: self.active_ws])}
+
     def map(self, z: Tensor, labels: Tensor, *, track: bool = False) -> Tensor:
         w = self.mapping(z, labels)
         if track:

@@ -137,6 +137,11 @@ class StyleGAN2Generator(StyleGenerator):
         waves = cast(Block, next(iter(self.synthesis.values()))).input
         return None if waves is None else waves.transform
 
+    @property
+    def noise_rows(self) -> dict[str, int]:
+        names = [name for name, _ in self.named_buffers() if name.endswith("noise_const")]
+        return {name: row for row, name in enumerate(names)}
+
     def map(self, z: Tensor, labels: Tensor, *, track: bool = False) -> Tensor:
         return self.mapping(z, labels, track)
 
