@@ -5,6 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from sgan_lightning.evaluation import evaluate as evaluate
+    from sgan_lightning.latent import directions as directions
+    from sgan_lightning.latent import edit as edit
+    from sgan_lightning.latent import interpolate as interpolate
+    from sgan_lightning.latent import mix as mix
     from sgan_lightning.models import load as load
     from sgan_lightning.runs import resume as resume
     from sgan_lightning.runs import train as train
@@ -14,13 +18,28 @@ if TYPE_CHECKING:
 # Imported on first use, so that `sgan --help` does not wait for torch.
 _HOMES = {
     "compare": "studies",
+    "directions": "latent",
+    "edit": "latent",
     "evaluate": "evaluation",
+    "interpolate": "latent",
     "load": "models",
+    "mix": "latent",
     "resume": "runs",
     "sweep": "studies",
     "train": "runs",
 }
-__all__ = ["compare", "evaluate", "load", "resume", "sweep", "train"]
+__all__ = [
+    "compare",
+    "directions",
+    "edit",
+    "evaluate",
+    "interpolate",
+    "load",
+    "mix",
+    "resume",
+    "sweep",
+    "train",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -7,11 +7,15 @@ import typer
 from sgan_lightning.cli.benchmark import benchmark
 from sgan_lightning.cli.compare import compare
 from sgan_lightning.cli.data import data
+from sgan_lightning.cli.directions import directions
 from sgan_lightning.cli.download import download
+from sgan_lightning.cli.edit import edit
 from sgan_lightning.cli.evaluate import evaluate
 from sgan_lightning.cli.export import export
 from sgan_lightning.cli.generate import generate
 from sgan_lightning.cli.inspect import config, plugins
+from sgan_lightning.cli.interpolate import interpolate
+from sgan_lightning.cli.mix import mix
 from sgan_lightning.cli.sweep import sweep
 from sgan_lightning.cli.train import resume, train
 from sgan_lightning.errors import UserError
@@ -33,6 +37,10 @@ for command in (
     data,
     download,
     generate,
+    mix,
+    interpolate,
+    directions,
+    edit,
     export,
     evaluate,
     benchmark,

@@ -1,34 +1,21 @@
 """`sgan generate`."""
 
 import re
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
 from typer import Option
 
+from sgan_lightning.cli.options import (
+    LAYERS,
+    ClassOption,
+    DeviceOption,
+    ModelArgument,
+    NoiseOption,
+    PsiOption,
+    parse_seeds,
+)
 from sgan_lightning.errors import UserError
-
-MAX_SEEDS = 1_000_000
-
-
-class NoiseMode(StrEnum):
-    const = "const"
-    random = "random"
-    none = "none"
-
-
-def parse_seeds(text: str) -> list[int]:
-    seeds: list[int] = []
-    for part in text.split(","):
-        match = re.fullmatch(r"\s*(\d{1,18})(?:\s*-\s*(\d{1,18}))?\s*", part)
-        if not match or not (span := range(int(match[1]), int(match[2] or match[1]) + 1)):
-            raise UserError(f"'{part}' is not a seed or a rising range. Write seeds like 0-63,100.")
-        if len(seeds) + len(span) > MAX_SEEDS:
-            raise UserError(f"--seeds takes up to {MAX_SEEDS:,} seeds. For more images, use --count.")
-        seeds += span
-    return seeds
 
 
 def parse_shares(text: str) -> dict[int | str, float]:
@@ -51,15 +38,18 @@ def parse_shift(text: str) -> tuple[float, float]:
 
 
 def generate(
-    model: Annotated[str, typer.Argument(help="A run folder, a model file or hf://OWNER/REPO/FILE.")],
+    model: ModelArgument,
     out: Annotated[Path, Option(help="The folder to write to.")],
     seeds: Annotated[str | None, Option(help="Such as 0-63,100.", show_default="0-63")] = None,
-    psi: Annotated[float, Option(help="Truncation: below 1 trades variety for quality.")] = 1,
+    psi: PsiOption = 1,
     cutoff: Annotated[int | None, Option(min=0, help="Truncate only this many layers.")] = None,
-    label: Annotated[str | None, Option("--class", help="A name or number; by default all in turn.")] = None,
-    noise: Annotated[
-        NoiseMode, Option(help="The model's own, drawn from the seed, or none.")
-    ] = NoiseMode.const,
+    layers: Annotated[str | None, Option(help=f"Truncate only these: {LAYERS}.")] = None,
+    centre: Annotated[
+        str | None,
+        Option(metavar="class|saved", help="Truncate towards the class's centre, or the one in the model."),
+    ] = None,
+    label: ClassOption = None,
+    noise: NoiseOption = "const",
     translate: Annotated[str, Option(metavar="X,Y", help="A shift in image widths (StyleGAN3, XL).")] = "0,0",
     rotate: Annotated[float, Option(help="An angle in degrees (StyleGAN3, XL).")] = 0,
     grid: Annotated[bool, Option("--grid", help="Write one grid.png.")] = False,
@@ -67,7 +57,7 @@ def generate(
         int | None, Option(min=1, help="Write a data set of this many, or continue one.")
     ] = None,
     shares: Annotated[str | None, Option(help="Its classes, such as cat=3,dog=1; by default equal.")] = None,
-    device: Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")] = "auto",
+    device: DeviceOption = "auto",
 ) -> None:
     """Write seed0000.png and so on, a grid, or a whole data set."""
     if count and (seeds is not None or grid):
@@ -76,8 +66,8 @@ def generate(
         raise UserError("--shares goes with --count, and in place of --class.")
     chosen = parse_seeds("0-63" if seeds is None else seeds)
     portions = None if shares is None else parse_shares(shares)
-    options: dict[str, Any] = {"psi": psi, "cutoff": cutoff, "noise": noise.value}
-    options |= {"translate": parse_shift(translate), "rotate": rotate}
+    options: dict[str, Any] = {"psi": psi, "cutoff": cutoff, "layers": layers, "centre": centre}
+    options |= {"noise": noise, "translate": parse_shift(translate), "rotate": rotate}
 
     from sgan_lightning.console import say
     from sgan_lightning.models import load, write_dataset, write_grid, write_images

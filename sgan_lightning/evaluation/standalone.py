@@ -54,7 +54,7 @@ def evaluate(
             evaluator.check(images, advice="")
             return evaluator.score(images, repeats=repeats)
         model = models.load(model, device)
-    evaluator = Evaluator(built, _open_reals(model, given), device=model.device, seed=seed)
+    evaluator = Evaluator(built, open_reals(model, given), device=model.device, seed=seed)
     evaluator.check(model.generator, advice="")
     return evaluator.score(model.generator, repeats=repeats)
 
@@ -79,7 +79,7 @@ def _build(metrics: str | Sequence[str] | Mapping[str, Settings], common: Settin
     return built
 
 
-def _open_reals(model: models.Model, given: dict[str, Any]) -> ImageSet:
+def open_reals(model: models.Model, given: dict[str, Any]) -> ImageSet:
     """Cropped and resized as the model's training images were, if it says how."""
     spec = model.spec
     trained = preparation(model.about.get("config", {}).get("data", {}))

@@ -1,5 +1,25 @@
 """Work in a trained model's latent space, written once for every generation."""
 
+from sgan_lightning.latent.direction import Direction, load_direction
+from sgan_lightning.latent.discovery.finding import directions
+from sgan_lightning.latent.editing import contact_sheet, edit
 from sgan_lightning.latent.latents import Latents, latents_of, load_latents, render
+from sgan_lightning.latent.mixing import mix, mix_styles
+from sgan_lightning.latent.sheets import picture
+from sgan_lightning.latent.walks import interpolate
 
-__all__ = ["Latents", "latents_of", "load_latents", "render"]
+__all__ = [
+    "Direction",
+    "Latents",
+    "contact_sheet",
+    "directions",
+    "edit",
+    "interpolate",
+    "latents_of",
+    "load_direction",
+    "load_latents",
+    "mix",
+    "mix_styles",
+    "picture",
+    "render",
+]

@@ -50,5 +50,5 @@ def check_model(model: Model, fingerprint: str, what: object) -> None:
     if fingerprint not in (model.fingerprint, model.about.get("tuned_from")):
         raise UserError(
             f"{what} belongs to the model {fingerprint}, and this is {model.fingerprint}. Every model, and "
-            "every checkpoint of a run, has its own latent space: use that model, or make it again with this one."
+            "every checkpoint of a run, has its own latent space. Use that model, or make it again."
         )

@@ -15,6 +15,7 @@ from sgan_lightning.files import user_path
 from sgan_lightning.interfaces import StyleGenerator
 from sgan_lightning.latent.archive import check_model, read_archive, write_archive
 from sgan_lightning.models import Model
+from sgan_lightning.models.centres import Centre
 from sgan_lightning.models.layers import Layers
 from sgan_lightning.models.model import Label
 from sgan_lightning.nn import full_precision
@@ -62,12 +63,13 @@ def latents_of(
     label: Label | Sequence[Label] = None,
     psi: float = 1,
     layers: Layers | None = None,
+    centre: Centre | None = None,
 ) -> Latents:
     """The latents behind `model.generate` with the same arguments."""
-    model.check_options(psi=psi, layers=layers)
+    model.check_options(psi=psi, layers=layers, centre=centre)
     z, labels = model.latents(seeds), model.labels(seeds, label)
     with full_precision():
-        ws = model.styles(z, labels, psi, layers=layers) if model.has_w else None
+        ws = model.styles(z, labels, psi, layers=layers, centre=centre) if model.has_w else None
     about = {"seeds": [int(seed) for seed in seeds], "psi": float(psi)}
     return Latents(ws=ws, z=z, labels=labels, model=model.fingerprint, about=about)
 
@@ -104,7 +106,7 @@ def load_latents(path: str | Path, model: Model) -> Latents:
 
 @torch.no_grad()
 def render(model: Model, latents: Latents, *, noise: str = "const", seed: int = 0) -> Tensor:
-    """uint8 [N, C, H, W] on the CPU. Constant noise is the latents' own, if any; `seed` fixes random noise."""
+    """uint8 [N, C, H, W] on the CPU. Constant noise is the latents' own, if any; `seed` fixes random."""
     check_model(model, latents.model, "The latent")
     model.check_options(noise=noise)
     batches = []

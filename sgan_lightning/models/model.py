@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self, cast
+from typing import Any, Self, cast, get_args
 
 import numpy as np
 import torch
@@ -17,6 +17,7 @@ from sgan_lightning import images
 from sgan_lightning.devices import choose_device, own_randomness
 from sgan_lightning.errors import UserError, suggest
 from sgan_lightning.interfaces import Generator, Snapshot, StyleGenerator
+from sgan_lightning.models.centres import Centre, ClassCentres
 from sgan_lightning.models.layers import Layers, rows_of
 from sgan_lightning.models.noise import NoiseMaps, draw_maps, parse_noise, using_maps
 from sgan_lightning.models.reading import read_snapshot
@@ -112,6 +113,26 @@ class Model:
                 row[index] = 1
         return one_hot.to(self.device)
 
+    def estimates_centres(self, centre: Centre | None = None) -> bool:
+        """Whether truncation pulls towards class centres that the generator does not hold.
+
+        By default it does, except in a model from other code, whose seeds must give that code's pictures.
+        """
+        if not isinstance(self.generator, StyleGenerator) or not self.spec.classes:
+            return False
+        wanted = centre == "class" if centre else "config" in self.about
+        return wanted and self.generator.w_centre(self.labels([0])).ndim == 1
+
+    def w_centre(self, labels: Tensor, centre: Centre | None = None) -> Tensor:
+        """[w_dim], or [N, w_dim] if each class has its own."""
+        if self.estimates_centres(centre):
+            return self._class_centres(labels)
+        return self.style_generator("truncation").w_centre(labels)
+
+    @cached_property
+    def _class_centres(self) -> ClassCentres:
+        return ClassCentres(self.style_generator("truncation"))
+
     def styles(
         self,
         z: Tensor,
@@ -120,6 +141,7 @@ class Model:
         cutoff: int | None = None,
         *,
         layers: Layers | None = None,
+        centre: Centre | None = None,
     ) -> Tensor:
         """ws, pulled towards the centre of W by `psi` in `layers`, in the first `cutoff` rows, or in all."""
         generator = self.style_generator("truncation")
@@ -127,7 +149,7 @@ class Model:
         ws = generator.broadcast(w).clone()
         if psi != 1:
             rows = slice(cutoff) if layers is None else rows_of(generator, layers)
-            ws[:, rows] = generator.w_centre(labels).lerp(w, psi)[:, None]
+            ws[:, rows] = self.w_centre(labels, centre).lerp(w, psi)[:, None]
         return ws
 
     def synthesize(self, ws: Tensor, *, noise: str = "const", maps: NoiseMaps | None = None) -> Tensor:
@@ -149,12 +171,14 @@ class Model:
 
     def check_options(
         self,
+        *,
         psi: float = 1,
         cutoff: int | None = None,
+        layers: Layers | None = None,
+        centre: Centre | None = None,
         noise: str = "const",
         translate: tuple[float, float] = (0, 0),
         rotate: float = 0,
-        layers: Layers | None = None,
     ) -> None:
         """Raise `UserError` unless `generate` can honour them."""
         if not all(map(math.isfinite, (psi, *translate, rotate))):
@@ -163,6 +187,8 @@ class Model:
             raise UserError("The cutoff is a number of layers, from 0 up.")
         if cutoff is not None and layers is not None:
             raise UserError("The cutoff and the layers both choose what to truncate. Give one of them.")
+        if centre not in (None, *get_args(Centre)):
+            raise UserError(f"There is no centre '{centre}'. {suggest(str(centre), get_args(Centre))}")
         if psi != 1 or layers is not None:
             rows_of(self.style_generator("truncation"), "all" if layers is None else layers)
         parse_noise(self.generator, noise)
@@ -180,6 +206,7 @@ class Model:
         psi: float = 1,
         cutoff: int | None = None,
         layers: Layers | None = None,
+        centre: Centre | None = None,
         noise: str = "const",
         translate: tuple[float, float] = (0, 0),
         rotate: float = 0,
@@ -187,9 +214,11 @@ class Model:
         """uint8 [N, C, H, W] on the CPU. Each image depends on its own seed and nothing else.
 
         `psi` truncates `layers`, such as "coarse" or "0-3". `noise` is const, random or none, or a list such
-        as "none,fine=random". `translate` is in image widths and `rotate` in degrees; they need a Fourier input.
+        as "none,fine=random". `translate` is in image widths and `rotate` in degrees; they need
+        a Fourier input.
         """
-        self.check_options(psi, cutoff, noise, translate, rotate, layers)
+        options: dict[str, Any] = {"psi": psi, "cutoff": cutoff, "layers": layers, "centre": centre}
+        self.check_options(**options, noise=noise, translate=translate, rotate=rotate)
         seeds = list(seeds)
         pixels = torch.empty(
             len(seeds), self.spec.channels, self.spec.height, self.spec.width, dtype=torch.uint8
@@ -200,9 +229,7 @@ class Model:
             for slots in _fixed_slots(seeds, size):
                 rows = [slots.get(slot, min(slots.values())) for slot in range(size)]
                 with own_randomness(self.device, seeds[rows[0]]):
-                    batch = self.forward(
-                        z[rows], labels[rows], psi=psi, cutoff=cutoff, layers=layers, noise=noise
-                    )
+                    batch = self.forward(z[rows], labels[rows], **options, noise=noise)
                 pixels[list(slots.values())] = images.to_bytes(batch[list(slots)]).cpu()
         return pixels
 

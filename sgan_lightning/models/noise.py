@@ -31,7 +31,7 @@ def parse_noise(generator: Generator, noise: str) -> Noise | dict[str, Noise]:
 
 
 def draw_maps(generator: StyleGenerator, modes: Mapping[str, Noise], count: int) -> NoiseMaps:
-    """Maps for the layers whose noise is not constant. Every layer draws, so none depends on another's mode."""
+    """For the layers whose noise is not constant. All draw, so that none depends on another's mode."""
     maps = {}
     for name, mode in modes.items():
         const = generator.get_buffer(name)

@@ -6,7 +6,8 @@ from typer.testing import CliRunner
 
 from formats.assembling import small_generator
 from sgan_lightning.cli import app
-from sgan_lightning.cli.generate import parse_seeds, parse_shares
+from sgan_lightning.cli.generate import parse_shares
+from sgan_lightning.cli.options import parse_seeds
 from sgan_lightning.errors import UserError
 from sgan_lightning.models import Model, export, write_grid, write_images
 

@@ -47,6 +47,8 @@ class Sampler(nn.Module):
     def __init__(self, model: Model) -> None:
         super().__init__()
         self.generator = model.generator
+        estimated = model.estimates_centres()
+        self.centres = model.w_centre(model.labels(range(model.spec.num_classes))) if estimated else None
 
     def forward(self, inputs: dict[str, Tensor]) -> Tensor:
         generator, z = self.generator, inputs["z"]
@@ -55,7 +57,7 @@ class Sampler(nn.Module):
             labels = labels.scatter(1, inputs["class"][:, None], 1)
         if not isinstance(generator, StyleGenerator):
             return generator(z, labels)
-        centre = generator.w_centre(labels)
+        centre = generator.w_centre(labels) if self.centres is None else labels @ self.centres
         w = centre + inputs["psi"][:, None] * (generator.map(z, labels) - centre)
         return generator.synthesize(generator.broadcast(w), noise="const")
 

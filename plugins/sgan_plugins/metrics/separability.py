@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 
 from sgan_lightning.evaluation import find_extractor
+from sgan_lightning.evaluation.onnx_classifier import OnnxAttributes
 from sgan_lightning.files import user_path
 from sgan_lightning.interfaces import Generator, StyleGenerator
 from sgan_lightning.interfaces.metric import Metric, Reference, Score, Trial
-from sgan_plugins.metrics.attributes import OnnxAttributes, fit_attributes
+from sgan_plugins.metrics.attributes import fit_attributes
 from sgan_plugins.metrics.features import Samples
 from sgan_plugins.metrics.latents import Space, Spaces, check_spaces
 

@@ -9,12 +9,13 @@ from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
 from sgan_lightning.errors import UserError
-from sgan_lightning.interfaces import Noise
+from sgan_lightning.models.centres import Centre
+from sgan_lightning.models.layers import Layers, rows_of
 from sgan_lightning.models.model import Model
 
 Provenance = Mapping[str, str]
 
-KEYS = ("model", "seed", "class", "psi", "cutoff", "noise", "translate", "rotate")
+KEYS = ("model", "seed", "class", "psi", "cutoff", "layers", "centre", "noise", "translate", "rotate")
 PNG_END = b"IEND\xaeB`\x82"
 # IPTC's term for the output of a trained model, which photo tools and search engines look for.
 XMP = (
@@ -30,15 +31,23 @@ def provenance(
     *,
     psi: float = 1,
     cutoff: int | None = None,
-    noise: Noise = "const",
+    layers: Layers | None = None,
+    centre: Centre | None = None,
+    noise: str = "const",
     translate: tuple[float, float] = (0, 0),
     rotate: float = 0,
 ) -> dict[str, str]:
     """All that decides an image besides its seed and class. The options are those of `Model.generate`."""
-    model.check_options(psi, cutoff, noise, translate, rotate)
+    model.check_options(
+        psi=psi, cutoff=cutoff, layers=layers, centre=centre, noise=noise, translate=translate, rotate=rotate
+    )
     described: dict[str, Any] = {"model": model.fingerprint, "psi": float(psi), "noise": noise}
     if cutoff is not None and psi != 1:
         described["cutoff"] = cutoff
+    if layers is not None and psi != 1:
+        described["layers"] = ",".join(map(str, rows_of(model.style_generator("truncation"), layers)))
+    if psi != 1 and model.estimates_centres(centre):
+        described["centre"] = "class"
     if any(translate):
         described["translate"] = ",".join(str(float(shift)) for shift in translate)
     if rotate:
@@ -57,18 +66,28 @@ def save_png(picture: Image.Image, path: Path, made_by: Provenance) -> None:
     scratch.replace(path)
 
 
-def is_written(path: Path, made_by: Provenance) -> bool:
-    """Whether this very image is there, whole. `UserError` if any other is."""
-    if not path.exists() or not path.stat().st_size:
-        return False
+def read_provenance(path: Path) -> dict[str, str] | None:
+    """None if the file was not generated here."""
     with path.open("rb") as file:
         try:
             found = Image.open(file, formats=["PNG"]).info
         except (OSError, ValueError, Image.DecompressionBombError):
-            found = {}
-        if found.get("Software") != "sgan-lightning":
-            raise UserError(f"{path} exists and was not generated here. Choose another folder, or move it.")
-        refuse_another(path, {key: found[key] for key in KEYS if key in found}, made_by)
+            return None
+    return (
+        {key: found[key] for key in KEYS if key in found}
+        if found.get("Software") == "sgan-lightning"
+        else None
+    )
+
+
+def is_written(path: Path, made_by: Provenance) -> bool:
+    """Whether this very image is there, whole. `UserError` if any other is."""
+    if not path.exists() or not path.stat().st_size:
+        return False
+    if (found := read_provenance(path)) is None:
+        raise UserError(f"{path} exists and was not generated here. Choose another folder, or move it.")
+    refuse_another(path, found, made_by)
+    with path.open("rb") as file:
         file.seek(-len(PNG_END), os.SEEK_END)
         return file.read() == PNG_END
 

@@ -1,0 +1,184 @@
+"""`directions`: every method behind one call, and the folder that it writes."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sgan_lightning.console import progress
+from sgan_lightning.errors import UserError, suggest
+from sgan_lightning.files import user_path
+from sgan_lightning.latent.direction import Direction
+from sgan_lightning.latent.discovery import unsupervised
+from sgan_lightning.latent.discovery.boundaries import Labelled, interfacegan
+from sgan_lightning.latent.discovery.classifiers import Classifier, classify, fit_classifier
+from sgan_lightning.latent.discovery.labels import Labels, read_labels
+from sgan_lightning.latent.discovery.sampling import Sample, draw_sample
+from sgan_lightning.latent.editing import captions, sweep
+from sgan_lightning.latent.latents import Latents
+from sgan_lightning.latent.points import AnyModel, Points, gather, opened
+from sgan_lightning.latent.sheets import captioned, refuse_existing, save_picture
+from sgan_lightning.models import Model
+from sgan_lightning.models.layers import Layers, rows_of
+from sgan_lightning.models.model import Label
+
+METHODS = ("ganspace", "sefa", "dimensions", "interfacegan")
+OVERVIEW_ROWS = 16
+
+Found = dict[str, tuple[Tensor, dict[str, Any]]]  # vectors by name, each with what is known of it
+
+
+def directions(
+    model: AnyModel,
+    method: str = "ganspace",
+    *,
+    count: int = 8,
+    dimensions: Sequence[int] = (),
+    attribute: str | None = None,
+    against: str | None = None,
+    keep: str | Sequence[str] = (),
+    labels: Labels | None = None,
+    classifier: Classifier | str | Path | None = None,
+    data: str | Path | None = None,
+    features: str = "resnet18",
+    layers: Layers | None = None,
+    label: Label = None,
+    samples: int = 5000,
+    shown: Points = range(4),
+    psi: float = 1,
+    out: str | Path | None = None,
+    overwrite: bool = False,
+) -> list[Direction]:
+    """Find directions, the most important first.
+
+    Args:
+        model: A MODEL, or a loaded one.
+        method: ganspace, sefa, dimensions or interfacegan.
+        count: How many to find. InterFaceGAN finds one.
+        dimensions: Which axes of W, for that method; by default those that vary most.
+        attribute: What InterFaceGAN's direction leads to.
+        against: What it leads away from; by default the lack of the attribute.
+        keep: Attributes that it should leave as they are.
+        labels: Labelled latents: a CSV file, a folder of class folders, or latents by their class's name.
+        classifier: In place of labels, an ONNX file or a function from uint8 images to logits.
+        data: In place of either, labelled real images to fit a classifier to. Without any of the three,
+            the attributes are a conditional model's own classes.
+        features: The extractor that such a classifier is fitted on.
+        layers: Those that the directions edit by default, and whose weights SeFa reads.
+        label: Keep to one class.
+        samples: How many random latents to learn from.
+        shown: The seeds or latents in the contact sheets.
+        psi: The truncation of seeds, whether shown or labelled.
+        out: A folder for each direction's file and contact sheet.
+        overwrite: Replace files of the same names.
+    """
+    model, keep = opened(model), [keep] if isinstance(keep, str) else list(keep)
+    sources = sum(source is not None for source in (labels, classifier, data))
+    _check_method(model, method, attribute, bool(against or keep or sources), dimensions)
+    if sources > 1:
+        raise UserError("Give one of labels, a classifier and data.")
+    rows = None if layers is None else rows_of(model.style_generator("a choice of layers"), layers)
+    title = _file_name(f"{against} to {attribute}" if against else attribute or method)
+    examples = gather(model, shown, label=label, psi=psi)
+    if out is not None:
+        refuse_existing([user_path(out) / f"{title}.png"], overwrite)
+
+    sample = draw_sample(model, samples, label)
+    if attribute is None:
+        found = _ranked(model, method, sample, rows, count, dimensions)
+    else:
+        names = [attribute, *filter(None, [against]), *keep]
+        if data is not None:
+            classifier = fit_classifier(model, data, features, names)
+        if classifier is not None:
+            labelled = classify(model, sample, classifier, names)
+        else:
+            labelled = (
+                _own_classes(model, sample) if labels is None else read_labels(model, labels, label, psi)
+            )
+        found = {title: interfacegan(labelled, attribute, against, keep)}
+
+    made = [
+        Direction(
+            name=name,
+            vector=sample.spanning(vector),
+            layers=rows,
+            model=model.fingerprint,
+            about={"method": method, **about},
+        )
+        for name, (vector, about) in found.items()
+    ]
+    if out is not None:
+        _write(model, made, examples, user_path(out), title, overwrite)
+    return made
+
+
+def _check_method(
+    model: Model, method: str, attribute: str | None, supervised: bool, dimensions: Sequence[int]
+) -> None:
+    if method not in METHODS:
+        raise UserError(f"There is no method '{method}'. {suggest(method, METHODS)}")
+    if method == "interfacegan" and not attribute:
+        raise UserError("InterFaceGAN needs an attribute to find, such as --attribute smiling.")
+    if method != "interfacegan" and (attribute is not None or supervised):
+        raise UserError("Attributes, labels, classifiers and data are for --method interfacegan.")
+    if method != "dimensions" and dimensions:
+        raise UserError("A choice of dimensions is for --method dimensions.")
+    if method in ("ganspace", "dimensions") and not model.has_w:
+        raise UserError(f"This model has no W space, which {method} needs. Use sefa or interfacegan, in Z.")
+
+
+def _ranked(
+    model: Model, method: str, sample: Sample, rows: list[int] | None, count: int, dimensions: Sequence[int]
+) -> Found:
+    size = sample.codes.shape[1]
+    if count < 1 or not all(0 <= axis < size for axis in dimensions):
+        raise UserError(f"The count must be 1 or more, and dimensions run from 0 to {size - 1}.")
+    if method == "dimensions":
+        vectors, shares = unsupervised.dimensions(sample.codes)
+        axes = vectors.argmax(1).tolist()
+        names, ranks = [f"w{axis:03d}" for axis in axes], [axes.index(axis) for axis in dimensions]
+    else:
+        vectors, shares = (
+            unsupervised.sefa(model, rows) if method == "sefa" else unsupervised.ganspace(sample.codes)
+        )
+        names, ranks = [f"{method}{rank:02d}" for rank in range(size)], []
+    return {
+        names[rank]: (vectors[rank], {"share": shares[rank].item()})
+        for rank in ranks or range(min(count, size))
+    }
+
+
+def _own_classes(model: Model, sample: Sample) -> Labelled:
+    if not model.spec.classes or not model.has_w:  # z is drawn apart from the class, so says nothing of it
+        raise UserError(
+            "InterFaceGAN must learn the attribute from something: give --labels, --classifier or --data."
+        )
+    return Labelled(
+        sample.codes, dict(zip(model.spec.classes, 2 * sample.latents.labels.cpu().T - 1, strict=True))
+    )
+
+
+def _file_name(text: str) -> str:
+    return re.sub(r"\W+", "-", text.lower()).strip("-")[:80] or "direction"
+
+
+def _write(
+    model: Model, found: list[Direction], shown: Latents, out: Path, title: str, overwrite: bool
+) -> None:
+    names = [direction.name for direction in found]
+    refuse_existing((out / f"{name}{suffix}" for name in names for suffix in (".npz", ".png")), overwrite)
+    firsts: list[Tensor] = []
+    with progress("Drawing contact sheets", len(found)) as advance:
+        for direction in found:
+            pixels = sweep(model, shown, direction)
+            direction.save(out / f"{direction.name}.npz")
+            save_picture(model, captioned(pixels.flatten(0, 1), captions()), out / f"{direction.name}.png")
+            firsts = [*firsts, pixels[0].clone()][:OVERVIEW_ROWS]
+            advance(1)
+    if title not in names:
+        overview = captioned(torch.cat(firsts), captions(), names[:OVERVIEW_ROWS])
+        save_picture(model, overview, out / f"{title}.png")
