@@ -1,5 +1,7 @@
 """Weight modulation and demodulation (Karras et al., 2020, section 2.2)."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -37,7 +39,8 @@ def modulated_conv2d(
         y = conv_resample(y, weight.to(x.dtype), f=f, up=up)
     if demodulate:
         variance = styles.square() @ weight.square().sum((2, 3)).T
-        y = y * (gain * (variance + 1e-8).rsqrt()).to(x.dtype)[:, :, None, None]
+        scales = (gain * (variance + 1e-8).rsqrt()).to(x.dtype)[:, :, None, None]
+        y = y * scales if torch.is_grad_enabled() else y.mul_(scales)
     return y if noise is None else y.add_(noise.to(x.dtype))
 
 
@@ -53,5 +56,21 @@ def modulated_conv2d_reference(
 
 def _pointwise(x: Tensor, weights: Tensor) -> Tensor:
     """A 1×1 convolution with its own [O, I] weights for each image, as one batched product."""
-    pixels = x.permute(0, 2, 3, 1).flatten(1, 2) @ weights.to(x.dtype).transpose(1, 2)
-    return pixels.unflatten(1, x.shape[2:]).permute(0, 3, 1, 2)
+    return _Pointwise.apply(x.flatten(2), weights.to(x.dtype)).unflatten(2, x.shape[2:])
+
+
+class _Pointwise(torch.autograd.Function):
+    """weights @ x, with each product arranged so that its few image channels are rows, which is faster.
+
+    x's gradient comes out channels-last, as x is.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weights: Tensor) -> Tensor:
+        ctx.save_for_backward(x, weights)
+        return weights @ x
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
+        x, weights = ctx.saved_tensors
+        return (grad.mT @ weights).mT, grad @ x.mT

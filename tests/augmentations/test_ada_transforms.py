@@ -127,7 +127,7 @@ def test_no_value_is_read_from_the_device(side):
 
 
 def test_training_can_follow_inference():
-    supersampling._halving.cache_clear()
+    supersampling.halving.cache_clear()
     ada, images = fixed(1), torch.randn(2, 3, 8, 8)
     with torch.inference_mode():
         ada(images, Clock())
@@ -146,3 +146,14 @@ def test_training_can_follow_inference():
 def test_unusable_transforms_are_refused(transforms, message):
     with pytest.raises(UserError, match=message):
         ADA(ImageSpec(3, 16, 64), transforms=transforms)
+
+
+@pytest.mark.parametrize("size", [(4, 4), (16, 16), (9, 20)])
+def test_upright_images_need_no_sampler(monkeypatch, size):
+    turns = {"rotate90": 1} if size[0] == size[1] else {}
+    ada = fixed(0.9, transforms=dict.fromkeys(["xflip", "xint", "scale", "aniso", "xfrac"], 1) | turns)
+    images = torch.randn(32, 2, *size, dtype=torch.float64)
+    with reference_operators():
+        plain = through_r1(ada, images)
+    monkeypatch.delattr(torch.nn.functional, "grid_sample")
+    torch.testing.assert_close(through_r1(ada, images), plain, rtol=0, atol=1e-10)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from sgan_plugins.augmentations.ada.draws import Draws, apply_to
 from sgan_plugins.augmentations.ada.transforms import BLIT, GEOMETRIC
-from sgan_plugins.augmentations.ada.warp import filtered_warp, margins, plain_warp
+from sgan_plugins.augmentations.ada.warp import filtered_warp, is_separable, margins, plain_warp, separable_warp
 
 
 def transform_geometry(images: Tensor, draws: Draws, filtered: bool) -> Tensor:
@@ -21,7 +21,10 @@ def transform_geometry(images: Tensor, draws: Draws, filtered: bool) -> Tensor:
     moved = (to_source != np.eye(3)).any((1, 2))
     if not filtered:
         return apply_to(moved, images, lambda x: plain_warp(x, to_source[moved]))
-    return apply_to(moved, images, lambda x: filtered_warp(x, to_source[moved], margins(to_source, size)))
+    padding, separable = margins(to_source, size), is_separable(to_source, images)
+    upright, tilted = moved & separable, moved & ~separable
+    images = apply_to(upright, images, lambda x: separable_warp(x, to_source[upright], padding))
+    return apply_to(tilted, images, lambda x: filtered_warp(x, to_source[tilted], padding))
 
 
 def draw_geometry(draws: Draws, size: np.ndarray) -> np.ndarray:

@@ -41,13 +41,17 @@ class Margins(NamedTuple):
     bottom: int
 
 
+def is_untiled(images: Tensor) -> bool:
+    return max(images.shape[2:]) <= LARGEST_UNTILED
+
+
 def pad_and_upsample(images: Tensor, padding: Margins) -> Tensor:
     """Reflect without repeating the edge, then double the resolution."""
     if use_reference():
         return upsample(F.pad(images, padding, mode="reflect"), images.new_tensor(SYM6))
     height, width = images.shape[2:]
-    if max(height, width) <= LARGEST_UNTILED:
-        rows, columns = _doubling(height, *padding[2:], images), _doubling(width, *padding[:2], images)
+    if is_untiled(images):
+        rows, columns = doubling(height, *padding[2:], images), doubling(width, *padding[:2], images)
         return rows @ images @ columns.T
     double, halve = (partial(tiled, trim=5, gain=2) for tiled in (_double_tiles, _halve_tiles))
     return apply_linear(F.pad(images, padding, mode="reflect"), double, halve)
@@ -59,37 +63,37 @@ def valid_downsample(images: Tensor) -> Tensor:
         return fir(images, images.new_tensor(SYM6[::-1]), down=2)
     height, width = (side // 2 - 5 for side in images.shape[2:])
     if max(height, width) <= LARGEST_UNTILED:
-        rows, columns = (_halving(side, images.dtype, images.device) for side in (height, width))
+        rows, columns = (halving(side, images.dtype, images.device) for side in (height, width))
         return rows @ (images @ columns.T)
     return apply_linear(images, _halve_tiles, _double_tiles)
 
 
 @cache
 @torch.inference_mode(False)  # or a later backward pass could not use the cached matrix
-def _halving(size: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+def halving(size: int, dtype: torch.dtype, device: torch.device) -> Tensor:
     """[size, 2·size + 10]. Its transpose doubles."""
     first = F.pad(torch.tensor(SYM6, dtype=dtype), (0, 2 * size - 2))
     return torch.stack([first.roll(2 * row) for row in range(size)]).to(device)
 
 
-def _doubling(size: int, before: int, after: int, like: Tensor) -> Tensor:
+def doubling(size: int, before: int, after: int, like: Tensor) -> Tensor:
     """The matrix that reflects an axis and then doubles it."""
     padded = before + size + after
     same = torch.eye(size, dtype=like.dtype, device=like.device)
     reflect = torch.cat([same[1 : 1 + before].flip(0), same, same[-1 - after : -1].flip(0)])
-    return _halving(3 * size, like.dtype, like.device)[:padded, 5 : 5 + 2 * padded].T @ (2 * reflect)
+    return halving(3 * size, like.dtype, like.device)[:padded, 5 : 5 + 2 * padded].T @ (2 * reflect)
 
 
 def _halve_tiles(images: Tensor, trim: int = 0, gain: float = 1) -> Tensor:
     """From 2n + 10 - 2·trim samples a side to n."""
-    matrix = gain * _halving(TILE, images.dtype, images.device)
+    matrix = gain * halving(TILE, images.dtype, images.device)
     return _tiled(images, matrix, 2 * TILE, trim, [side // 2 - 5 + trim for side in images.shape[2:]])
 
 
 def _double_tiles(images: Tensor, trim: int = 0, gain: float = 1) -> Tensor:
     """The adjoint of `_halve_tiles`."""
     lead = (len(SYM6) - 1 - trim) // 2  # earlier samples that reach a tile
-    matrix = gain * _halving(TILE + 6, images.dtype, images.device).T.narrow(0, 2 * lead + trim, 2 * TILE)
+    matrix = gain * halving(TILE + 6, images.dtype, images.device).T.narrow(0, 2 * lead + trim, 2 * TILE)
     return _tiled(images, matrix, TILE, lead, [2 * (side + 5 - trim) for side in images.shape[2:]])
 
 
