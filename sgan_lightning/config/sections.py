@@ -55,7 +55,7 @@ class TrainSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class TrainerSettings:
-    """Passed to Lightning's Trainer.
+    """Where and how a run computes. All but the last three are passed to Lightning's Trainer.
 
     Args:
         accelerator: auto is CUDA if there is one, else the CPU.
@@ -65,6 +65,9 @@ class TrainerSettings:
         deterministic: Ask PyTorch for deterministic algorithms.
         detect_anomaly: Have autograd find the operation that made a NaN.
         profiler: One of Lightning's profilers.
+        compile: Run the networks through torch.compile in the main phases. Meant for a GPU.
+        cuda_graphs: Replay those passes as CUDA graphs, with or without `compile`.
+        triton: Use the Triton kernel for StyleGAN3's filtered nonlinearity.
     """
 
     accelerator: Literal["auto", "cpu", "gpu", "cuda", "mps"] = "auto"
@@ -74,6 +77,9 @@ class TrainerSettings:
     deterministic: bool | Literal["warn"] = False
     detect_anomaly: bool = False
     profiler: Literal["simple", "advanced", "pytorch"] | None = None
+    compile: bool = False
+    cuda_graphs: bool = False
+    triton: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -98,6 +98,8 @@ class Judgement:
 
 class Discriminator(Network):
     group_size: int = 1  # images judged together; micro-batches are multiples of it
+    # Images affect each other only in `minibatch_stddev`, so reals and fakes may share a pass.
+    judges_together: bool = False
     classifies: bool = False  # gives class logits instead of looking at the labels
 
     @abstractmethod
@@ -123,6 +125,11 @@ class Growable(Network):
     def __init__(self, spec: ImageSpec) -> None:
         super().__init__(spec)
         self.stage = Stage(spec.resolution)
+
+    @property
+    def is_growing(self) -> bool:
+        """Whether it still differs from the network at `Stage(spec.resolution)`."""
+        return self.stage.resolution < self.spec.resolution or self.stage.alpha < 1
 
     def get_extra_state(self) -> Tensor:
         return torch.tensor(astuple(self.stage), dtype=torch.float64, device="cpu")

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from sgan_lightning.nn.reference import use_reference
+from sgan_lightning.nn.reference import use_reference, wants_own_backward
 from sgan_lightning.nn.resampling import downsample, fir, upsample
 
 
@@ -66,7 +66,7 @@ _Geometry = tuple[int, int, bool, tuple[int, ...], int]  # stride, padding, tran
 
 
 def _convolve(x: Tensor, weight: Tensor, bias: Tensor | None, geometry: _Geometry) -> Tensor:
-    if use_reference() or not (torch.is_grad_enabled() and x.requires_grad):
+    if use_reference() or not wants_own_backward(x):
         return _stock(x, weight, bias, geometry)
     return _Convolution.apply(x, weight, bias, geometry)
 

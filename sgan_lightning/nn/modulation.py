@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from sgan_lightning.nn.convolution import conv_resample
-from sgan_lightning.nn.reference import use_reference
+from sgan_lightning.nn.reference import use_reference, wants_own_backward
 
 
 def modulated_conv2d(
@@ -56,7 +56,9 @@ def modulated_conv2d_reference(
 
 def _pointwise(x: Tensor, weights: Tensor) -> Tensor:
     """A 1×1 convolution with its own [O, I] weights for each image, as one batched product."""
-    return _Pointwise.apply(x.flatten(2), weights.to(x.dtype)).unflatten(2, x.shape[2:])
+    pixels, weights = x.flatten(2), weights.to(x.dtype)
+    y = _Pointwise.apply(pixels, weights) if wants_own_backward(x) else weights @ pixels
+    return y.unflatten(2, x.shape[2:])
 
 
 class _Pointwise(torch.autograd.Function):

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 
 import torch
 from torch import Tensor
@@ -12,12 +11,11 @@ from sgan_lightning.nn.switch import Switch
 _full = Switch()
 
 
-@cache
 def half_dtype(device: torch.device) -> torch.dtype | None:
     """On CUDA, bfloat16 where it is native, which is from Ampere on, and float16 before."""
     if device.type != "cuda":
         return None
-    return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
+    return torch.bfloat16 if torch.cuda.get_device_properties(device).major >= 8 else torch.float16
 
 
 def working_dtype(parameter: Tensor, half: bool) -> torch.dtype:

@@ -2,6 +2,9 @@
 
 from contextlib import AbstractContextManager
 
+import torch
+from torch import Tensor
+
 from sgan_lightning.nn.switch import Switch
 
 _reference = Switch()
@@ -14,3 +17,8 @@ def reference_operators() -> AbstractContextManager[None]:
 
 def use_reference() -> bool:
     return _reference.is_on
+
+
+def wants_own_backward(x: Tensor) -> bool:
+    """Whether a gradient will reach x eagerly. The compiler derives its own backward passes."""
+    return x.requires_grad and torch.is_grad_enabled() and not torch.compiler.is_compiling()

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from sgan_lightning.nn.reference import use_reference
+from sgan_lightning.nn.reference import use_reference, wants_own_backward
 
 Padding = Sequence[int]  # left, right, top, bottom; negative crops
 
@@ -70,7 +70,7 @@ class _Axis(NamedTuple):
 
 
 def _apply(x: Tensor, f: Tensor, rows: _Axis, columns: _Axis) -> Tensor:
-    if x.requires_grad and torch.is_grad_enabled():
+    if wants_own_backward(x):
         return _FIR.apply(x, f, rows, columns)
     return _depthwise(x, f, rows, columns)
 

@@ -4,6 +4,7 @@ import logging
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from sgan_lightning.config.sections import COMPONENTS
 from sgan_lightning.devices import choose_device
 from sgan_lightning.errors import UserError
 from sgan_lightning.interfaces import ImageSpec
-from sgan_lightning.training import GANModule, GANStrategy
+from sgan_lightning.training import Acceleration, GANModule, GANStrategy
 
 
 def build_module(experiment: Experiment, spec: ImageSpec) -> GANModule:
@@ -29,7 +30,9 @@ def build_module(experiment: Experiment, spec: ImageSpec) -> GANModule:
     ]
     parts += [build_collection(experiment, section, spec) for section in ("regularizers", "augmentations")]
     name, settings = experiment.plugin("variant")
-    return schema.construct(registry.load("variants", name), settings, *parts, path="variant")
+    module = schema.construct(registry.load("variants", name), settings, *parts, path="variant")
+    module.acceleration, _ = _split_trainer(experiment)
+    return module
 
 
 def build_collection(experiment: Experiment, section: str, spec: ImageSpec) -> dict[str, Any]:
@@ -41,8 +44,9 @@ def build_collection(experiment: Experiment, section: str, spec: ImageSpec) -> d
 
 def build_trainer(experiment: Experiment, root: Path | None = None, plugins: Sequence[Any] = ()) -> Trainer:
     """A Trainer that does nothing unasked: the clock, not Lightning, decides when to log, save and stop."""
-    settings = dict(experiment.config["trainer"])
+    acceleration, settings = _split_trainer(experiment)
     settings["accelerator"] = kind = choose_device(settings["accelerator"]).type
+    acceleration.check(kind)
     available = torch.cuda.device_count() if kind == "cuda" else 1
     devices = settings["devices"] = available if settings["devices"] == "auto" else settings["devices"]
     if isinstance(devices, list) and (kind != "cuda" or not devices):
@@ -65,6 +69,12 @@ def build_trainer(experiment: Experiment, root: Path | None = None, plugins: Seq
         enable_progress_bar=False,
         enable_model_summary=False,
     )
+
+
+def _split_trainer(experiment: Experiment) -> tuple[Acceleration, dict[str, Any]]:
+    """The section's settings for the module, and those for Lightning."""
+    settings = dict(experiment.config["trainer"])
+    return Acceleration(**{field.name: settings.pop(field.name) for field in fields(Acceleration)}), settings
 
 
 @contextmanager

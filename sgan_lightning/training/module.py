@@ -29,6 +29,7 @@ from sgan_lightning.interfaces import (
 )
 from sgan_lightning.models.native import FORMAT_VERSION, HEADER
 from sgan_lightning.models.saved import describe
+from sgan_lightning.training.acceleration import Acceleration
 from sgan_lightning.training.batches import unpack, warn_if_unscaled
 from sgan_lightning.training.compatibility import check_parts, matching_state
 from sgan_lightning.training.growth import Growth, fit_to_stage
@@ -108,6 +109,7 @@ class GANModule(LightningModule):
         self.mixing = StyleMixing()
         self.growth: Growth | None = None
         self.micro_batch: Scheduled | None = None  # the most images in one pass
+        self.acceleration = Acceleration()
         self.about: dict[str, Any] = {}  # saved with checkpoints, as `Snapshot.about`
         self.clock = Clock(resolution=generator.spec.resolution)
         self.reals_drawn = 0
@@ -209,6 +211,7 @@ class GANModule(LightningModule):
 
     def on_train_start(self) -> None:
         self.train()
+        self.acceleration.prepare(self.generator, self.device)
         self._running = RunningBuffers(
             self.generator,
             self.discriminator,

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from sgan_lightning.interfaces import Judgement, StyleGenerator
+from sgan_lightning.interfaces import Discriminator, Generator, Judgement, StyleGenerator
+from sgan_lightning.training.acceleration import EAGER, Acceleration
+from sgan_lightning.training.pairing import judge_together
 from sgan_lightning.training.phases import Phase
 
 if TYPE_CHECKING:
@@ -36,11 +38,12 @@ class TrainingPass:
         *,
         keep_graph: bool = False,
         shared: Fakes | None = None,
+        acceleration: Acceleration = EAGER,
     ) -> None:
         self.module, self.phase, self.labels = module, phase, labels
         self.clock, self.generator, self.discriminator = module.clock, module.generator, module.discriminator
         self._differentiated = {kind for term in phase.regularizers.values() for kind in term.input_gradients}
-        self._keep_graph, self._shared = keep_graph, shared
+        self._keep_graph, self._shared, self._acceleration = keep_graph, shared, acceleration
         self.reals = reals.detach().requires_grad_("reals" in self._differentiated)
 
     @cached_property
@@ -55,12 +58,13 @@ class TrainingPass:
     def drawn(self) -> Fakes:
         if self._shared is not None:
             return self._shared
+        run = self._acceleration.run
         with torch.set_grad_enabled(self._keep_graph or self.phase.player == "generator"):
             if not isinstance(self.generator, StyleGenerator):
-                return Fakes(self.latents, self.generator(self.latents, self.labels))
+                return Fakes(self.latents, run(_generate, self.generator, self.latents, self.labels))
             track = self.phase.adversarial and self.phase.player == "discriminator"
             ws = self.styles(self.latents, self.labels, track)
-            return Fakes(self.latents, self.generator.synthesize(ws, track=track))
+            return Fakes(self.latents, run(_synthesize, self.generator, ws, track))
 
     @cached_property
     def fakes(self) -> Tensor:
@@ -78,11 +82,11 @@ class TrainingPass:
 
     @cached_property
     def real_judgement(self) -> Judgement:
-        return self.discriminator(self.augmented_reals, self.labels)
+        return self._judge(self.augmented_reals, self.labels, twice="reals" in self._differentiated)
 
     @cached_property
     def fake_judgement(self) -> Judgement:
-        return self.discriminator(self.augmented_fakes, self.labels)
+        return self._judge(self.augmented_fakes, self.labels, twice="fakes" in self._differentiated)
 
     def styles(self, z: Tensor, labels: Tensor, track: bool = False) -> Tensor:
         assert isinstance(self.generator, StyleGenerator)
@@ -103,7 +107,22 @@ class TrainingPass:
         for name, regularizer in self.phase.regularizers.items():
             yield name, regularizer(self)
 
+    def _judge(self, images: Tensor, labels: Tensor, twice: bool = False) -> Judgement:
+        """Only an eager pass can be differentiated `twice`."""
+        return (EAGER if twice else self._acceleration).run(_judge, self.discriminator, images, labels)
+
+    def _judge_both(self) -> None:
+        """Not under a gradient penalty, whose second derivative would cost double."""
+        group = self.discriminator.group_size
+        if self.discriminator.judges_together and not self._differentiated and len(self.reals) % group == 0:
+            fakes, reals = self.augmented_fakes, self.augmented_reals
+            self.real_judgement, self.fake_judgement = judge_together(
+                self._judge, reals, fakes, self.labels, group
+            )
+
     def _adversarial(self) -> Tensor:
+        if self.phase.player == "discriminator":
+            self._judge_both()
         loss, fake = self.module.loss, self.fake_judgement.logits
         if self.phase.player == "discriminator":
             real = self.real_judgement.logits
@@ -123,3 +142,18 @@ class TrainingPass:
         if known := [head for head in heads if head is not None]:
             figures["logits/overfitting"] = torch.stack(known).mean()
         return figures
+
+
+# What is compiled.
+
+
+def _generate(generator: Generator, z: Tensor, labels: Tensor) -> Tensor:
+    return generator(z, labels)
+
+
+def _synthesize(generator: StyleGenerator, ws: Tensor, track: bool) -> Tensor:
+    return generator.synthesize(ws, track=track)
+
+
+def _judge(discriminator: Discriminator, images: Tensor, labels: Tensor) -> Judgement:
+    return discriminator(images, labels)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from sgan_lightning.interfaces import value_at
+from sgan_lightning.training.acceleration import EAGER
 from sgan_lightning.training.batches import micro_batch_size
 from sgan_lightning.training.optimizers import frozen, step_unless_non_finite
 from sgan_lightning.training.passes import Fakes, TrainingPass
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 
 class Step:
     def __init__(self, module: "GANModule") -> None:
-        self.module = module
+        self.module, self.acceleration = module, module.acceleration
         self.shared: Fakes | None = None  # made for the discriminator, awaiting the generator's phase
 
     def run(self, phases: list[Phase], draws: list[tuple[Tensor, Tensor]]) -> None:
@@ -26,6 +27,7 @@ class Step:
         limit = size if module.micro_batch is None else round(value_at(module.micro_batch, module.clock))
         micro = micro_batch_size(size, limit, module.discriminator.group_size)
         taken = 0
+        self.acceleration.begin_step()
         for phase in phases:
             taken += phase.fresh_reals
             reals, labels = draws[max(taken - 1, 0)]
@@ -36,7 +38,7 @@ class Step:
         optimizer = optimizers[PLAYERS.index(phase.player)]
         parameters = [p for p in optimizer.param_groups[0]["params"] if p.requires_grad]
         optimizer.zero_grad()
-        with frozen(optimizers[1] if phase.player == "generator" else None):
+        with frozen(optimizers[1] if phase.player == "generator" else None), self.acceleration.kernels():
             for reals, labels in micro_batches:
                 terms = self._forward(phase, reals, labels, alone=len(micro_batches) == 1)
                 total = torch.stack(list(terms.values())).sum() * (phase.interval / len(micro_batches))
@@ -53,7 +55,10 @@ class Step:
             shared, self.shared = self.shared, None
         # Holding several micro-batches' graphs would undo the point of having them.
         keep = phase.name == "discriminator" and module.share_fakes and alone
-        batch = TrainingPass(module, phase, reals, labels, keep_graph=keep, shared=shared)
+        acceleration = self.acceleration if phase.adversarial else EAGER
+        batch = TrainingPass(
+            module, phase, reals, labels, keep_graph=keep, shared=shared, acceleration=acceleration
+        )
         terms = dict(batch.terms())
         if keep:
             self.shared = batch.drawn

@@ -64,11 +64,11 @@ def test_phases_follow_from_the_parts():
 @pytest.mark.parametrize(
     ("regularizers", "settings", "expected"),
     [
-        ({}, {}, {"G": 2, "D": 3}),
+        ({}, {}, {"G": 2, "D": 2}),
         ({"r1": R1(interval=1)}, {}, {"G": 2, "D": 3}),
-        ({"r1": R1(interval=16)}, {}, {"G": 2, "D": 4}),
-        ({"r1": R1(gamma=0)}, {}, {"G": 2, "D": 3}),
-        ({"r1": R1(interval=16)}, {"first": "discriminator", "share_fakes": True}, {"G": 1, "D": 4}),
+        ({"r1": R1(interval=16)}, {}, {"G": 2, "D": 3}),
+        ({"r1": R1(gamma=0)}, {}, {"G": 2, "D": 2}),
+        ({"r1": R1(interval=16)}, {"first": "discriminator", "share_fakes": True}, {"G": 1, "D": 3}),
     ],
 )
 def test_no_forward_pass_is_wasted(regularizers, settings, expected):

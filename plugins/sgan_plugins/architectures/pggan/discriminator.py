@@ -62,6 +62,10 @@ class ProgressiveDiscriminator(GrowingDiscriminator):
         self.residual_fade = ResidualFade(residual_start_kimg, residual_fade_kimg)
         self.classifies = bool(spec.classes)
 
+    @property
+    def is_growing(self) -> bool:
+        return super().is_growing or self.residual_fade.weight(self.spec.resolution, self.stage) < 1
+
     def halve(self, x: Tensor, resolution: int) -> Tensor:
         return self.blocks[f"b{resolution}"](x, self.residual_fade.weight(resolution, self.stage))
 

@@ -118,6 +118,7 @@ class StyleGAN2Discriminator(Discriminator):
         if stddev_features and channels[lowest] % stddev_features:
             raise UserError(f"discriminator.stddev_features must divide its {channels[lowest]} channels.")
         self.group_size = (group_size or 1) if stddev_features else 1
+        self.judges_together = group_size is not None or not stddev_features
         self.skips = architecture == "skip"
         self.register_buffer("f", lowpass(), persistent=False)
 

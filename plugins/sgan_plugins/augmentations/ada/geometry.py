@@ -9,7 +9,13 @@ from torch import Tensor
 
 from sgan_plugins.augmentations.ada.draws import Draws, apply_to
 from sgan_plugins.augmentations.ada.transforms import BLIT, GEOMETRIC
-from sgan_plugins.augmentations.ada.warp import filtered_warp, is_separable, margins, plain_warp, separable_warp
+from sgan_plugins.augmentations.ada.warp import (
+    filtered_warp,
+    is_separable,
+    margins,
+    plain_warp,
+    separable_warp,
+)
 
 
 def transform_geometry(images: Tensor, draws: Draws, filtered: bool) -> Tensor:

@@ -1,0 +1,31 @@
+from dataclasses import asdict
+
+import pytest
+import torch
+
+from sgan_lightning import registry
+from sgan_lightning.interfaces import ImageSpec
+from sgan_lightning.training.pairing import judge_together
+
+SPEC = ImageSpec(3, 8, 8, ("a", "b", "c"))
+
+
+def build(name, **settings):
+    return registry.load("discriminators", name)(SPEC, channel_base=64, channel_max=8, **settings)
+
+
+@pytest.mark.parametrize("group", [1, 2, 4, 12])
+@pytest.mark.parametrize("name", ["pggan", "stylegan", "stylegan2"])
+def test_one_pass_says_what_two_would(name, group):
+    D = build(name, group_size=group).double()
+    reals, fakes = torch.randn(2, 12, 3, 8, 8, dtype=torch.float64)
+    labels = torch.eye(3, dtype=torch.float64)[torch.randint(3, [12])]
+    assert D.judges_together
+    with torch.no_grad():
+        together = judge_together(D, reals, fakes, labels, D.group_size)
+        for judgement, images in zip(together, (reals, fakes), strict=True):
+            torch.testing.assert_close(asdict(judgement), asdict(D(images, labels)))
+
+
+def test_a_group_as_large_as_any_batch_keeps_them_apart():
+    assert not build("stylegan2", group_size=None).judges_together
