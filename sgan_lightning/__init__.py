@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from sgan_lightning.latent import edit as edit
     from sgan_lightning.latent import interpolate as interpolate
     from sgan_lightning.latent import mix as mix
+    from sgan_lightning.latent import project as project
     from sgan_lightning.models import load as load
     from sgan_lightning.runs import resume as resume
     from sgan_lightning.runs import train as train
@@ -24,6 +25,7 @@ _HOMES = {
     "interpolate": "latent",
     "load": "models",
     "mix": "latent",
+    "project": "latent",
     "resume": "runs",
     "sweep": "studies",
     "train": "runs",
@@ -36,6 +38,7 @@ __all__ = [
     "interpolate",
     "load",
     "mix",
+    "project",
     "resume",
     "sweep",
     "train",

@@ -16,6 +16,7 @@ from sgan_lightning.cli.generate import generate
 from sgan_lightning.cli.inspect import config, plugins
 from sgan_lightning.cli.interpolate import interpolate
 from sgan_lightning.cli.mix import mix
+from sgan_lightning.cli.project import project
 from sgan_lightning.cli.sweep import sweep
 from sgan_lightning.cli.train import resume, train
 from sgan_lightning.errors import UserError
@@ -39,6 +40,7 @@ for command in (
     generate,
     mix,
     interpolate,
+    project,
     directions,
     edit,
     export,

@@ -1,5 +1,7 @@
 """The learned perceptual distance LPIPS (Zhang et al., 2018), on VGG-16."""
 
+from importlib.resources import as_file, files
+
 import torch
 from torch import Tensor, nn
 
@@ -8,6 +10,7 @@ from sgan_lightning.evaluation.extractors import to_rgb
 from sgan_lightning.evaluation.weights import Weights
 
 SMALLEST_SIDE = 16  # VGG-16 halves an image four times
+STAGES = ((0, 4), (4, 9), (9, 16), (16, 23), (23, 30))  # its layers, up to the last ReLU at each size
 
 
 def vgg_weights(local: str | None = None) -> Weights:
@@ -21,22 +24,43 @@ class LPIPS(nn.Module):
         weights: torchvision's or timm's VGG-16; downloaded by default. torchmetrics holds the linear layers.
     """
 
+    mean: Tensor
+    std: Tensor
+
     def __init__(self, weights: Weights | None = None) -> None:
-        from torchmetrics.functional.image.lpips import _NoTrainLpips
+        from torchvision.models import vgg
 
         super().__init__()
         self.weights = weights or vgg_weights()
-        # The public class can only download its backbone, from a host of its own choosing.
         with torch.random.fork_rng([]):
-            self.network = _NoTrainLpips(net="vgg", pnet_rand=True)
-        backbone = self.network.net
+            layers = vgg.make_layers(vgg.cfgs["D"])
         with self.weights.loading() as state:
-            # Its `slice2.5.weight` is VGG's `features.5.weight`.
-            backbone.load_state_dict(
-                {key: state[f"features.{key.partition('.')[2]}"] for key in backbone.state_dict()}
-            )
+            layers.load_state_dict({key: state[f"features.{key}"] for key in layers.state_dict()})
+        self.stages = nn.ModuleList(layers[start:end] for start, end in STAGES)
+        with as_file(files("torchmetrics") / "functional/image/lpips_models/vgg.pth") as path:
+            self.linears = nn.ParameterList(torch.load(path, map_location="cpu", weights_only=True).values())
+        # ImageNet's, for pixels from -1 to 1.
+        self.register_buffer("mean", torch.tensor([-0.030, -0.088, -0.188])[:, None, None])
+        self.register_buffer("std", torch.tensor([0.458, 0.448, 0.450])[:, None, None])
+        self.requires_grad_(False).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def features(self, images: Tensor) -> list[Tensor]:
+        """Unit vectors at each place of each stage. Keep them to compare one image with many."""
+        if min(images.shape[2:]) < SMALLEST_SIDE:
+            raise UserError(f"LPIPS needs images of at least {SMALLEST_SIDE} px a side.")
+        x = (to_rgb(images + 1, 2) - 1 - self.mean) / self.std
+        features = []
+        for stage in self.stages:
+            x = stage(x)
+            features.append(x * (x.square().sum(1, keepdim=True) + 1e-8).rsqrt())
+        return features
+
+    def between(self, a: list[Tensor], b: list[Tensor]) -> Tensor:
+        """Equation 1, on two results of `features`."""
+        stages = zip(a, b, self.linears, strict=True)
+        return torch.stack([(linear * (x - y).square()).sum(1).mean((1, 2)) for x, y, linear in stages]).sum(
+            0
+        )
 
     def forward(self, a: Tensor, b: Tensor) -> Tensor:
-        if min(a.shape[2:]) < SMALLEST_SIDE:
-            raise UserError(f"LPIPS needs images of at least {SMALLEST_SIDE} px a side.")
-        return self.network(to_rgb(a + 1, 2) - 1, to_rgb(b + 1, 2) - 1).flatten()
+        return self.between(self.features(a), self.features(b))

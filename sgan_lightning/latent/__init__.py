@@ -5,12 +5,14 @@ from sgan_lightning.latent.discovery.finding import directions
 from sgan_lightning.latent.editing import contact_sheet, edit
 from sgan_lightning.latent.latents import Latents, latents_of, load_latents, render
 from sgan_lightning.latent.mixing import mix, mix_styles
+from sgan_lightning.latent.projection import Projection, project, write_projections
 from sgan_lightning.latent.sheets import picture
 from sgan_lightning.latent.walks import interpolate
 
 __all__ = [
     "Direction",
     "Latents",
+    "Projection",
     "contact_sheet",
     "directions",
     "edit",
@@ -21,5 +23,7 @@ __all__ = [
     "mix",
     "mix_styles",
     "picture",
+    "project",
     "render",
+    "write_projections",
 ]

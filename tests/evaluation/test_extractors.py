@@ -3,6 +3,7 @@ import runpy
 import pytest
 import timm
 import torch
+from torchmetrics.functional.image.lpips import _LPIPS
 
 from sgan_lightning.errors import UserError
 from sgan_lightning.evaluation import LPIPS, find_extractor
@@ -60,8 +61,9 @@ def test_lpips_equals_its_definition_on_timms_vgg():
     a, b = torch.rand(2, 2, 3, 32, 32) * 2 - 1
     layers = timm.create_model("vgg16.tv_in1k", pretrained=True).features
     mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
+    published = _LPIPS(net="vgg", pnet_rand=True)
     expected = 0
-    for end, linear in zip((4, 9, 16, 23, 30), lpips.network.lins, strict=True):
+    for end, linear in zip((4, 9, 16, 23, 30), published.lins, strict=True):
         x, y = (torch.nn.functional.normalize(layers[:end](((v + 1) / 2 - mean) / std)) for v in (a, b))
         expected += ((x - y).square() * linear.model[-1].weight).sum(1).mean((1, 2))
     distance = lpips(a.requires_grad_(), b)

@@ -1,0 +1,120 @@
+"""Projections as files. Those already finished are kept, so a killed command continues."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sgan_lightning.errors import UserError
+from sgan_lightning.files import replacing, user_path
+from sgan_lightning.images import grid, to_picture
+from sgan_lightning.latent.archive import read_archive
+from sgan_lightning.latent.latents import load_latents
+from sgan_lightning.latent.projection.projector import Projector
+from sgan_lightning.latent.projection.result import Projection
+from sgan_lightning.latent.projection.targets import Images, Targets, open_targets
+from sgan_lightning.models import Model, export, load
+from sgan_lightning.models.output.provenance import save_png
+
+LATENT, PROJECTED, TARGET = "latent.npz", "projected.png", "target.png"
+ERRORS, SHEET, TUNED = "errors.json", "sheet.png", "tuned.safetensors"
+SHEET_IMAGES = 16
+
+
+def write_projections(
+    model: Model | str | Path, images: Images, out: str | Path, *, overwrite: bool = False, **options: Any
+) -> dict[str, Any]:
+    """As `project`, but into a folder, one batch at a time. Returns what errors.json holds."""
+    projector = Projector(model if isinstance(model, Model) else load(model), **options)
+    out = user_path(out)
+    if out.exists() and not out.is_dir():
+        raise UserError(f"{out} is a file, and projections need a folder. Choose another --out.")
+    if isinstance(images, str | Path):
+        _refuse_overlap(user_path(images).resolve(), out.resolve())
+    folder = _Folder(out, projector, open_targets(projector.model, images))
+    errors, sheet = {}, []
+    for found in folder.fill(overwrite):
+        errors[found.name] = {"psnr": found.psnr, "lpips": found.lpips} | _class_and_verdict(found)
+        if len(sheet) < SHEET_IMAGES:
+            sheet.append(torch.stack([found.target, found.pixels]))
+    report = projector.settings | {"images": {name: errors[name] for name in folder.targets.names}}
+    if projector.attribute:
+        report["thresholds"] = asdict(projector.thresholds)
+    with replacing(out / ERRORS) as scratch:
+        scratch.write_text(json.dumps(report, indent=2))
+    pairs = torch.stack(sheet, 1).flatten(0, 1)
+    save_png(to_picture(grid(pairs, len(sheet))), out / SHEET, {"model": report["model"]})
+    return report
+
+
+class _Folder:
+    def __init__(self, path: Path, projector: Projector, targets: Targets) -> None:
+        self.path, self.projector, self.targets = path, projector, targets
+
+    def file(self, name: str, kind: str) -> Path:
+        return self.path / (kind if self.targets.is_one_file else f"{name}.{kind}")
+
+    def fill(self, overwrite: bool) -> Iterator[Projection]:
+        """Everything that could be lost is checked before any work."""
+        projector, names = self.projector, self.targets.names
+        kept = [] if overwrite else self._finished()
+        for row in kept:
+            latent = load_latents(self.file(names[row], LATENT), projector.model)
+            target = self.targets.read([row])[0]
+            found = Projection.of(names[row], projector.model, latent, target, projector.lpips)
+            yield self._write(projector.judged(found))
+        self.path.mkdir(parents=True, exist_ok=True)
+        todo = sorted(set(range(len(names))) - set(kept))
+        for index, found in enumerate(projector.project(self.targets, todo)):
+            if projector.tune_steps and index == 0:
+                export(found.model, "safetensors", self.path / TUNED, overwrite=True)
+            yield self._write(found)
+
+    def _finished(self) -> list[int]:
+        """The rows that this very search has saved. `UserError` if anything else is in the way."""
+        rows, others = [], []
+        for row, name in enumerate(self.targets.names):
+            if self._is_finished(row):
+                rows.append(row)
+            else:
+                others += [self.file(name, kind) for kind in (PROJECTED, LATENT, TARGET)]
+        if not rows:
+            others += [self.path / name for name in (ERRORS, SHEET, TUNED)]
+        if taken := next(filter(Path.exists, others), None):
+            raise UserError(f"{taken} already exists. Choose another folder, or give --overwrite.")
+        return rows
+
+    def _is_finished(self, row: int) -> bool:
+        """Never with tuning, whose result depends on all the images together."""
+        path = self.file(self.targets.names[row], LATENT)
+        if self.projector.tune_steps or not path.exists():
+            return False
+        return read_archive(path)[1].get("about") == self._record(self.targets.read([row])[0])
+
+    def _record(self, target: Tensor) -> dict[str, Any]:
+        digest = hashlib.sha256(target.numpy().tobytes()).hexdigest()[:16]
+        return {"projection": self.projector.settings | {"target": digest}}
+
+    def _write(self, found: Projection) -> Projection:
+        """The latent goes first: after a kill it shows that the pictures beside it are ours."""
+        replace(found.latent, about=self._record(found.target)).save(self.file(found.name, LATENT))
+        save_png(to_picture(found.pixels), self.file(found.name, PROJECTED), {"model": found.latent.model})
+        with replacing(self.file(found.name, TARGET)) as scratch:
+            to_picture(found.target).save(scratch, "PNG")  # a real picture, so not marked as synthetic
+        return found
+
+
+def _refuse_overlap(source: Path, out: Path) -> None:
+    if source.is_dir() and out.is_relative_to(source):
+        raise UserError(f"{out} is inside the images, and would be read with them. Choose a place outside.")
+    if source in (out / name for name in (PROJECTED, TARGET, SHEET)):
+        raise UserError(f"Projecting into {out} would replace {source.name} itself. Choose another folder.")
+
+
+def _class_and_verdict(found: Projection) -> dict[str, str]:
+    return {key: value for key, value in (("class", found.label), ("verdict", found.verdict)) if value}
