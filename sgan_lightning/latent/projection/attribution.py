@@ -25,7 +25,7 @@ def references(model: Model, label: Label) -> Tensor:
 
 @dataclass(frozen=True)
 class Thresholds:
-    """The most LPIPS for each verdict. Random noise is recovered only in part, so some real images do as well."""
+    """The most LPIPS for each verdict. Random noise is only partly recovered, so real images may match it."""
 
     own: float
     unclear: float

@@ -12,14 +12,15 @@ from torch import Tensor
 
 from sgan_lightning.errors import UserError
 from sgan_lightning.files import replacing, user_path
-from sgan_lightning.images import grid, to_picture
+from sgan_lightning.images import to_picture
 from sgan_lightning.latent.archive import read_archive
 from sgan_lightning.latent.latents import load_latents
+from sgan_lightning.latent.points import AnyModel, opened
 from sgan_lightning.latent.projection.projector import Projector
 from sgan_lightning.latent.projection.result import Projection
 from sgan_lightning.latent.projection.targets import Images, Targets, open_targets
-from sgan_lightning.models import Model, export, load
-from sgan_lightning.models.output.provenance import save_png
+from sgan_lightning.latent.sheets import captioned, refuse_existing, save_picture
+from sgan_lightning.models import export
 
 LATENT, PROJECTED, TARGET = "latent.npz", "projected.png", "target.png"
 ERRORS, SHEET, TUNED = "errors.json", "sheet.png", "tuned.safetensors"
@@ -27,10 +28,10 @@ SHEET_IMAGES = 16
 
 
 def write_projections(
-    model: Model | str | Path, images: Images, out: str | Path, *, overwrite: bool = False, **options: Any
+    model: AnyModel, images: Images, out: str | Path, *, overwrite: bool = False, **options: Any
 ) -> dict[str, Any]:
     """As `project`, but into a folder, one batch at a time. Returns what errors.json holds."""
-    projector = Projector(model if isinstance(model, Model) else load(model), **options)
+    projector = Projector(opened(model), **options)
     out = user_path(out)
     if out.exists() and not out.is_dir():
         raise UserError(f"{out} is a file, and projections need a folder. Choose another --out.")
@@ -48,7 +49,7 @@ def write_projections(
     with replacing(out / ERRORS) as scratch:
         scratch.write_text(json.dumps(report, indent=2))
     pairs = torch.stack(sheet, 1).flatten(0, 1)
-    save_png(to_picture(grid(pairs, len(sheet))), out / SHEET, {"model": report["model"]})
+    save_picture(projector.model, captioned(pairs, [""] * len(sheet), ["target", "projected"]), out / SHEET)
     return report
 
 
@@ -85,8 +86,7 @@ class _Folder:
                 others += [self.file(name, kind) for kind in (PROJECTED, LATENT, TARGET)]
         if not rows:
             others += [self.path / name for name in (ERRORS, SHEET, TUNED)]
-        if taken := next(filter(Path.exists, others), None):
-            raise UserError(f"{taken} already exists. Choose another folder, or give --overwrite.")
+        refuse_existing(others, overwrite=False)
         return rows
 
     def _is_finished(self, row: int) -> bool:
@@ -103,7 +103,7 @@ class _Folder:
     def _write(self, found: Projection) -> Projection:
         """The latent goes first: after a kill it shows that the pictures beside it are ours."""
         replace(found.latent, about=self._record(found.target)).save(self.file(found.name, LATENT))
-        save_png(to_picture(found.pixels), self.file(found.name, PROJECTED), {"model": found.latent.model})
+        save_picture(found.model, to_picture(found.pixels), self.file(found.name, PROJECTED))
         with replacing(self.file(found.name, TARGET)) as scratch:
             to_picture(found.target).save(scratch, "PNG")  # a real picture, so not marked as synthetic
         return found

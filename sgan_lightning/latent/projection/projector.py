@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 from sgan_lightning import console
 from sgan_lightning.errors import UserError, suggest
 from sgan_lightning.evaluation.lpips import LPIPS, vgg_weights
 from sgan_lightning.images import to_float
+from sgan_lightning.latent.points import AnyModel, opened
 from sgan_lightning.latent.projection.attribution import Thresholds, references
 from sgan_lightning.latent.projection.descent import Advance
 from sgan_lightning.latent.projection.likeness import Likeness
@@ -19,16 +19,16 @@ from sgan_lightning.latent.projection.result import Projection
 from sgan_lightning.latent.projection.search import search
 from sgan_lightning.latent.projection.targets import Images, Targets, open_targets
 from sgan_lightning.latent.projection.tuning import tune
-from sgan_lightning.models import Model, load
+from sgan_lightning.models import Model
 from sgan_lightning.models.model import Label, check_seeds
 
 SPACES = ("w", "w+")
 MOST_TUNED = 32  # images; each keeps its VGG-16 features in memory
 
 
-def project(model: Model | str | Path, images: Images, **options: Any) -> list[Projection]:
-    """Project an image file, a folder or other SOURCE, or uint8 pixels. `options` are those of `Projector`."""
-    projector = Projector(model if isinstance(model, Model) else load(model), **options)
+def project(model: AnyModel, images: Images, **options: Any) -> list[Projection]:
+    """Project an image file, a folder or other SOURCE, or uint8 pixels. `Projector` lists the options."""
+    projector = Projector(opened(model), **options)
     return list(projector.project(open_targets(projector.model, images)))
 
 

@@ -11,7 +11,7 @@ from sgan_lightning.latent.projection.whiteness import noise_penalty
 ROUGH_STEPS = 150
 ROUGH_RATE, FINE_RATE = 0.2, 0.1  # in deviations of W
 NOISE_WEIGHT = 0.01
-# The noise's rate times its steps. Thin lines pass for white noise, and with more room they are drawn into it.
+# The noise's rate times its steps. Thin lines pass for white noise, so with more room they get drawn in it.
 NOISE_TRAVEL = 3
 
 

@@ -16,9 +16,6 @@ from sgan_lightning.latent.projection.prior import Prior
 from sgan_lightning.latent.projection.result import Projection
 from sgan_lightning.models import Model
 
-RATE = 1e-3
-LOCALITY_WEIGHT = 1.0
-
 
 def tune(
     prior: Prior, lpips: LPIPS, pivots: Sequence[Projection], steps: int, advance: Advance
@@ -37,10 +34,16 @@ def tune(
         with torch.no_grad():
             before = original.synthesize(nearby)
         drift = F.mse_loss(model.synthesize(nearby), before)
-        return likeness.loss(model.synthesize(latent.ws, maps=latent.noise)) + LOCALITY_WEIGHT * drift
+        return likeness.loss(model.synthesize(latent.ws, maps=latent.noise)) + drift
 
-    descend([(list(model.generator.parameters()), RATE)], loss, steps * len(pivots), advance)
+    weights = list(model.generator.parameters())
+    descend([(weights, _rate(weights))], loss, steps * len(pivots), advance)
     return [
         Projection.of(pivot.name, model, replace(pivot.latent, model=model.fingerprint), pivot.target, lpips)
         for pivot in pivots
     ]
+
+
+def _rate(weights: Sequence[Tensor]) -> float:
+    """The paper's at its 30 million weights. Fewer must each move further for the same effect."""
+    return min(3e-4 * (30e6 / sum(weight.numel() for weight in weights)) ** 0.5, 0.01)
