@@ -17,6 +17,7 @@ from sgan_lightning.cli.inspect import config, plugins
 from sgan_lightning.cli.interpolate import interpolate
 from sgan_lightning.cli.mix import mix
 from sgan_lightning.cli.project import project
+from sgan_lightning.cli.studio import studio
 from sgan_lightning.cli.sweep import sweep
 from sgan_lightning.cli.train import resume, train
 from sgan_lightning.errors import UserError
@@ -43,6 +44,7 @@ for command in (
     project,
     directions,
     edit,
+    studio,
     export,
     evaluate,
     benchmark,

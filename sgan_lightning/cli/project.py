@@ -9,6 +9,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from sgan_lightning.cli.options import DeviceOption, ModelArgument, OverwriteOption
+
 TUNE_STEPS = 350  # the paper's
 
 
@@ -18,7 +20,7 @@ class Space(StrEnum):
 
 
 def project(
-    model: Annotated[str, Argument(help="A run folder, a model file or hf://OWNER/REPO/FILE.")],
+    model: ModelArgument,
     images: Annotated[str, Argument(help="An image, or a folder or other source of them.")],
     out: Annotated[Path, Option(help="The folder to write to.")],
     space: Annotated[Space, Option(help="w edits best; w+ fits closer.")] = Space.w,
@@ -34,8 +36,8 @@ def project(
     attribute: Annotated[bool, Option("--attribute", help="Judge whether the model made each.")] = False,
     seed: Annotated[int, Option(min=0, help="Draws the samples that the search starts from.")] = 0,
     weights: Annotated[str | None, Option(help="A file of VGG-16's weights, in place of a download.")] = None,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace other projections there.")] = False,
-    device: Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")] = "auto",
+    overwrite: OverwriteOption = False,
+    device: DeviceOption = "auto",
     as_json: Annotated[bool, Option("--json", help="Print the errors as JSON.")] = False,
 ) -> None:
     """Find the latent that draws an image, for editing or attribution."""

@@ -1,0 +1,30 @@
+"""`sgan studio`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from sgan_lightning.cli.options import DeviceOption, ModelArgument
+
+
+def studio(
+    model: ModelArgument,
+    directions: Annotated[
+        list[Path] | None,
+        Option(help="A file or folder from `sgan directions`; may be repeated.", show_default="GANSpace's"),
+    ] = None,
+    out: Annotated[Path, Option(help="The folder that Save writes to.")] = Path("studio"),
+    port: Annotated[int | None, Option(help="On 127.0.0.1.", show_default="7860, or any free one")] = None,
+    weights: Annotated[str | None, Option(help="A file of VGG-16's weights, in place of a download.")] = None,
+    device: DeviceOption = "auto",
+) -> None:
+    """Explore a model or a run in the browser."""
+    from sgan_lightning.console import say
+    from sgan_lightning.studio import launch
+
+    with launch(
+        model, directions=directions or (), out=out, port=port, weights=weights, device=device
+    ) as running:
+        say(f"The studio is at {running.url}. Ctrl-C stops it.")
+        running.wait()
