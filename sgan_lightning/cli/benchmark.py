@@ -34,6 +34,11 @@ def benchmark(
     )
     print(f"Generating  {result['generate_images_per_s']:8.1f} images/s")
     if result["peak_memory_mb"]:
-        print(f"Peak memory {result['peak_memory_mb']:8.0f} MB")
+        above = result["memory_above_imports_mb"]
+        print(f"Peak memory {result['peak_memory_mb']:8.0f} MB ({above:.0f} above the level after imports)")
+    print(
+        f"Arithmetic  {result['gflop_per_image']:8.2f} GFLOP an image, at {result['share_of_peak']:.0%} "
+        f"of the measured peak of {result['peak_gflop_per_s']:,.0f} GFLOP/s"
+    )
     for phase, seconds in result["seconds_per_step"].items():
         print(f"  {phase:<16}{seconds * 1000:8.1f} ms a step")

@@ -3,7 +3,7 @@
 import platform
 import sys
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from statistics import median
 from typing import Any, cast
 
@@ -17,9 +17,11 @@ from sgan_lightning.data import open_images
 from sgan_lightning.data.module import ImageDataModule
 from sgan_lightning.interfaces import Clock, StyleGenerator, value_at
 from sgan_lightning.runs import transfer
+from sgan_lightning.runs.arithmetic import FlopCounter, peak_flops_per_s
 from sgan_lightning.runs.assembly import build_module, build_trainer, quiet_lightning
 from sgan_lightning.runs.memory import LATE, check_batches, choose_micro_batch
 from sgan_lightning.training import GANModule
+from sgan_lightning.training.acceleration import EAGER
 from sgan_lightning.training.phases import Phase, due
 from sgan_lightning.training.step import Step
 
@@ -36,6 +38,7 @@ def benchmark(*configs: ConfigSource, steps: int = 32) -> dict[str, Any]:
         "expected_images": None,
     }
     experiment = Experiment.validate(merge(config, {"data": data, "trainer": {"devices": 1, "num_nodes": 1}}))
+    memory_after_imports = _peak_memory_mb(torch.device("cpu"))  # validating has imported the plugins
     images = open_images(experiment.data)
     experiment = experiment.derive(images.spec)
     module = build_module(experiment, images.spec)
@@ -53,16 +56,27 @@ def benchmark(*configs: ConfigSource, steps: int = 32) -> dict[str, Any]:
     # A step is each phase's median over its interval, plus whatever happens between phases.
     typical = {name: median(seconds) for name, seconds in watch.phases.items()}
     shares: dict[str, float] = defaultdict(float)
+    flops: dict[torch.dtype, float] = defaultdict(float)
     for phase in due(module.phases, Clock(LATE, 0, batch, images.spec.resolution)):
         shares[phase.name] += typical[phase.name] / phase.interval
+        for dtype, count in watch.flops[phase.name].items():
+            flops[dtype] += count / phase.interval
     shares["other"] = median(watch.between)
-    per_second = (module.clock.images - LATE) / module.clock.steps / sum(shares.values())
+    images_per_step = (module.clock.images - LATE) / module.clock.steps
+    per_second = images_per_step / sum(shares.values())
+    flops_per_image = sum(flops.values()) / images_per_step
+    peak = peak_flops_per_s(watch.device, max(flops, key=flops.__getitem__), watch.now)
+    floor = memory_after_imports if watch.device.type != "cuda" else 0
     return {
         "train_images_per_s": per_second,
         "seconds_per_kimg": 1000 / per_second,
         "generate_images_per_s": watch.generate_images_per_s,
         "seconds_per_step": dict(shares),
         "peak_memory_mb": watch.peak_memory_mb,
+        "memory_above_imports_mb": watch.peak_memory_mb and watch.peak_memory_mb - (floor or 0),
+        "gflop_per_image": flops_per_image / 1e9,
+        "peak_gflop_per_s": peak / 1e9,
+        "share_of_peak": flops_per_image * per_second / peak,
         "batch": batch,
         "micro_batch": watch.micro_batch,
         "size": [images.spec.channels, images.spec.height, images.spec.width],
@@ -70,6 +84,19 @@ def benchmark(*configs: ConfigSource, steps: int = 32) -> dict[str, Any]:
         "threads": torch.get_num_threads(),
         "torch": torch.__version__,
     }
+
+
+class _CountedStep(Step):
+    """The first step, in which every phase is due. The compiler would hide its arithmetic."""
+
+    def __init__(self, module: GANModule, watch: "_Stopwatch") -> None:
+        super().__init__(module)
+        self.watch, self.acceleration = watch, EAGER
+
+    def run_phase(self, phase: Phase, micro_batches: list[tuple[torch.Tensor, torch.Tensor]]) -> None:
+        with FlopCounter() as counter:
+            super().run_phase(phase, micro_batches)
+        self.watch.flops[phase.name] = counter.flops
 
 
 class _TimedStep(Step):
@@ -89,6 +116,7 @@ class _Stopwatch(Callback):
     def __init__(self, experiment: Experiment, steps: int) -> None:
         self.settings, self.steps = experiment.train, steps
         self.phases: dict[str, list[float]] = defaultdict(list)
+        self.flops: dict[str, Counter[torch.dtype]] = {}
         self.between: list[float] = []
         self.within = 0.0
 
@@ -106,9 +134,7 @@ class _Stopwatch(Callback):
         )
         module.micro_batch = choose_micro_batch(self.settings, module) if asked == "auto" else asked
         self.micro_batch = round(value_at(module.micro_batch, module.clock))
-        if self.device.type == "cuda":
-            torch.cuda.reset_peak_memory_stats(self.device)
-        module.make_step = lambda: _TimedStep(module, self)  # type: ignore[method-assign]
+        module.make_step = lambda: (_TimedStep if module.clock.steps else _CountedStep)(module, self)  # type: ignore[method-assign]
         self.longest = max(phase.interval for phase in module.phases)
         self.step_began = self.now()
 
@@ -119,6 +145,8 @@ class _Stopwatch(Callback):
         if step == WARM_UP_STEPS:
             self.phases.clear()
             self.between.clear()
+            if self.device.type == "cuda":  # cuDNN's search for algorithms has taken all that it could
+                torch.cuda.reset_peak_memory_stats(self.device)
         trainer.should_stop = step >= WARM_UP_STEPS + max(self.steps, self.longest)
 
     @torch.no_grad()

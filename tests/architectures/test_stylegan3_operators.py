@@ -1,13 +1,11 @@
-from dataclasses import replace
-
 import pytest
 import torch
 
 from conformance import assert_matches, read_vectors
-from sgan_lightning.nn import full_precision, reference_operators
-from sgan_plugins.architectures.stylegan3 import nonlinearity
-from sgan_plugins.architectures.stylegan3.banded import separable_terms
+from sgan_lightning.nn import full_precision, reference_operators, triton_kernels
+from sgan_plugins.architectures.stylegan3 import banded, operators
 from sgan_plugins.architectures.stylegan3.filters import design_lowpass
+from sgan_plugins.architectures.stylegan3.matrices import separable_terms
 from sgan_plugins.architectures.stylegan3.modulation import modulated_conv
 from sgan_plugins.architectures.stylegan3.nonlinearity import FilteredLeakyReLU
 
@@ -82,9 +80,49 @@ def test_banded_products_equal_the_reference(name, device):
 @pytest.mark.parametrize("shape", [(5, 3), (2, 19)], ids=["several images", "part of an image"])
 @pytest.mark.parametrize("strip", [5, 128])
 def test_blocking_changes_nothing(monkeypatch, shape, strip):
-    monkeypatch.setattr(nonlinearity, "CPU_BLOCKING", (strip, 1))
-    operator = replace(OPERATORS["radial and clamped"])
-    assert_equals_reference(operator, torch.randn(*shape, 6, 7, dtype=torch.float64))
+    monkeypatch.setattr(banded, "CPU_BLOCKING", (strip, 1))
+    monkeypatch.setattr(operators, "plan", operators.plan.__wrapped__)
+    assert_equals_reference(OPERATORS["radial and clamped"], torch.randn(*shape, 6, 7, dtype=torch.float64))
+
+
+@pytest.fixture
+def triton(device, monkeypatch):
+    """On the CPU the kernel runs in Triton's interpreter, which is chosen when the kernel is imported."""
+    pytest.importorskip("triton")
+    if device.type == "cpu":
+        if torch.cuda.is_available():
+            pytest.skip("the GPU runs the kernel itself")
+        monkeypatch.setenv("TRITON_INTERPRET", "1")
+    monkeypatch.delattr(operators, "BandedPlan")
+    with triton_kernels(), full_precision():
+        yield
+
+
+@pytest.mark.parametrize("name", OPERATORS)
+def test_the_triton_kernel_equals_the_reference(triton, name, device):
+    x = torch.randn(1, 2, 15, 24, device=device).contiguous(memory_format=torch.channels_last)
+    with reference_operators():
+        expected = derivatives(OPERATORS[name], x.double())
+    torch.testing.assert_close(
+        derivatives(OPERATORS[name], x), expected, rtol=1e-4, atol=1e-4, check_dtype=False
+    )
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, pytest.param(torch.bfloat16, marks=pytest.mark.gpu)])
+def test_the_triton_kernel_in_half_precision(triton, dtype, device):
+    x, operator = torch.randn(2, 1, 24, 24, device=device).to(dtype), OPERATORS["separable"]
+    error = operator(x) - operator.reference(x.float())
+    assert error.abs().max() < 8 * torch.finfo(dtype).eps
+
+
+def test_the_compiler_is_told_the_truth_about_the_operators():
+    description, x = OPERATORS["lopsided"].description, torch.randn(2, 3, 6, 7, requires_grad=True)
+    results = torch.library.opcheck(
+        operators.filtered_lrelu.default,
+        (x, description, False),
+        test_utils=("test_schema", "test_autograd_registration", "test_faketensor"),
+    )
+    assert set(results.values()) == {"SUCCESS"}
 
 
 def test_only_the_input_is_kept_for_the_backward_pass():

@@ -66,6 +66,9 @@ def test_benchmark(sgan, flags):
     assert result["seconds_per_step"].keys() == {"generator", "path_length", "discriminator", "r1", "other"}
     assert result["train_images_per_s"] == pytest.approx(4 / sum(result["seconds_per_step"].values()))
     assert result["generate_images_per_s"] > 0
+    achieved = result["gflop_per_image"] * result["train_images_per_s"]
+    assert 0 < achieved == pytest.approx(result["share_of_peak"] * result["peak_gflop_per_s"])
+    assert 0 <= result["memory_above_imports_mb"] < result["peak_memory_mb"]
 
 
 def test_download_fills_the_cache(sgan, tmp_path, monkeypatch):

@@ -25,10 +25,6 @@ class Stem(nn.Module):
         self.gain = math.sqrt(2 / (features * math.prod(size)))  # as if it were the paper's 4×4 convolution
         self.conv = Conv(channels, channels, 3)
 
-    @property
-    def is_growing(self) -> bool:
-        return super().is_growing or self.residual_fade.weight(self.spec.resolution, self.stage) < 1
-
     def forward(self, z: Tensor) -> Tensor:
         x = F.linear(normalize(z) * self.gain, self.weight).unflatten(1, self.shape)
         x = activate(x.contiguous(memory_format=torch.channels_last) + self.bias[:, None, None])
@@ -82,6 +78,10 @@ class ProgressiveGenerator(GrowingGenerator, Generator):
             higher,
             lambda resolution: Block(channels[resolution // 2], channels[resolution], residual=residual),
         )
+
+    @property
+    def is_growing(self) -> bool:
+        return super().is_growing or self.residual_fade.weight(self.spec.resolution, self.stage) < 1
 
     def forward(self, z: Tensor, labels: Tensor) -> Tensor:
         previous, x = None, self.stem(torch.cat([z, labels], 1))

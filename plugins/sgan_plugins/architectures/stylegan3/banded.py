@@ -1,13 +1,24 @@
-"""FIR filters between a coarse grid and a fine one, as products with banded matrices.
+"""The filtered nonlinearity as products with banded matrices.
 
 The fine grid is never whole in memory: it is made and consumed in strips that stay in the cache.
 """
 
+import math
 from collections.abc import Iterable, Iterator
+from itertools import product
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
+
+from sgan_plugins.architectures.stylegan3.matrices import Design, Separable
+
+# Rows in a strip, and values in the half-resampled planes that are worked on together. A CPU wants little
+# arithmetic and its cache; other devices want few launches.
+CPU_BLOCKING = 12, 2**20
+OTHER_BLOCKING = 128, 2**26
+LEAST_PLANES = 8  # fewer would make the copies between the two axes slow
 
 
 class Tile(NamedTuple):
@@ -30,35 +41,19 @@ def tiles(matrix: Tensor, height: int, like: Tensor) -> list[Tile]:
     return found
 
 
-def separable_terms(f: Tensor, tolerance: float) -> tuple[Tensor, Tensor]:
-    """Vertical and horizontal filters, [terms, taps], whose outer products sum to f. A jinc needs few."""
-    if f.ndim == 1:
-        return f[None], f[None]
-    vertical, weights, horizontal = torch.linalg.svd(f, full_matrices=False)
-    kept = weights > tolerance * weights[0]
-    return (vertical * weights).T[kept], horizontal[kept]
-
-
-def stamps(filters: Tensor, coarse: int, fine: int, stride: int, offset: int) -> Tensor:
-    """[terms, fine, coarse]: column j holds a filter from row j · stride + offset on, as far as it fits."""
-    rows, columns = (torch.arange(size, device=filters.device) for size in (fine, coarse))
-    tap = rows[:, None] - (columns * stride + offset)
-    return filters[:, tap.clamp(0, filters.shape[1] - 1)] * ((tap >= 0) & (tap < filters.shape[1]))
-
-
 class Expansion:
-    """The linear map x ↦ Σᵣ Vᵣ x Hᵣᵀ from the coarse grid to the fine one, and its adjoint.
+    """A map from the coarse grid to the fine one, and its adjoint.
 
     Planes go last in memory, so that each tile is one wide product for all of them.
 
     Args:
-        vertical: The matrices V, [terms, fine height, height].
-        horizontal: The matrices H, [terms, fine width, width].
+        matrices: The map.
         strip: Rows of the fine grid in a strip.
         like: Gives the type and device to work in.
     """
 
-    def __init__(self, vertical: Tensor, horizontal: Tensor, strip: int, like: Tensor) -> None:
+    def __init__(self, matrices: Separable, strip: int, like: Tensor) -> None:
+        vertical, horizontal = matrices
         self.terms, self.fine_width, self.width = horizontal.shape
         self.height = vertical.shape[2]
         # Interleaving the terms keeps both matrices banded, and lets a product sum over them.
@@ -89,3 +84,52 @@ class Expansion:
     def _swap_axes(self, x: Tensor, first: int, second: int) -> Tensor:
         swapped = x.view(first, self.terms, second, -1).transpose(0, 2)
         return swapped.contiguous().view(second * self.terms, -1)
+
+
+class BandedPlan:
+    """Dᵀσ(Ux) and its linearisation, for one size of input."""
+
+    def __init__(self, design: Design, up: Separable, down: Separable, like: Tensor) -> None:
+        strip, values = CPU_BLOCKING if like.is_cpu else OTHER_BLOCKING
+        self.up, self.down = Expansion(up, strip, like), Expansion(down, strip, like)
+        self.slope, self.bounds = design.slope, design.bounds
+        per_plane = self.down.height * self.down.terms * self.down.fine_width
+        self.planes = math.ceil(values / per_plane / LEAST_PLANES) * LEAST_PLANES
+
+    def activate(self, x: Tensor) -> Tensor:
+        y = _empty(x, self.down)
+        for part in self._parts(x):
+            self.down.collect(map(self._leaky_relu, self.up.spread(x[part])), y[part])
+        return y
+
+    def linearized(self, x: Tensor, v: Tensor, backward: bool) -> Tensor:
+        source, target = (self.down, self.up) if backward else (self.up, self.down)
+        y = _empty(x, target)
+        for part in self._parts(x):
+            target.collect(map(self._gate, source.spread(v[part]), self.up.spread(x[part])), y[part])
+        return y
+
+    def _leaky_relu(self, strip: Tensor) -> Tensor:
+        return F.leaky_relu_(strip.clamp_(*self.bounds) if self.bounds else strip, self.slope)
+
+    def _gate(self, strip: Tensor, at: Tensor) -> Tensor:
+        if self.bounds:
+            torch.ops.aten.hardtanh_backward.grad_input(strip, at, *self.bounds, grad_input=strip)
+        return torch.ops.aten.leaky_relu_backward.grad_input(strip, at, self.slope, False, grad_input=strip)
+
+    def _parts(self, x: Tensor) -> Iterator[tuple[slice, slice]]:
+        """Several whole images, or some channels of one."""
+        count, channels = x.shape[:2]
+        images, planes = _evenly(count, max(self.planes // channels, 1)), _evenly(channels, self.planes)
+        for image, plane in product(range(0, count, images), range(0, channels, planes)):
+            yield slice(image, image + images), slice(plane, plane + planes)
+
+
+def _evenly(total: int, most: int) -> int:
+    """The size of the fewest equal parts that hold at most `most` each."""
+    return math.ceil(total / math.ceil(total / most))
+
+
+def _empty(x: Tensor, grid: Expansion) -> Tensor:
+    shape = *x.shape[:2], grid.height, grid.width
+    return torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=torch.channels_last)
