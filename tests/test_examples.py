@@ -1,23 +1,28 @@
 """The code that users copy runs as it is written, only shorter."""
 
-import json
 import re
 from pathlib import Path
 
+import nbformat
 import pytest
+from nbclient import NotebookClient
 
 ROOT = Path(__file__).parents[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
-def test_notebooks(path, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_notebooks_run_in_jupyter_and_show_pictures(path, tmp_path, monkeypatch):
     monkeypatch.setenv("WANDB_MODE", "disabled")
-    cells = json.loads(path.read_bytes())["cells"]
-    code = "\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
-    names = {}
-    exec(re.sub(r"KIMG = \d+", "KIMG = 0.016", code), names)
-    assert names["run"]._repr_png_().startswith(b"\x89PNG")
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
+    notebook = nbformat.reads(re.sub(r"KIMG = \d+", "KIMG = 0.016", path.read_text(encoding="utf-8")), 4)
+    NotebookClient(notebook, startup_timeout=300).execute(cwd=tmp_path)
+    results = [
+        output for cell in notebook.cells for output in cell.get("outputs", []) if "execution_count" in output
+    ]
+    pictures = [result for result in results if {"image/png", "image/gif"} & set(result.data)]
+    assert len(pictures) >= 2
+    assert all(result in pictures or result.data["text/plain"].startswith("[") for result in results)
 
 
 @pytest.mark.filterwarnings("ignore:::lightning")

@@ -76,6 +76,6 @@ def directions(
         quality = (
             f"separates {about['accuracy']:.0%} of held-out latents"
             if "accuracy" in about
-            else f"{about['share']:.1%} of the variation"
+            else f"{about['share']:.1%} of the total"
         )
         say(f"{out / direction.name}.npz: {quality}")

@@ -25,7 +25,7 @@ def edit(
     points: Annotated[
         list[str] | None, Option("--seeds", "--latents", help=f"What to edit: {POINTS}.", show_default="0-7")
     ] = None,
-    strength: Annotated[float, Option(help="In standard deviations; negative goes the other way.")] = 2,
+    strength: Annotated[float, Option(help="As in the contact sheet's columns; may be negative.")] = 2,
     layers: Annotated[
         str | None, Option(help=f"Edit only these: {LAYERS}.", show_default="the direction's")
     ] = None,

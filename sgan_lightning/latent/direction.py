@@ -16,7 +16,7 @@ from sgan_lightning.models.limits import damage_reported
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Direction:
-    """In W, or in Z if the model has no W. Its length is the latents' standard deviation along it."""
+    """In W, or in Z if the model has no W. Its length is one step of an edit."""
 
     name: str
     vector: Tensor = field(repr=False)  # [w_dim] or [z_dim]

@@ -29,7 +29,7 @@ SHOWN = 8
 def move(
     model: Model, latents: Latents, direction: Direction, strength: float, layers: Layers | None = None
 ) -> Latents:
-    """By `strength` standard deviations, in `layers` or else in the direction's own."""
+    """By `strength` steps, in `layers` or else in the direction's own."""
     check_model(model, direction.model, f"The direction '{direction.name}'")
     if not math.isfinite(strength):
         raise UserError("The strength must be a finite number.")
@@ -58,7 +58,9 @@ def edit(
     out: str | Path | None = None,
     overwrite: bool = False,
 ) -> Latents:
-    """Move seeds or latents along a direction, by `strength` standard deviations.
+    """Move seeds or latents along a direction, by `strength` steps.
+
+    A step is one standard deviation, or for InterFaceGAN half the way from one side's mean to the other's.
 
     The folder `out` gets edited0000.png and so on, their latents in edited.npz, and before-after.png.
     """

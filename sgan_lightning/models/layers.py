@@ -1,13 +1,13 @@
 """Layers as users name them: `coarse`, `middle`, `fine`, `all`, or rows of ws such as `0-3,6`."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import TypeAlias
 
 from sgan_lightning.errors import UserError
 from sgan_lightning.interfaces import StyleGenerator
 
-Layers: TypeAlias = str | int | Iterable[int]
+Layers: TypeAlias = str | int | Sequence[int]
 
 
 def layer_groups(generator: StyleGenerator) -> dict[str, range]:

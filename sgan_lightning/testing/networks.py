@@ -84,6 +84,10 @@ def check_style_generator(generator: StyleGenerator) -> None:
     for noise in ("const", "none"):
         first, second = (generator.synthesize(ws.detach(), noise=noise) for _ in range(2))
         assert torch.equal(first, second), f"Synthesis with noise='{noise}' must not be random."
+    for name, row in generator.noise_rows.items():
+        assert generator.get_buffer(name).ndim == 2 and 0 <= row < generator.num_ws, (
+            f"`noise_rows` must name [H, W] buffers and rows of ws, and '{name}' does not."
+        )
     assert_twice_differentiable(images, ws, "the synthesis")
     with buffers_kept(generator):
         generator.synthesize(generator.broadcast(generator.map(z, labels, track=True)), track=True)

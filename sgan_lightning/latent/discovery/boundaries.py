@@ -10,6 +10,8 @@ from torch import Tensor
 from sgan_lightning.errors import UserError, suggest
 
 FEWEST_EXAMPLES = 5
+PENALTIES = 1, 10, 100, 1000  # on the mean hinge loss, from the widest margin to the narrowest
+ACCURACY_SLACK = 0.1
 
 
 @dataclass(frozen=True)
@@ -46,31 +48,45 @@ def find_name(name: str, known: Sequence[str]) -> str:
 
 
 def boundary(present: Tensor, absent: Tensor) -> tuple[Tensor, float]:
-    """A linear SVM's unit normal, which points towards `present`, and its cross-validated accuracy."""
+    """A linear SVM's unit normal, which points towards `present`, and its cross-validated accuracy.
+
+    It takes the widest margin that separates about as well as any. A narrow one finds axes along which
+    latents barely vary: they tell the sides apart, but moving along them changes little.
+    """
     from sklearn.model_selection import cross_val_score
     from sklearn.svm import LinearSVC
 
     codes = torch.cat([present, absent]).double()
-    # One scale for all axes keeps the angles. At unit length the margin is wide, so the normal follows
-    # the way that latents really vary, and not some narrow axis that happens to separate them.
     codes -= codes.mean(0)
-    codes /= codes.square().sum(1).mean().sqrt()
-    truth = (torch.arange(len(codes)) < len(present)).numpy()
-    svm = LinearSVC(dual=False, class_weight="balanced")
-    accuracy = cross_val_score(svm, codes.numpy(), truth, cv=FEWEST_EXAMPLES, scoring="balanced_accuracy")
-    normal = torch.from_numpy(svm.fit(codes.numpy(), truth).coef_[0])
-    return normal / normal.norm(), float(accuracy.mean())
+    codes /= codes.square().sum(1).mean().sqrt()  # one scale for all axes keeps the angles
+    examples = codes.numpy(), (torch.arange(len(codes)) < len(present)).numpy()
+    svms = [LinearSVC(C=penalty / len(codes), dual=False, class_weight="balanced") for penalty in PENALTIES]
+    scores = [
+        cross_val_score(svm, *examples, cv=FEWEST_EXAMPLES, scoring="balanced_accuracy").mean()
+        for svm in svms
+    ]
+    chosen = next(index for index, score in enumerate(scores) if score >= max(scores) - ACCURACY_SLACK)
+    normal = torch.from_numpy(svms[chosen].fit(*examples).coef_[0])
+    return normal / normal.norm(), float(scores[chosen])
 
 
 def interfacegan(
     labelled: Labelled, attribute: str, against: str | None, keep: Sequence[str]
 ) -> tuple[Tensor, dict[str, Any]]:
-    """The normal for `attribute`, less its part along those of the attributes to `keep` as they are."""
+    """The normal for `attribute`, less its part along those of the attributes to `keep` as they are.
+
+    It is half as long as the gap between the two sides' means, so that two steps cross it.
+    """
     present, absent = labelled.sides(attribute, against)
     normal, accuracy = boundary(present, absent)
+    length = (present.mean(0) - absent.mean(0)).double() @ normal / 2
     if keep:
         others = torch.stack([boundary(*labelled.sides(name, None))[0] for name in keep], 1)
         normal = normal - others @ others.pinverse() @ normal
     if normal.norm() < 1e-3:
         raise UserError(f"Nothing is left of '{attribute}' once {', '.join(keep)} must stay. Keep fewer.")
-    return normal, {"accuracy": accuracy, "examples": [len(present), len(absent)], "keep": list(keep)}
+    return (length * normal / normal.norm()).float(), {
+        "accuracy": accuracy,
+        "examples": [len(present), len(absent)],
+        "keep": list(keep),
+    }

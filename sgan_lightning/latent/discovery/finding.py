@@ -104,7 +104,7 @@ def directions(
     made = [
         Direction(
             name=name,
-            vector=sample.spanning(vector),
+            vector=vector,
             layers=rows,
             model=model.fingerprint,
             about={"method": method, **about},
@@ -147,7 +147,7 @@ def _ranked(
         )
         names, ranks = [f"{method}{rank:02d}" for rank in range(size)], []
     return {
-        names[rank]: (vectors[rank], {"share": shares[rank].item()})
+        names[rank]: (sample.spanning(vectors[rank]), {"share": shares[rank].item()})
         for rank in ranks or range(min(count, size))
     }
 

@@ -3,7 +3,6 @@
 import csv
 import json
 import math
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from io import StringIO
 from itertools import zip_longest
@@ -16,12 +15,14 @@ from torch import Tensor
 from sgan_lightning.errors import UserError
 from sgan_lightning.files import user_path
 from sgan_lightning.latent.discovery.boundaries import Labelled
+from sgan_lightning.latent.latents import latents_of
 from sgan_lightning.latent.points import Point, Points, gather
 from sgan_lightning.models import Model
 from sgan_lightning.models.limits import damage_reported
 from sgan_lightning.models.model import Label
 
 Labels: TypeAlias = str | Path | Mapping[str, Points]
+Columns: TypeAlias = Mapping[str, Sequence[str]]  # by their names in lower case
 
 POINT_COLUMNS = ("file_name", "file", "seed")  # a file comes first: it also records its class and psi
 CLASS_COLUMNS = ("label", "class")
@@ -40,10 +41,11 @@ def read_labels(model: Model, labels: Labels, label: Label = None, psi: float = 
     if not isinstance(labels, Mapping):
         path = user_path(labels)
         if not path.is_dir():
-            points, scores = _read_table(path)
-            if len(found := codes(points)) != len(points):
+            columns = _read_columns(path)
+            found = codes(_points(model, path, columns, label, psi))
+            if any(len(cells) != len(found) for cells in columns.values()):
                 raise UserError(f"Each row of {path} must name one latent, and some file holds several.")
-            return Labelled(found, scores)
+            return Labelled(found, _scores(columns))
         labels = _read_folders(path)
     groups = {name: codes(points) for name, points in labels.items()}
     names = [name for name, group in groups.items() for _ in group]
@@ -61,23 +63,39 @@ def _read_folders(root: Path) -> dict[str, list[Path]]:
     return groups
 
 
-def _read_table(path: Path) -> tuple[list[Point], dict[str, Tensor]]:
-    columns = _read_columns(path)
-    where = next(name for wanted in POINT_COLUMNS for name in columns if name.lower() == wanted)
-    points: list[Point] = []
+def _points(model: Model, path: Path, columns: Columns, label: Label, psi: float) -> list[Point]:
+    where = next(name for name in POINT_COLUMNS if name in columns)
     for cell in columns[where]:
-        if not cell or (where.lower() == "seed" and not cell.isdecimal()):
+        if not cell or (where == "seed" and not cell.isdecimal()):
             raise UserError(f"{path} has a row whose {where} is '{cell}'. Correct it, or remove the row.")
-        points.append(int(cell) if where.lower() == "seed" else path.parent / cell.replace("\\", "/"))
+    if where != "seed":
+        return [path.parent / cell.replace("\\", "/") for cell in columns[where]]
+    seeds = [int(cell) for cell in columns[where]]
+    if model.spec.classes and "class" in columns:
+        return [latents_of(model, seeds, label=[cell or label for cell in columns["class"]], psi=psi)]
+    return list(seeds)
+
+
+def _scores(columns: Columns) -> dict[str, Tensor]:
     scores: dict[str, Tensor] = {}
     for name, cells in columns.items():
-        if name and name.lower() not in POINT_COLUMNS:
-            scores |= _as_classes(cells) if name.lower() in CLASS_COLUMNS else _as_attribute(name, cells)
-    return points, scores
+        if name and name not in POINT_COLUMNS:
+            scores |= _as_classes(cells) if name in CLASS_COLUMNS else _as_attribute(name, cells)
+    return scores
 
 
-def _read_columns(path: Path) -> dict[str, Sequence[str]]:
-    """The header is the row that names the column of latents, which also settles the delimiter."""
+def _read_columns(path: Path) -> Columns:
+    header, *rows = _read_rows(path)
+    body, names = [row for row in rows if row != header], [name.casefold() for name in header]
+    if any(any(row[len(names) :]) for row in body) or any(name and names.count(name) > 1 for name in names):
+        raise UserError(f"Every column of {path} needs a name of its own.")
+    if not body:
+        raise UserError(f"{path} has no rows below its header.")
+    return {name: cells for name, *cells in zip_longest(names, *body, fillvalue="")}
+
+
+def _read_rows(path: Path) -> list[list[str]]:
+    """From the header on: the row that names the column of latents, which also settles the delimiter."""
     content = path.read_bytes()
     try:
         text = content.decode(json.detect_encoding(content))
@@ -87,15 +105,11 @@ def _read_columns(path: Path) -> dict[str, Sequence[str]]:
         with damage_reported(path):
             lines = list(csv.reader(StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True))
         rows = [cells for line in lines if any(cells := [cell.strip() for cell in line])]
-        for index, header in enumerate(rows):
-            if len(header) > 1 and {name.lower() for name in header} & set(POINT_COLUMNS):
-                body = [row for row in rows[index + 1 :] if row != header]
-                if (
-                    any(any(row[len(header) :]) for row in body)
-                    or max(Counter(filter(None, header)).values()) > 1
-                ):
-                    raise UserError(f"Every column of {path} needs a name of its own.")
-                return {name: cells for name, *cells in zip_longest(header, *body, fillvalue="")}
+        for index, row in enumerate(rows):
+            if len(row) > 1 and any(cell.casefold() in POINT_COLUMNS for cell in row):
+                if any("\n" in cell for cells in rows for cell in cells):
+                    raise UserError(f"{path} has an unclosed quote, or a line break within a cell.")
+                return rows[index:]
     raise UserError(f"{path} needs a header row such as 'seed,smiling' or 'file_name,label'.")
 
 

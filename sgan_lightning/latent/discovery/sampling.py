@@ -20,9 +20,8 @@ class Sample:
     codes: Tensor  # w or z, [N, D] on the CPU
     latents: Latents
 
-    def spanning(self, vector: Tensor) -> Tensor:
-        """`vector`, made as long as the standard deviation along it."""
-        unit = vector.float() / vector.norm()
+    def spanning(self, unit: Tensor) -> Tensor:
+        """A unit vector, made as long as the standard deviation along it."""
         return unit * (self.codes @ unit).std()
 
 

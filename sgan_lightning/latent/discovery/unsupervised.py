@@ -43,7 +43,7 @@ def _eigenvectors(matrix: Tensor) -> tuple[Tensor, Tensor]:
 @torch.no_grad()
 def _reading_weights(model: Model, rows: Sequence[int] | None) -> list[Tensor]:
     """Found by watching which matrices are handed those rows of ws, or z, so any architecture will do."""
-    weights = []
+    weights: list[Tensor] = []
 
     def watch(module: nn.Module, inputs: tuple[Any, ...]) -> None:
         given, weight, size = inputs[0] if inputs else None, module.get_parameter("weight"), wanted.shape[1]
