@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from sgan_lightning.allocator import keep_freed_memory
 from sgan_lightning.cli.benchmark import benchmark
 from sgan_lightning.cli.compare import compare
 from sgan_lightning.cli.data import data
@@ -53,6 +54,7 @@ for command in (
 
 
 def main() -> None:
+    keep_freed_memory()
     try:
         app()
     except (UserError, OSError) as error:

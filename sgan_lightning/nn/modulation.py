@@ -40,7 +40,10 @@ def modulated_conv2d(
     if demodulate:
         variance = styles.square() @ weight.square().sum((2, 3)).T
         scales = (gain * (variance + 1e-8).rsqrt()).to(x.dtype)[:, :, None, None]
-        y = y * scales if torch.is_grad_enabled() else y.mul_(scales)
+        if torch.is_grad_enabled() or torch.compiler.is_compiling():
+            y = y * scales
+        else:  # one pass over y, in place
+            return y.mul_(scales) if noise is None else torch.addcmul(noise.to(x.dtype), y, scales, out=y)
     return y if noise is None else y.add_(noise.to(x.dtype))
 
 

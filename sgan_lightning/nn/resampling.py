@@ -105,8 +105,12 @@ def _depthwise(x: Tensor, f: Tensor, rows: _Axis, columns: _Axis) -> Tensor:
     top, bottom = f.shape[0] - 1 - rows.before, f.shape[0] - rows.up - rows.after
     left, right = f.shape[1] - 1 - columns.before, f.shape[1] - columns.up - columns.after
     crop = (max(min(top, bottom), 0), max(min(left, right), 0))
-    kernel = f.expand(channels, 1, -1, -1)
-    y = F.conv_transpose2d(x, kernel, stride=(rows.up, columns.up), padding=crop, groups=channels)
+    # An image's few channels would leave most of a CPU's vector idle, so the batch joins them.
+    few = channels < 8 and x.is_cpu and not torch.compiler.is_compiling()
+    planes = x.flatten(0, 1)[None] if few else x
+    kernel = f.expand(planes.shape[1], 1, -1, -1)
+    y = F.conv_transpose2d(planes, kernel, stride=(rows.up, columns.up), padding=crop, groups=len(kernel))
+    y = y.reshape(*x.shape[:2], *y.shape[2:]) if few else y
     y = _pad(y, [crop[1] - left, crop[1] - right, crop[0] - top, crop[0] - bottom])
     return y if rows.down == columns.down == 1 else y[:, :, :: rows.down, :: columns.down].clone()
 

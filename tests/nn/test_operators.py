@@ -67,6 +67,16 @@ def test_fast_operators_equal_their_references_to_the_second_derivative(name):
         torch.testing.assert_close(fast, derivatives())
 
 
+@pytest.mark.parametrize("shape", [None, (6, 8), (2, 1, 6, 8)])
+def test_modulation_in_place_equals_the_reference(shape):
+    x, w, s = torch.randn(2, 4, 6, 8), torch.randn(5, 4, 3, 3), torch.randn(2, 4)
+    noise = shape and torch.randn(shape)
+    with nn.reference_operators():
+        expected = nn.modulated_conv2d(x, w, s, noise=noise)
+    with torch.no_grad():
+        torch.testing.assert_close(nn.modulated_conv2d(x, w, s, noise=noise), expected)
+
+
 def test_a_slowed_layer_starts_like_any_other():
     y = nn.Dense(256, 256, lr_multiplier=0.01, bias_init=1)(torch.randn(256, 256))
     assert (y.mean().item(), y.std().item()) == pytest.approx((1, 1), abs=0.05)

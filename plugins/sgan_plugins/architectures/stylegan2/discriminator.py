@@ -39,7 +39,7 @@ class Block(nn.Module):
     def forward(self, x: Tensor | None, image: Tensor) -> Tensor:
         x = _enter(x, image, self.fromrgb, working_dtype(self.conv0.weight, self.may_use_half))
         y = self.conv1(self.conv0(x))
-        return y if self.skip is None else y + self.skip(x)
+        return y if self.skip is None else self.skip(x).add_(y)
 
 
 class Epilogue(nn.Module):
