@@ -102,13 +102,12 @@ class _Page:
         return {self.status: self.bench.save(self.controls.view(values))}
 
     @_reporting
-    def open(
-        self, checkpoint: int, space: str, file: gr.EventData, bar: gr.Progress = gr.Progress()
-    ) -> Values:  # noqa: B008
+    def open(self, checkpoint: int, space: str, file: gr.EventData) -> Values:
         if file.content is None:
             raise UserError(f"{file.name} is over the limit of {widgets.MAX_UPLOAD_MB} MB.")
-        content, progress = b64decode(file.content), partial(_shown_in, bar)
-        upload, message = self.bench.open_upload(checkpoint, file.name, content, space, progress)
+        upload, message = self.bench.open_upload(
+            checkpoint, file.name, b64decode(file.content), space, _progress
+        )
         return {self.controls.upload: upload, self.controls.use_upload: True, self.status: message}
 
 
@@ -121,8 +120,8 @@ def _turn_page(step: int, seed: int | None) -> int:
 
 
 @contextmanager
-def _shown_in(bar: gr.Progress, description: str, total: int) -> Iterator[Advance]:
-    done = 0
+def _progress(description: str, total: int) -> Iterator[Advance]:
+    bar, done = gr.Progress(), 0
 
     def advance(amount: int) -> None:
         nonlocal done

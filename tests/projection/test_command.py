@@ -1,0 +1,118 @@
+"""`sgan project` and its files."""
+
+import json
+from pathlib import Path
+
+import pytest
+import torch
+from PIL import Image
+from typer.testing import CliRunner
+
+from latent.subjects import make_model
+from sgan_lightning import directions, edit, load
+from sgan_lightning.cli import app
+from sgan_lightning.data import DataSettings, read_image
+from sgan_lightning.errors import UserError
+from sgan_lightning.latent import load_latents, render
+from sgan_lightning.latent.projection import projector
+from sgan_lightning.latent.projection.likeness import psnr
+from sgan_lightning.models import export, write_images
+
+
+@pytest.fixture
+def model(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model = make_model("conditional")
+    export(model, "safetensors", "model.safetensors")
+    write_images(model, "photos", range(3))
+    return model
+
+
+def run(images, *options):
+    arguments = ["project", "model.safetensors", images, "--out", "out", "--steps", "4", *options]
+    return CliRunner().invoke(app, arguments, catch_exceptions=False).stdout
+
+
+def snapshot():
+    return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+
+
+def test_the_saved_latent_redraws_the_saved_picture(model, no_vgg):
+    report = json.loads(run("photos", "--json", "--space", "w+"))
+    assert report == json.loads(Path("out/errors.json").read_text()) and len(report["images"]) == 3
+    for name, errors in report["images"].items():
+        drawn, target = (read_image(f"out/{name}.{kind}.png", model.spec) for kind in ("projected", "target"))
+        assert torch.equal(render(model, load_latents(f"out/{name}.latent.npz", model))[0], drawn)
+        assert errors["psnr"] == psnr(drawn, target)
+
+
+def test_a_picture_is_read_as_training_read_its_own(model, no_vgg):
+    model.about["config"] = {"data": {"fit": "pad", "background": "red"}}
+    export(model, "safetensors", "model.safetensors", overwrite=True)
+    exif = Image.Exif()
+    exif[0x0112] = 6  # on its side
+    Image.effect_noise((60, 30), 50).convert("CMYK").save("[b]old.JPG", exif=exif)
+    assert "[b]old.JPG" in run("[b]old.JPG")
+    expected = read_image("[b]old.JPG", model.spec, DataSettings(source="", fit="pad", background="red"))
+    assert torch.equal(read_image("out/target.png", model.spec), expected)
+    assert expected[:, 8, 0].tolist() == [255, 0, 0]
+    assert "synthetic" in Image.open("out/projected.png").info
+    assert "synthetic" not in Image.open("out/target.png").info
+
+
+def test_a_tuned_model_edits_its_latent_along_the_originals_directions(model, no_vgg):
+    run("photos/seed0000.png", "--tune-steps", "3")
+    tuned = load("out/tuned.safetensors")
+    (direction,) = directions(model, count=1)
+    unmoved = edit(tuned, direction, "out/latent.npz", 0)
+    assert torch.equal(render(tuned, unmoved)[0], read_image("out/projected.png", model.spec))
+    assert torch.equal(*(each.styles(model.latents([0]), model.labels([0])) for each in (model, tuned)))
+    with pytest.raises(UserError, match="belongs to the model"):
+        load_latents("out/latent.npz", model)
+
+
+def test_a_killed_command_continues(model, no_vgg, monkeypatch):
+    run("photos")
+    for path in [*Path("out").glob("seed0002*"), Path("out/seed0001.png.projected.png")]:
+        path.unlink()
+    searched, search = [], projector.search
+
+    def counted(prior, likeness, *arguments, **options):
+        searched.append(len(likeness.targets))
+        return search(prior, likeness, *arguments, **options)
+
+    monkeypatch.setattr(projector, "search", counted)
+    assert len(json.loads(run("photos", "--json"))["images"]) == 3
+    assert searched == [1] and len(list(Path("out").glob("*.projected.png"))) == 3
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["photos/seed0001.png"], "already exists"),
+        (["photos/seed0000.png", "--space", "w+"], "already exists"),
+        (["photos"], "already exists"),
+        (["out/projected.png", "--overwrite"], "itself"),
+        (["photos", "--out", "photos/out"], "inside the images"),
+        (["photos", "--out", "model.safetensors"], "is a file"),
+        (["nowhere/cat.jpg"], "No such file"),
+        (["model.safetensors"], "not an image"),
+    ],
+)
+def test_mistakes_lose_nothing(model, no_vgg, arguments, message):
+    run("photos/seed0000.png")
+    before = snapshot()
+    with pytest.raises(UserError, match=message):
+        run(*arguments)
+    assert snapshot() == before
+
+
+def test_overwriting_on_request(model, no_vgg):
+    run("photos/seed0000.png")
+    assert list(json.loads(run("photos/seed0001.png", "--overwrite", "--json"))["images"]) == ["seed0001.png"]
+
+
+@pytest.mark.slow
+def test_with_vgg_a_models_own_images_come_back(model):
+    report = json.loads(run("photos", "--json", "--steps", "160"))
+    assert all(errors["psnr"] > 30 and errors["lpips"] < 0.01 for errors in report["images"].values())

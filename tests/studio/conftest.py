@@ -1,0 +1,1 @@
+from projection.stand_in import no_vgg  # noqa: F401
