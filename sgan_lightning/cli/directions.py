@@ -28,7 +28,9 @@ def directions(
     ] = None,
     attribute: Annotated[str | None, Option(help="InterFaceGAN: what the direction leads to.")] = None,
     against: Annotated[str | None, Option(help="What it leads away from.", show_default="all else")] = None,
-    keep: Annotated[list[str] | None, Option(help="An attribute to leave as it is; repeatable.")] = None,
+    keep: Annotated[
+        list[str] | None, Option(metavar="NAME", help="An attribute to leave as it is; repeatable.")
+    ] = None,
     labels: Annotated[
         Path | None, Option(help="Labelled latents: a CSV file, or generated PNGs in class folders.")
     ] = None,

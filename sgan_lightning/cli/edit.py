@@ -23,7 +23,8 @@ def edit(
     direction: Annotated[Path, Argument(help="An .npz from `sgan directions`.")],
     out: Annotated[Path, Option(help="The folder to write to.")],
     points: Annotated[
-        list[str] | None, Option("--seeds", "--latents", help=f"What to edit: {POINTS}.", show_default="0-7")
+        list[str] | None,
+        Option("--seeds", "--latents", metavar="LIST", help=f"What to edit: {POINTS}.", show_default="0-7"),
     ] = None,
     strength: Annotated[float, Option(help="As in the contact sheet's columns; may be negative.")] = 2,
     layers: Annotated[

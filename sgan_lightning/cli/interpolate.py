@@ -30,7 +30,13 @@ def interpolate(
     out: Annotated[Path, Option(help="The .mp4 or .gif to write.")],
     through: Annotated[
         list[str] | None,
-        Option("--seeds", "--latents", help=f"The stops: {POINTS}.", show_default="four for each cell"),
+        Option(
+            "--seeds",
+            "--latents",
+            metavar="LIST",
+            help=f"The stops: {POINTS}.",
+            show_default="four for each cell",
+        ),
     ] = None,
     space: Annotated[
         str | None, Option(metavar="z|w", help="Where to walk.", show_default="w if there is one")

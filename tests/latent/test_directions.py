@@ -106,6 +106,7 @@ def test_a_classifier_is_fitted_to_labelled_images(tmp_path, monkeypatch):
         ("Seed;hat;\r\n3;TRUE;\r\n4;FALSE;\r\n;;\r\n5\r\n", "utf-8-sig"),
         ("My labels\n\nhat\tseed\nyes\t3\nNo\t4\n\t5", "utf-16"),
         ('seed, hat\n3, "0,9"\n4, 0.2\n5,', "utf-8"),
+        ("seed,hat\n3,２\n4,0.5\n5,n/a", "utf-8"),
         ("seed,label\n3,hat\n4,cap\n5,", "utf-8"),
     ],
 )

@@ -9,11 +9,11 @@ from PIL import Image
 from typer.testing import CliRunner
 
 from latent.subjects import KINDS, assert_same_pixels, make_model
-from sgan_lightning import images, mix
+from sgan_lightning import directions, edit, images, interpolate, mix
 from sgan_lightning.cli import app
 from sgan_lightning.errors import UserError
 from sgan_lightning.latent import latents_of, load_latents, render
-from sgan_lightning.models import export
+from sgan_lightning.models import export, load
 
 
 @pytest.fixture
@@ -49,6 +49,19 @@ def test_a_cell_has_its_columns_layers_and_the_rest_from_its_row(kind):
     assert_same_pixels(cell(grid, model.spec, 2, 3), images.to_bytes(expected[0]))
     assert_same_pixels(cell(grid, model.spec, 2, 0), model.generate([1])[0])
     assert_same_pixels(cell(grid, model.spec, 0, 3), model.generate([4])[0])
+
+
+@pytest.mark.parametrize(
+    "name", ["sg2_cond.pkl", "sg2_tf.pkl", "sg3_r.pkl", "xl_superres.pkl", "rosinality.pt"]
+)
+def test_imported_models_take_every_tool(shared, name, tmp_path):
+    model = load(shared / "conformance" / name, "cpu")
+    assert not model.estimates_centres()
+    assert_same_pixels(cell(mix(model, 0, 1, layers="all"), model.spec, 1, 1), model.generate([1])[0])
+    assert Image.open(interpolate(model, [0, 1], fps=0.5, out=tmp_path / "a.gif")).n_frames == 2
+    for method in ("ganspace", "sefa"):
+        (found,) = directions(model, method, count=1, samples=100)
+        assert not torch.equal(render(model, edit(model, found, 0)), model.generate([0]))
 
 
 def test_mixing_needs_w():

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+from unicodedata import normalize
 
 import torch
 from torch import Tensor
@@ -42,7 +43,7 @@ class Labelled:
 
 def find_name(name: str, known: Sequence[str]) -> str:
     for candidate in sorted(known, key=lambda candidate: candidate != name):
-        if candidate.casefold() == name.casefold():
+        if normalize("NFKC", candidate).casefold() == normalize("NFKC", name).casefold():
             return candidate
     raise UserError(f"There is no attribute or class '{name}'. {suggest(name, known)}")
 

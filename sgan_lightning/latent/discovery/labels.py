@@ -8,6 +8,7 @@ from io import StringIO
 from itertools import zip_longest
 from pathlib import Path
 from typing import TypeAlias
+from unicodedata import normalize
 
 import torch
 from torch import Tensor
@@ -26,6 +27,7 @@ Columns: TypeAlias = Mapping[str, Sequence[str]]  # by their names in lower case
 
 POINT_COLUMNS = ("file_name", "file", "seed")  # a file comes first: it also records its class and psi
 CLASS_COLUMNS = ("label", "class")
+UNKNOWN = ("n/a", "#n/a", "na", "nan", "?")
 ANSWERS = {"yes": 1, "true": 1, "1": 1, "no": -1, "false": -1, "0": -1, "-1": -1}
 
 
@@ -80,6 +82,7 @@ def _scores(columns: Columns) -> dict[str, Tensor]:
     scores: dict[str, Tensor] = {}
     for name, cells in columns.items():
         if name and name not in POINT_COLUMNS:
+            cells = [normalize("NFKC", cell) for cell in cells]
             scores |= _as_classes(cells) if name in CLASS_COLUMNS else _as_attribute(name, cells)
     return scores
 
@@ -115,14 +118,15 @@ def _read_rows(path: Path) -> list[list[str]]:
 
 def _as_attribute(name: str, cells: Sequence[str]) -> dict[str, Tensor]:
     """Yes and no; numbers, which are split halfway along their range; or else the names of classes."""
+    cells = ["" if cell.lower() in UNKNOWN else cell for cell in cells]
     if all(cell.lower() in ANSWERS for cell in cells if cell):
         return {name: torch.tensor([ANSWERS.get(cell.lower(), math.nan) for cell in cells])}
     try:
         numbers = torch.tensor([float(cell.replace(",", ".") or "nan") for cell in cells])
     except ValueError:
         return _as_classes(cells)
-    known = numbers[~numbers.isnan()]
-    return {name: numbers - (known.min() + known.max()) / 2}
+    known = numbers[numbers.isfinite()]
+    return {name: numbers - (known.min() + known.max()) / 2} if len(known) else {}
 
 
 def _as_classes(cells: Sequence[str]) -> dict[str, Tensor]:
