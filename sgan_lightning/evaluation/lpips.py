@@ -42,7 +42,7 @@ class LPIPS(nn.Module):
         # ImageNet's, for pixels from -1 to 1.
         self.register_buffer("mean", torch.tensor([-0.030, -0.088, -0.188])[:, None, None])
         self.register_buffer("std", torch.tensor([0.458, 0.448, 0.450])[:, None, None])
-        self.requires_grad_(False).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.requires_grad_(False).to(memory_format=torch.channels_last)
 
     def features(self, images: Tensor) -> list[Tensor]:
         """Unit vectors at each place of each stage. Keep them to compare one image with many."""

@@ -37,8 +37,7 @@ def launch(
     """
     if not find_spec("gradio"):
         raise UserError("The studio needs an extra: pip install 'sgan-lightning[studio]'.")
-    from sgan_lightning.studio.page import build_page
     from sgan_lightning.studio.server import Studio
 
     listed = [directions] if isinstance(directions, str | Path) else directions
-    return Studio(build_page(Workbench(model, listed, out, weights, device)), port)
+    return Studio(Workbench(model, listed, out, weights, device), port)

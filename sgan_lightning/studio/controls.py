@@ -26,6 +26,8 @@ class Controls:
             self._edit([direction.name for direction in bench.directions_at(last)])
         with gr.Tab("Upload", visible=model.has_w):
             self._upload()
+        if not model.has_w:
+            gr.Markdown("This model has no W space, which truncation, mixing and projection need.")
 
     @property
     def inputs(self) -> set[Any]:

@@ -1,8 +1,8 @@
 """The page: the picture, its controls, and what each of them sets off."""
 
 from base64 import b64decode
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial, wraps
 from typing import Any
@@ -10,7 +10,6 @@ from typing import Any
 import gradio as gr
 
 from sgan_lightning.errors import UserError
-from sgan_lightning.latent.projection.descent import Advance
 from sgan_lightning.studio import widgets
 from sgan_lightning.studio.controls import Controls
 from sgan_lightning.studio.workbench import Workbench
@@ -105,9 +104,8 @@ class _Page:
     def open(self, checkpoint: int, space: str, file: gr.EventData) -> Values:
         if file.content is None:
             raise UserError(f"{file.name} is over the limit of {widgets.MAX_UPLOAD_MB} MB.")
-        upload, message = self.bench.open_upload(
-            checkpoint, file.name, b64decode(file.content), space, _progress
-        )
+        show = partial(gr.Progress(), desc="Projecting")
+        upload, message = self.bench.open_upload(checkpoint, file.name, b64decode(file.content), space, show)
         return {self.controls.upload: upload, self.controls.use_upload: True, self.status: message}
 
 
@@ -117,15 +115,3 @@ def _clicked_seed(click: gr.EventData) -> int:
 
 def _turn_page(step: int, seed: int | None) -> int:
     return max((seed or 0) + step, 0)
-
-
-@contextmanager
-def _progress(description: str, total: int) -> Iterator[Advance]:
-    bar, done = gr.Progress(), 0
-
-    def advance(amount: int) -> None:
-        nonlocal done
-        done += amount
-        bar(done / total, description)
-
-    yield advance

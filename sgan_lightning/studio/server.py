@@ -2,6 +2,7 @@
 
 import re
 import socket
+import time
 from contextlib import suppress
 from threading import Thread
 from typing import Self
@@ -14,7 +15,9 @@ from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from sgan_lightning.errors import UserError
+from sgan_lightning.studio.page import build_page
 from sgan_lightning.studio.widgets import CSS
+from sgan_lightning.studio.workbench import Workbench
 
 HOST, USUAL_PORT = "127.0.0.1", 7860
 # Gradio's other routes serve its temporary folder, which all its programs share, and fetch any URL.
@@ -28,10 +31,10 @@ POLICY = b"default-src 'self' data: blob: 'unsafe-inline' 'unsafe-eval'; frame-a
 class Studio:
     """A running studio. `close` stops it, as does leaving a `with` block."""
 
-    def __init__(self, page: gr.Blocks, port: int | None = None) -> None:
+    def __init__(self, bench: Workbench, port: int | None = None) -> None:
         app = gr.mount_gradio_app(
             FastAPI(openapi_url=None),
-            page,
+            build_page(bench),
             "/",
             theme=gr.themes.Default(font=["system-ui", "sans-serif"], font_mono=["monospace"]),
             css=CSS,
@@ -41,7 +44,7 @@ class Studio:
             ssr_mode=False,
             mcp_server=False,
         )
-        listener = _listen(port)
+        self._bench, listener = bench, _listen(port)
         self.url = f"http://{HOST}:{listener.getsockname()[1]}"
         config = uvicorn.Config(_guarded(app), log_level="critical", ws="none", timeout_graceful_shutdown=1)
         self._server = uvicorn.Server(config)
@@ -60,9 +63,11 @@ class Studio:
     def wait(self) -> None:
         """Until Ctrl-C."""
         with suppress(KeyboardInterrupt):
-            self._thread.join()
+            while self._thread.is_alive():  # an interrupted `join` would mark the thread as ended
+                time.sleep(0.5)
 
     def close(self) -> None:
+        self._bench.close()
         self._server.should_exit = True
         self._thread.join()
 

@@ -1,13 +1,13 @@
 """What the studio does, apart from how it looks."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import contextmanager
 from copy import deepcopy
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from threading import RLock
+from threading import Lock, RLock
 
 from PIL import Image
 
@@ -51,6 +51,7 @@ class Workbench:
                 f"{self.out} is a file, and pictures are saved in a folder. Choose another --out."
             )
         self._drawing = RLock()  # a latent's noise is drawn by swapping it into the generator
+        self._uploading, self._closed = Lock(), False
         self.model_at = lru_cache(12)(self._model_at)
         self.directions_at = lru_cache(None)(self._directions_at)
         self.picture = lru_cache(64)(self._picture)
@@ -71,16 +72,11 @@ class Workbench:
         return f"Saved {path} and {path.stem}.npz"
 
     def open_upload(
-        self,
-        checkpoint: int,
-        name: str,
-        content: bytes,
-        space: str,
-        progress: Callable[[str, int], AbstractContextManager[Advance]],
+        self, checkpoint: int, name: str, content: bytes, space: str, show: Callable[[float], object]
     ) -> tuple[Latents, str]:
-        """A saved latent as it is, or a picture by projection, and a line about it."""
+        """A saved latent or a projected picture, and a line about it. `show` is told the share done."""
         model, is_latent = self.model_at(checkpoint), name.lower().endswith(".npz")
-        with TemporaryDirectory() as folder:
+        with self._uploading, TemporaryDirectory() as folder:
             path = Path(folder) / ("upload.npz" if is_latent else "upload.png")  # content decides the format
             path.write_bytes(content)
             try:
@@ -88,10 +84,33 @@ class Workbench:
                     return latent.load_latents(path, model)[0], f"Opened {name}"
                 with self._drawing:  # on a copy, so that the sliders work meanwhile
                     twin = Model(deepcopy(model.generator), model.about)
+                progress = partial(self._progress, show)
                 (found,) = latent.project(twin, path, space=space, weights=self.weights, progress=progress)
             except UserError as error:
                 raise UserError(str(error).replace(str(path), name)) from None
         return found.latent, f"Projected {name}: PSNR {found.psnr:.1f} dB, LPIPS {found.lpips:.4f}"
+
+    def close(self) -> None:
+        """Stop any work, and wait for it: PyTorch aborts a program that ends while a thread is inside it."""
+        self._closed = True
+        with self._uploading, self._drawing:
+            self.picture.cache_clear()
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise UserError("The studio was closed.")
+
+    @contextmanager
+    def _progress(self, show: Callable[[float], object], _: str, total: int) -> Iterator[Advance]:
+        done = 0
+
+        def advance(amount: int) -> None:
+            nonlocal done
+            self._check_open()
+            done += amount
+            show(done / total)
+
+        yield advance
 
     def _model_at(self, checkpoint: int) -> Model:
         """The last place, and -1, is the model itself."""
@@ -110,6 +129,7 @@ class Workbench:
 
     def _picture(self, view: View) -> Image.Image:
         with self._drawing:
+            self._check_open()
             return to_picture(latent.render(self.model_at(view.checkpoint), self._latent(view))[0])
 
 

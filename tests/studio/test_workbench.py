@@ -1,13 +1,14 @@
 """What the studio does, without a browser."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from threading import Event
 
 import pytest
 import torch
 
 from latent.subjects import KINDS, make_model
 from sgan_lightning import directions, edit, load, train
-from sgan_lightning.console import progress
 from sgan_lightning.data import read_image
 from sgan_lightning.errors import UserError
 from sgan_lightning.images import to_picture
@@ -75,11 +76,22 @@ def test_directions_come_from_files_and_folders(tmp_path):
 def test_a_saved_latent_can_be_uploaded(tmp_path):
     bench = bench_for(make_model())
     content = latents_of(bench.model, [7]).save(tmp_path / "seven.npz").read_bytes()
-    upload, _ = bench.open_upload(0, "seven.NPZ", content, "w", progress)
+    upload, _ = bench.open_upload(0, "seven.NPZ", content, "w", print)
     assert bench.picture(View(upload=upload)) == bench.picture(View(seed=7))
 
 
 @pytest.mark.parametrize("name", ["../notes.jpg", "notes.npz"])
 def test_a_bad_upload_is_reported_by_its_own_name(name):
     with pytest.raises(UserError, match=rf"^(Cannot read )?{name}\b.* not a"):
-        bench_for(make_model()).open_upload(0, name, b"milk, eggs", "w", progress)
+        bench_for(make_model()).open_upload(0, name, b"milk, eggs", "w", print)
+
+
+def test_closing_stops_a_projection(no_vgg):
+    bench, started = bench_for(make_model()), Event()
+    content = bench.picture(View())._repr_png_()
+    with ThreadPoolExecutor() as pool:
+        upload = pool.submit(bench.open_upload, 0, "a.png", content, "w", lambda share: started.set())
+        assert started.wait(60)
+        bench.close()
+        with pytest.raises(UserError, match="closed"):
+            upload.result()

@@ -38,7 +38,8 @@ def write_projections(
     if isinstance(images, str | Path):
         _refuse_overlap(user_path(images).resolve(), out.resolve())
     folder = _Folder(out, projector, open_targets(projector.model, images))
-    errors, sheet = {}, []
+    errors = {}
+    sheet: list[Tensor] = []
     for found in folder.fill(overwrite):
         errors[found.name] = {"psnr": found.psnr, "lpips": found.lpips} | _class_and_verdict(found)
         if len(sheet) < SHEET_IMAGES:
@@ -71,7 +72,7 @@ class _Folder:
             yield self._write(projector.judged(found))
         self.path.mkdir(parents=True, exist_ok=True)
         todo = sorted(set(range(len(names))) - set(kept))
-        for index, found in enumerate(projector.project(self.targets, todo)):
+        for index, found in enumerate(projector.project(self.targets, todo) if todo else ()):
             if projector.tune_steps and index == 0:
                 export(found.model, "safetensors", self.path / TUNED, overwrite=True)
             yield self._write(found)

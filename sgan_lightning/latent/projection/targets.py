@@ -30,6 +30,8 @@ def open_targets(model: Model, images: Images) -> Targets:
         shape = spec.channels, spec.height, spec.width
         if not isinstance(images, Tensor) or images.dtype != uint8 or images.shape[1:] != shape:
             raise UserError(f"Give a file, a folder, or a uint8 tensor of shape {['N', *shape]}.")
+        if not len(images):
+            raise UserError("Give one or more images.")
         return Targets([str(index) for index in range(len(images))], lambda rows: images[rows].cpu())
     trained = preparation(model.about.get("config", {}).get("data", {}))
     size = {"resolution": (spec.height, spec.width), "channels": spec.channels}
