@@ -5,7 +5,7 @@ SETUP_DEV := $(SETUP:=-dev)
 SGAN = $(PYTHON) -m sgan_lightning
 TESTS = tests plugins/sgan-r3gan/tests
 
-.PHONY: quickstart test test-slow lint gpu-check
+.PHONY: quickstart test test-slow lint gpu-check gpu-benchmarks gpu-tests gpu-training
 
 quickstart: $(SETUP)
 	$(SGAN) train quickstart
@@ -22,18 +22,25 @@ lint: $(SETUP_DEV)
 	$(PYTHON) -m mypy
 	$(PYTHON) -c "from importlinter.cli import lint_imports_command as main; main()"
 
-# Needs no network and no extractor weights. Results are left in $(OUT).
+# Needs no network and no extractor weights. Every part runs even if one fails. Results are left in $(OUT).
 OUT ?= runs/gpu-check
 AT_256 = data.source=sample data.resolution=256 data.channels=3 train.batch=32 trainer.accelerator=cuda metrics=null
+gpu-check: export HF_HUB_OFFLINE = 1
 gpu-check: $(SETUP_DEV)
-	$(PYTHON) -c "import sys, torch; sys.exit(None if torch.cuda.is_available() else 'PyTorch sees no GPU.')"
-	$(PYTHON) -m pytest -q -m gpu $(TESTS)
-	mkdir -p $(OUT)
-	$(SGAN) benchmark stylegan2-ada $(AT_256) --steps 16 --json > $(OUT)/stylegan2-ada.json
-	$(SGAN) benchmark stylegan3-t $(AT_256) generator.channel_base=16384 --steps 16 --json > $(OUT)/stylegan3-t.json
-	cat $(OUT)/*.json
-	$(SGAN) train stylegan2-ada $(AT_256) data.max_images=1000 train.sample_every_kimg=4 train.max_seconds=90 \
-		--out $(OUT)/run || test $$? -eq 75
+	$(PYTHON) -c "import sys, torch; torch.cuda.is_available() or sys.exit('PyTorch sees no GPU.'); \
+		print(torch.cuda.get_device_name(), 'with torch', torch.__version__)"
+	$(MAKE) --keep-going gpu-benchmarks gpu-tests gpu-training
+
+gpu-benchmarks:
+	$(PYTHON) benchmarks/gpu_check.py $(OUT)
+
+gpu-tests:
+	$(PYTHON) -m pytest -q -n auto --maxprocesses 8 -m gpu $(TESTS)
+
+# Status 75 is a run that stopped at its time limit. Look at $(OUT)/run/samples.
+gpu-training:
+	$(SGAN) train stylegan2-ada $(AT_256) data.max_images=1000 train.sample_every_kimg=2 train.max_seconds=45 \
+		wandb.mode=disabled --out $(OUT)/run || test $$? -eq 75
 
 .venv/bin/python:
 	python3 -m venv .venv

@@ -24,9 +24,13 @@ class FlopCounter(TorchDispatchMode):
         self.flops: Counter[torch.dtype] = Counter()
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if operator.namespace == "sgan":  # one of our own, which is made of PyTorch's
+            backend = torch.DispatchKeySet(getattr(torch.DispatchKey, args[0].device.type.upper()))
+            with self:
+                return operator.redispatch(backend, *args, **kwargs or {})
         result = operator(*args, **kwargs or {})
         match operator.overloadpacket:
-            case aten.mm | aten.bmm | aten.addmm | aten.baddbmm:
+            case aten.mm | aten.bmm | aten.addmm | aten.addmm_ | aten.baddbmm:
                 self.flops[result.dtype] += 2 * result.numel() * args[-1].shape[-2]
             case aten.convolution:
                 x, weight, *_, transposed, _, _ = args

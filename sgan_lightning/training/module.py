@@ -211,7 +211,7 @@ class GANModule(LightningModule):
 
     def on_train_start(self) -> None:
         self.train()
-        self.acceleration.prepare(self.generator, self.device)
+        self.acceleration.prepare(self.average, self.device)
         self._running = RunningBuffers(
             self.generator,
             self.discriminator,

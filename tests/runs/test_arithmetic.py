@@ -3,6 +3,7 @@ import torch
 import torch.nn.functional as F
 
 from sgan_lightning.runs.arithmetic import FlopCounter
+from sgan_plugins.architectures.stylegan3.nonlinearity import FilteredLeakyReLU
 
 
 @pytest.mark.parametrize(
@@ -23,3 +24,10 @@ def test_each_gradient_costs_one_more_forward_pass(operation, shapes, products):
             if gradients:
                 y.sum().backward()
         assert counter.flops == {torch.float32: 2 * products * (1 + gradients)}
+
+
+def test_the_products_within_our_own_operators_count():
+    operator = FilteredLeakyReLU(torch.ones(1).double(), torch.ones(1).double(), 1, 1, (0, 0, 0, 0))
+    with FlopCounter() as counter:
+        operator(torch.randn(2, 3, 4, 4))
+    assert counter.flops[torch.float32] == 2 * 3 * 4 * (2 * 4**3)  # four 4×4 products for each plane
