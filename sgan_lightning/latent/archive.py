@@ -28,10 +28,16 @@ def write_archive(path: str | Path, tensors: Mapping[str, Tensor | None], record
     return path
 
 
+def check_file(path: Path) -> None:
+    if path.is_dir():
+        raise UserError(f"{path} is a folder. Name the file in it that you want.")
+    if not path.exists():
+        raise UserError(f"There is no file {path}.")
+
+
 def read_archive(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
     """Its arrays as float32, and its record, which is empty if another program wrote it."""
-    if not path.is_file():
-        raise UserError(f"There is no file {path}.")
+    check_file(path)
     if not is_zipfile(path):
         raise UserError(f"{path} is not a whole .npz file, which is how latents and directions are saved.")
     with damage_reported(path), np.load(path, allow_pickle=False) as archive:
@@ -49,6 +55,6 @@ def check_model(model: Model, fingerprint: str, what: object) -> None:
     """Pivotal tuning leaves W in place, so a model also takes what was made for its `about["tuned_from"]`."""
     if fingerprint not in (model.fingerprint, model.about.get("tuned_from")):
         raise UserError(
-            f"{what} belongs to the model {fingerprint}, and this is {model.fingerprint}. Every model, and "
-            "every checkpoint of a run, has its own latent space. Use that model, or make it again."
+            f"{what} belongs to the model {fingerprint}, and this is {model.fingerprint}. Each checkpoint "
+            "of a run, and each tuned.safetensors, is a model of its own. Use that model, or make it again."
         )

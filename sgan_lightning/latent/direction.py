@@ -29,6 +29,13 @@ class Direction:
         return write_archive(path, {"direction": self.vector}, record)
 
 
+def opened_direction(direction: Direction | str | Path, model: Model) -> Direction:
+    if not isinstance(direction, Direction):
+        return load_direction(direction, model)
+    check_model(model, direction.model, f"The direction '{direction.name}'")
+    return direction
+
+
 def load_direction(path: str | Path, model: Model) -> Direction:
     """It must have been found for this model."""
     path = user_path(path)

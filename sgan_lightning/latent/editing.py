@@ -1,6 +1,5 @@
 """Moving latents along a direction."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +13,7 @@ from sgan_lightning.console import progress
 from sgan_lightning.errors import UserError
 from sgan_lightning.files import user_path
 from sgan_lightning.latent.archive import check_model
-from sgan_lightning.latent.direction import Direction, load_direction
+from sgan_lightning.latent.direction import Direction, opened_direction
 from sgan_lightning.latent.latents import Latents, render
 from sgan_lightning.latent.points import AnyModel, Points, gather, opened
 from sgan_lightning.latent.sheets import captioned, check_grid, refuse_existing, save_picture
@@ -31,9 +30,9 @@ def move(
 ) -> Latents:
     """By `strength` steps, in `layers` or else in the direction's own."""
     check_model(model, direction.model, f"The direction '{direction.name}'")
-    if not math.isfinite(strength):
-        raise UserError("The strength must be a finite number.")
     step, layers = strength * direction.vector, direction.layers if layers is None else layers
+    if not step.isfinite().all():
+        raise UserError("The strength must be a finite number. Most edits take from -3 to 3.")
     done = {"direction": direction.name, "strength": float(strength)}
     about = latents.about | {"edits": [*latents.about.get("edits", []), done]}
     if latents.z is not None and not model.has_w and layers is None:
@@ -65,7 +64,7 @@ def edit(
     The folder `out` gets edited0000.png and so on, their latents in edited.npz, and before-after.png.
     """
     model = opened(model)
-    direction = direction if isinstance(direction, Direction) else load_direction(direction, model)
+    direction = opened_direction(direction, model)
     before = gather(model, points, label=label, psi=psi)
     after = move(model, before, direction, strength, layers)
     if out is not None:
@@ -75,7 +74,7 @@ def edit(
 
 def contact_sheet(
     model: AnyModel,
-    direction: Direction,
+    direction: Direction | str | Path,
     points: Points = range(4),
     strengths: Sequence[float] = STRENGTHS,
     *,
@@ -83,7 +82,7 @@ def contact_sheet(
 ) -> Image.Image:
     """A row for each latent, and a column for each strength."""
     model = opened(model)
-    pixels = sweep(model, gather(model, points), direction, strengths, layers)
+    pixels = sweep(model, gather(model, points), opened_direction(direction, model), strengths, layers)
     return captioned(pixels.flatten(0, 1), captions(strengths))
 
 

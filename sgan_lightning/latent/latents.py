@@ -18,6 +18,7 @@ from sgan_lightning.models import Model
 from sgan_lightning.models.centres import Centre
 from sgan_lightning.models.layers import Layers
 from sgan_lightning.models.model import Label
+from sgan_lightning.models.noise import draw_maps, parse_noise
 from sgan_lightning.nn import full_precision
 
 NOISE = "noise/"  # before a buffer's name, in a file
@@ -37,9 +38,16 @@ class Latents:
     def __len__(self) -> int:
         return len(self.labels)
 
+    @property
+    def codes(self) -> Tensor:
+        """[N, D], in the space where directions live: the mean of ws, or else z."""
+        codes = self.z if self.ws is None else self.ws.mean(1)
+        assert codes is not None
+        return codes
+
     def __getitem__(self, which: int | slice | list[int]) -> Self:
         """Some of them, still as a batch."""
-        rows = [which] if isinstance(which, int) else which
+        rows = which if isinstance(which, slice | list) else [int(which)]
         return replace(
             self,
             ws=None if self.ws is None else self.ws[rows],
@@ -74,12 +82,24 @@ def latents_of(
     return Latents(ws=ws, z=z, labels=labels, model=model.fingerprint, about=about)
 
 
+def with_noise(model: Model, latents: Latents, noise: str, seed: int) -> Latents:
+    """With the maps that `model.generate` draws for `seed` as their own, so that files keep them."""
+    generator = model.generator
+    if not isinstance(generator, StyleGenerator) or not generator.noise_rows or noise == "const":
+        return latents
+    modes = parse_noise(generator, noise)
+    by_buffer = modes if isinstance(modes, dict) else dict.fromkeys(generator.noise_rows, modes)
+    with own_randomness(model.device, seed):
+        return replace(latents, noise=latents.noise | dict(draw_maps(generator, by_buffer, len(latents))))
+
+
 def load_latents(path: str | Path, model: Model) -> Latents:
     """A file of ours, which must be for this model, or the official projector's, which must fit it."""
     path = user_path(path)
     tensors, record = read_archive(path)
     if "w" not in tensors and "z" not in tensors:
-        raise UserError(f"{path} holds no latents: it has neither a `w` nor a `z`.")
+        cause = "it is a direction" if "direction" in tensors else "it has neither a `w` nor a `z`"
+        raise UserError(f"{path} holds no latents: {cause}.")
     check_model(model, record.get("model", model.fingerprint), path)
     tensors = {name: value.to(model.device) for name, value in tensors.items()}
     needed = "w" if model.has_w else "z"
@@ -109,13 +129,10 @@ def render(model: Model, latents: Latents, *, noise: str = "const", seed: int = 
     """uint8 [N, C, H, W] on the CPU. Constant noise is the latents' own, if any; `seed` fixes random."""
     check_model(model, latents.model, "The latent")
     model.check_options(noise=noise)
-    batches = []
+    size = model.batch_size
+    batches = (latents[start : start + size] for start in range(0, len(latents), size))
     with full_precision(), own_randomness(model.device, seed):
-        for start in range(0, len(latents), model.batch_size):
-            batches.append(
-                images.to_bytes(_draw(model, latents[start : start + model.batch_size], noise)).cpu()
-            )
-    return torch.cat(batches)
+        return torch.cat([images.to_bytes(_draw(model, batch, noise)).cpu() for batch in batches])
 
 
 def _draw(model: Model, latents: Latents, noise: str) -> Tensor:

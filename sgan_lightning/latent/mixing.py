@@ -10,6 +10,7 @@ from sgan_lightning import images
 from sgan_lightning.console import progress
 from sgan_lightning.errors import UserError
 from sgan_lightning.files import user_path
+from sgan_lightning.latent.archive import check_model
 from sgan_lightning.latent.latents import Latents, render
 from sgan_lightning.latent.points import AnyModel, Points, gather, opened
 from sgan_lightning.latent.sheets import check_grid, refuse_existing, save_picture
@@ -21,6 +22,10 @@ from sgan_lightning.models.model import Label
 def mix_styles(model: Model, base: Latents, donor: Latents, layers: Layers) -> Latents:
     """`base`, with `layers` taken from `donor`, which holds one latent or as many."""
     rows = rows_of(model.style_generator("style mixing"), layers)
+    for latents in (base, donor):
+        check_model(model, latents.model, "The latent")
+    if len(donor) not in (1, len(base)):
+        raise UserError(f"Give one donor, or one for each of the {len(base)} latents, not {len(donor)}.")
     assert base.ws is not None and donor.ws is not None
     ws = base.ws.clone()
     ws[:, rows] = donor.ws[:, rows].to(ws)

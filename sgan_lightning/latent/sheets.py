@@ -56,7 +56,12 @@ def check_grid(model: Model, cells: int) -> None:
 
 
 def refuse_existing(paths: Iterable[Path], overwrite: bool) -> None:
+    """Even `overwrite` cannot put a file inside a file, or in the place of a folder."""
     for path in paths:
+        if file := next((parent for parent in path.parents if parent.is_file()), None):
+            raise UserError(f"{file} is a file, where a folder is needed. Choose another --out.")
+        if path.is_dir():
+            raise UserError(f"{path} is a folder, where a file is needed. Choose another --out.")
         if not overwrite and path.exists():
             raise UserError(f"{path} already exists. Choose another place, or give --overwrite.")
 

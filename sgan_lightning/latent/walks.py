@@ -53,6 +53,13 @@ class Walk:
         points = keys.z if space == "z" else keys.ws
         if points is None:
             raise UserError("A projected, mixed or edited latent has no z. Walk through it in W.")
+        if space == "z" and keys.ws is not None:
+            missed = (model.styles(points, keys.labels, psi) - keys.ws).norm(dim=2) / keys.ws.norm(dim=2)
+            if missed.max() > 0.01:
+                raise UserError(
+                    f"A walk in Z has one truncation, here {psi:g}, so it would miss a latent that was saved "
+                    "with another. Give that --psi, or walk in W."
+                )
 
         def spline(values: Tensor) -> Spline:
             return Spline(values.unflatten(0, (cells, -1)), loop)

@@ -1,7 +1,7 @@
 """Layers as users name them: `coarse`, `middle`, `fine`, `all`, or rows of ws such as `0-3,6`."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
 from sgan_lightning.errors import UserError
@@ -17,17 +17,20 @@ def layer_groups(generator: StyleGenerator) -> dict[str, range]:
     """
     active = generator.active_ws
     width = max(min(round(active / 3), 4), round(active * 4 / 18))
+    fine = min(2 * width, max(active - 2, 2))  # the last row only colours, so it needs a layer beside it
     return {
         "coarse": range(width),
-        "middle": range(width, 2 * width),
-        "fine": range(2 * width, generator.num_ws),
+        "middle": range(width, fine),
+        "fine": range(fine, generator.num_ws),
         "all": range(generator.num_ws),
     }
 
 
 def rows_of(generator: StyleGenerator, layers: Layers) -> list[int]:
     """The rows of ws that `layers` names, in order."""
-    parts = layers.split(",") if isinstance(layers, str) else [layers] if isinstance(layers, int) else layers
+    parts = (
+        layers.split(",") if isinstance(layers, str) else layers if isinstance(layers, Iterable) else [layers]
+    )
     groups = layer_groups(generator)
     rows: set[int] = set()
     for part in (str(part).strip().lower() for part in parts):

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -106,7 +106,7 @@ class Model:
         )
 
     def labels(self, seeds: Sequence[int], label: Label | Sequence[Label] = None) -> Tensor:
-        each = [label] * len(seeds) if label is None or isinstance(label, int | str) else label
+        each = label if isinstance(label, Iterable) and not isinstance(label, str) else [label] * len(seeds)
         one_hot = torch.zeros(len(seeds), self.spec.num_classes)
         for row, seed, name in zip(one_hot, seeds, each, strict=True):
             if (index := self.class_index(name, seed)) is not None:

@@ -26,7 +26,10 @@ def parse_noise(generator: Generator, noise: str) -> Noise | dict[str, Noise]:
     by_row: dict[int, Noise] = {}
     for entry in noise.split(","):
         layers, _, mode = entry.rpartition("=")
-        by_row |= dict.fromkeys(rows_of(generator, layers or "all"), _mode(mode.strip()))
+        rows = rows_of(generator, layers or "all")
+        if not set(rows) & set(noisy := generator.noise_rows.values()):
+            raise UserError(f"The layers '{layers}' have no noise. It is in {min(noisy)}-{max(noisy)}.")
+        by_row |= dict.fromkeys(rows, _mode(mode.strip()))
     return {name: by_row.get(row, "const") for name, row in generator.noise_rows.items()}
 
 

@@ -5,6 +5,7 @@ from typing import Any
 import gradio as gr
 
 from sgan_lightning.errors import UserError
+from sgan_lightning.models.model import check_seeds
 from sgan_lightning.studio import widgets
 from sgan_lightning.studio.view import View
 from sgan_lightning.studio.workbench import Workbench
@@ -17,7 +18,9 @@ class Controls:
     def __init__(self, bench: Workbench) -> None:
         self.model = model = bench.model
         last = len(bench.earlier)
-        self.checkpoint = gr.Slider(0, max(last, 1), last, step=1, label="Checkpoint", visible=last > 0)
+        self.checkpoint = widgets.slider(
+            0, max(last, 1), last, step=1, label="Checkpoint", visible=last > 0, elem_classes="for-seeds"
+        )
         with gr.Tab("Browse"):
             self._browse()
         with gr.Tab("Mix", visible=model.has_w):
@@ -32,30 +35,33 @@ class Controls:
     @property
     def inputs(self) -> set[Any]:
         """All that `view` reads."""
-        a = {self.checkpoint, self.seed, self.label, self.upload, self.use_upload, self.psi, self.noise}
-        return a | {self.seed_b, self.label_b, self.layers_from_b, self.edited_layers, *self.strengths}
+        of_a = {self.checkpoint, self.seed, self.label, self.upload, self.use_upload, self.psi, self.noise}
+        return of_a | {self.seed_b, self.label_b, self.layers_from_b, self.edited_layers, *self.strengths}
 
     def view(self, values: dict[Any, Any]) -> View:
         if values[self.seed] is None or values[self.seed_b] is None:
             raise UserError("Type a seed.")
+        check_seeds([values[self.seed], values[self.seed_b]])
         return View(
             checkpoint=int(values[self.checkpoint]),
             seed=values[self.seed],
             label=_unless(values[self.label], BY_SEED),
             upload=values[self.upload] if values[self.use_upload] else None,
-            psi=values[self.psi] or 0,
+            psi=values[self.psi],
             noise=values[self.noise],
             seed_b=values[self.seed_b],
             label_b=_unless(values[self.label_b], BY_SEED),
             layers_from_b=tuple(values[self.layers_from_b]),
-            strengths=tuple(values[slider] or 0 for slider in self.strengths),
+            strengths=tuple(values[slider] for slider in self.strengths),
             edited_layers=_unless(values[self.edited_layers], OWN_LAYERS),
         )
 
     def _browse(self) -> None:
         with gr.Row():
             self.seed, self.label = self._seed_and_class("", 0)
-        self.psi = gr.Slider(-1, 2, 1, step=0.05, label="Truncation ψ", visible=self.model.has_w)
+        self.psi = widgets.slider(
+            -1, 2, 1, step=0.05, label="Truncation ψ", visible=self.model.has_w, elem_classes="for-seeds"
+        )
         noisy = self.model.has_w and bool(self.model.style_generator("noise").noise_rows)
         self.noise = gr.Radio(["const", "random", "none"], value="const", label="Noise", visible=noisy)
         self.grid = widgets.seed_grid()
@@ -70,7 +76,7 @@ class Controls:
             self.a, self.b = widgets.picture("a", "A"), widgets.picture("b", "B")
 
     def _edit(self, names: list[str]) -> None:
-        self.strengths = [gr.Slider(-5, 5, 0, step=0.1, label=name) for name in names]
+        self.strengths = [widgets.slider(-5, 5, 0, step=0.1, label=name) for name in names]
         choices = [OWN_LAYERS, "all", *GROUPS]
         self.edited_layers = gr.Radio(choices, value=OWN_LAYERS, label="Layers", visible=self.model.has_w)
         self.reset = gr.Button("Reset the directions")

@@ -57,8 +57,8 @@ class _Page:
         drawn = [self.picture, controls.a, controls.b, self.caption]
         gr.on([blocks.load, *(each.change for each in inputs)], self.draw, inputs, drawn, **QUICK)
 
-        # The grid waits until a slider is let go, to leave the time to the picture.
-        moved = controls.seed.change, controls.label.change, controls.psi.release, controls.checkpoint.release
+        # The grid waits until a slider comes to rest, to leave the time to the picture.
+        moved = controls.seed.change, controls.label.change, controls.grid.input
         gr.on([blocks.load, *moved], self.browse, inputs, controls.grid, **QUICK)
         controls.grid.click(_clicked_seed, None, controls.seed, **QUICK)
         for button, step in ((controls.previous, -SEEDS_SHOWN), (controls.next, SEEDS_SHOWN)):

@@ -1,14 +1,13 @@
 """From the positions of the controls to a latent."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from sgan_lightning.devices import own_randomness
 from sgan_lightning.latent import Direction, Latents, latents_of, mix_styles
 from sgan_lightning.latent.archive import check_model
 from sgan_lightning.latent.editing import move
+from sgan_lightning.latent.latents import with_noise
 from sgan_lightning.models import Model
-from sgan_lightning.models.noise import draw_maps, parse_noise
 
 
 @dataclass(frozen=True)
@@ -55,12 +54,4 @@ class View:
         for direction, strength in zip(directions, self.strengths, strict=False):
             if strength:
                 latent = move(model, latent, direction, strength, self.edited_layers)
-        return latent if self.noise == "const" else self._with_noise(model, latent)
-
-    def _with_noise(self, model: Model, latent: Latents) -> Latents:
-        """The maps go into the latent, so that a saved one redraws the saved picture."""
-        generator = model.style_generator("noise")
-        modes = parse_noise(generator, f"all={self.noise}")
-        assert isinstance(modes, dict)
-        with own_randomness(model.device, self.seed):
-            return replace(latent, noise=dict(draw_maps(generator, modes, 1)))
+        return with_noise(model, latent, self.noise, self.seed)

@@ -5,6 +5,7 @@ Their templates hold only pixels and numbers. Names and messages go in text boxe
 
 from base64 import b64encode
 from io import BytesIO
+from typing import Any
 
 import gradio as gr
 from PIL import Image
@@ -34,8 +35,22 @@ def text_line(name: str, text: str = "") -> gr.Textbox:
     return gr.Textbox(text, container=False, interactive=False, max_lines=6, elem_id=name)
 
 
+def slider(least: float, most: float, start: float, **options: Any) -> gr.Slider:
+    """Its box takes any typing. Gradio would answer a number out of range, or half of one, by raising."""
+
+    def within_range(payload: float | None) -> float:
+        return start if payload is None else min(max(payload, least), most)
+
+    made = gr.Slider(least, most, start, **options)
+    made.preprocess = within_range  # type: ignore[method-assign]
+    return made
+
+
 def seed_grid() -> gr.HTML:
-    """Its value is a list of {seed, url}, and a click carries the seed."""
+    """Its value is a list of {seed, url}, and a click carries the seed.
+
+    Its `input` event says that a slider of the class `for-seeds` has come to rest, however it was moved.
+    """
     return gr.HTML(
         [],
         apply_default_css=False,
@@ -45,6 +60,12 @@ def seed_grid() -> gr.HTML:
         js_on_load="""element.addEventListener("click", event => {
             const button = event.target.closest("button");
             if (button) trigger("click", {seed: Number(button.dataset.seed)});
+        });
+        let timer;
+        for (const kind of ["input", "click"]) document.addEventListener(kind, event => {
+            if (!event.target.closest(".for-seeds")) return;
+            clearTimeout(timer);
+            timer = setTimeout(() => trigger("input"), 250);
         });""",
     )
 

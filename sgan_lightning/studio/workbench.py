@@ -16,10 +16,11 @@ from sgan_lightning.errors import UserError
 from sgan_lightning.files import user_path
 from sgan_lightning.images import to_picture
 from sgan_lightning.latent import Direction, Latents
-from sgan_lightning.latent.archive import check_model, read_archive
+from sgan_lightning.latent.archive import read_archive
+from sgan_lightning.latent.direction import opened_direction
 from sgan_lightning.latent.points import AnyModel
 from sgan_lightning.latent.projection.descent import Advance
-from sgan_lightning.latent.sheets import save_picture
+from sgan_lightning.latent.sheets import refuse_existing, save_picture
 from sgan_lightning.models import Model, load
 from sgan_lightning.runs.folder import Run, kimg_of
 from sgan_lightning.studio.view import View
@@ -46,10 +47,7 @@ class Workbench:
                 f"The studio shows up to {MOST_DIRECTIONS} directions. Name the files that you want."
             )
         self.out, self.weights = user_path(out).absolute(), weights
-        if self.out.is_file():
-            raise UserError(
-                f"{self.out} is a file, and pictures are saved in a folder. Choose another --out."
-            )
+        refuse_existing([self.out / "0000.png"], overwrite=True)
         self._drawing = RLock()  # a latent's noise is drawn by swapping it into the generator
         self._uploading, self._closed = Lock(), False
         self.model_at = lru_cache(12)(self._model_at)
@@ -140,13 +138,10 @@ def _earlier_checkpoints(name: str | Path, model: Model) -> list[Path]:
 
 def _open_directions(model: Model, given: Iterable[Direction | str | Path]) -> Iterator[Direction]:
     for each in given:
-        if isinstance(each, Direction):
-            check_model(model, each.model, f"The direction '{each.name}'")
-            yield each
-        elif (path := user_path(each)).is_dir():
-            files = [file for file in sorted(path.glob("[!.]*.npz")) if "direction" in read_archive(file)[0]]
-            if not files:
-                raise UserError(f"{path} holds no directions. `sgan directions` finds them.")
-            yield from (latent.load_direction(file, model) for file in files)
-        else:
-            yield latent.load_direction(path, model)
+        if isinstance(each, Direction) or not (path := user_path(each)).is_dir():
+            yield opened_direction(each, model)
+            continue
+        files = [file for file in sorted(path.glob("[!.]*.npz")) if "direction" in read_archive(file)[0]]
+        if not files:
+            raise UserError(f"{path} holds no directions. `sgan directions` finds them.")
+        yield from (latent.load_direction(file, model) for file in files)

@@ -108,22 +108,42 @@ def test_a_classifier_is_fitted_to_labelled_images(tmp_path, monkeypatch):
         ('seed, hat\n3, "0,9"\n4, 0.2\n5,', "utf-8"),
         ("seed,hat\n3,２\n4,0.5\n5,n/a", "utf-8"),
         ("seed,label\n3,hat\n4,cap\n5,", "utf-8"),
+        ("seed,hat,notes\n3.0,Y,1.2.3\n4.0,N,hat\n5.0,,", "utf-8"),
+        ("seed;hat\n3;1,250\n4;0,5\n5;", "utf-8"),
     ],
 )
 def test_tables_as_people_save_them(text, encoding, tmp_path):
     model = make_model()
     (path := tmp_path / "labels.csv").write_bytes(text.encode(encoding))
-    labelled = read_labels(model, path)
+    labelled = read_labels(model, path, ["hat"])
     torch.testing.assert_close(labelled.codes, latents_of(model, [3, 4, 5]).ws[:, 0])
     present, absent, unknown = labelled.scores["hat"]
     assert present > 0 > absent and unknown.isnan()
+
+
+def test_a_value_may_be_named_with_its_column(tmp_path):
+    (path := tmp_path / "labels.csv").write_text("seed,hair,eyes\n3,dark,blue\n4,fair,Dark")
+    scores = read_labels(make_model(), path, ["hair=dark", "Eyes=dark", "fair"]).scores
+    assert [each.tolist() for each in scores.values()] == [[1, -1], [-1, 1], [-1, 1]]
+
+
+def test_pictures_saved_with_their_latents_can_be_sorted_or_listed(tmp_path):
+    model = make_model()
+    for seed, name in enumerate(["cap", "hat"]):
+        latents_of(model, [seed]).save(tmp_path / name / "0000.npz")
+        model.grid([seed]).save(tmp_path / name / "0000.png")
+    (table := tmp_path / "labels.csv").write_text("File Name,hat\ncap/0000.npz,no\nhat\\0000.npz,yes")
+    for labels in (tmp_path, table):
+        labelled = read_labels(model, labels, ["hat"])
+        torch.testing.assert_close(labelled.codes, latents_of(model, [0, 1]).ws[:, 0])
+        assert labelled.scores["hat"].tolist() == [-1, 1]
 
 
 def test_a_table_may_give_each_seeds_class(tmp_path):
     model = make_model("conditional")
     (path := tmp_path / "labels.csv").write_text("seed,class,hat\n3,owl,1\n4,,0")
     expected = latents_of(model, [3, 4], label=["owl", "cat"]).ws[:, 0]
-    torch.testing.assert_close(read_labels(model, path, label="cat").codes, expected)
+    torch.testing.assert_close(read_labels(model, path, ["hat"], label="cat").codes, expected)
 
 
 @pytest.mark.parametrize(
@@ -133,6 +153,11 @@ def test_a_table_may_give_each_seeds_class(tmp_path):
         ("seed,hat\nthree,1", "'three'"),
         ("seed,hat,hat\n3,1,0", "name of its own"),
         ("seed,hat\n3,1,0", "name of its own"),
+        ("seed,hat\n3,yes\n4,noo", "it has 'noo'"),
+        ("seed,hat\n3,5\n4,#DIV/0!", "it has '#div/0!'"),
+        ('seed,hat\n3,950\n4,"1,200"', "decimals or thousands"),
+        ("seed;hat\n3;950,5\n4;1.200", "decimals or thousands"),
+        ("seed,head,hand\n3,hat,cane\n4,cap,hat", "'head=hat' or 'hand=hat'"),
         ("seed,cap\n3,1", "no attribute or class 'hat'"),
         ("seed,hat\n3,1\n4,0", "needs 5 on each side"),
     ],

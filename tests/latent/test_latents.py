@@ -45,12 +45,39 @@ def test_the_official_projectors_file_is_checked_by_shape(tmp_path):
         load_latents(path, model)
 
 
-@pytest.mark.parametrize("options", [{"cutoff": 2}, {"cutoff": 0}, {"layers": "fine"}, {"centre": "saved"}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"cutoff": 2},
+        {"cutoff": 0},
+        {"layers": "fine"},
+        {"centre": "saved"},
+        {"noise": "random"},
+        {"noise": "none"},
+        {"noise": "coarse=none,fine=random"},
+    ],
+)
 def test_a_generated_png_stands_for_its_latent(options, tmp_path):
     model = make_model("conditional")
     write_images(model, tmp_path, [4], label="owl", psi=0.5, **options)
     expected = model.generate([4], label="owl", psi=0.5, **options)
     assert_same_pixels(render(model, gather(model, tmp_path / "seed0004.png")), expected)
+
+
+def test_a_moved_picture_does_not_pass_for_its_seed(tmp_path):
+    write_images(model := make_model("stylegan3"), tmp_path, [4], rotate=30)
+    with pytest.raises(UserError, match="rotated"):
+        gather(model, tmp_path / "seed0004.png")
+
+
+def test_numbers_may_come_from_numpy_or_torch():
+    model, one = make_model("conditional"), np.int64(1)
+    expected = latents_of(model, [0, 1], label=1, psi=0.5, layers=1)
+    assert torch.equal(latents_of(model, np.arange(2), label=one, psi=0.5, layers=one).ws, expected.ws)
+    assert torch.equal(expected[one].ws, expected.ws[1:])
+    assert torch.equal(gather(model, torch.arange(2)).z, expected.z)
+    with pytest.raises(UserError, match="not a float"):
+        gather(model, [1.5])
 
 
 @pytest.mark.parametrize(

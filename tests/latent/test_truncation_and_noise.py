@@ -12,7 +12,14 @@ from sgan_lightning.models.layers import rows_of
 
 @pytest.mark.parametrize(
     ("active", "total", "widths"),
-    [(18, 18, [4, 4, 10]), (14, 14, [4, 4, 6]), (8, 8, [3, 3, 2]), (4, 8, [1, 1, 6]), (36, 36, [8, 8, 20])],
+    [
+        (18, 18, [4, 4, 10]),
+        (14, 14, [4, 4, 6]),
+        (8, 8, [3, 3, 2]),
+        (5, 5, [2, 1, 2]),
+        (4, 8, [1, 1, 6]),
+        (36, 36, [8, 8, 20]),
+    ],
 )
 def test_the_three_groups_cover_the_layers(active, total, widths):
     generator = SimpleNamespace(active_ws=active, num_ws=total)
@@ -97,6 +104,7 @@ def test_each_noise_buffer_belongs_to_the_row_that_styles_its_layer(kind):
         ("stylegan2", {"noise": "fine=of"}, "no noise mode"),
         ("stylegan2", {"layers": "fine", "cutoff": 2}, "Give one of them"),
         ("stylegan2", {"centre": "mean"}, "no centre"),
+        ("stylegan2", {"noise": "5=none"}, "have no noise. It is in 0-4"),
         ("stylegan3", {"noise": "fine=none"}, "no noise to choose"),
         ("pggan", {"psi": 0.5}, "no W space"),
     ],

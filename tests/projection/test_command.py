@@ -107,9 +107,33 @@ def test_mistakes_lose_nothing(model, no_vgg, arguments, message):
     assert snapshot() == before
 
 
+def test_a_second_run_keeps_retouched_pictures(model, no_vgg):
+    run("photos")
+    for kind in ("projected", "target"):
+        Path(f"out/seed0000.png.{kind}.png").write_text("retouched")
+    before = snapshot()
+    run("photos")
+    assert snapshot() == before
+    Path("out/sheet.png").write_text("mine")
+    with pytest.raises(UserError, match="already exists"):
+        run("photos")
+
+
+def test_a_second_run_drops_nothing_from_the_report(model, no_vgg):
+    run("photos", "--attribute")
+    with pytest.raises(UserError, match="verdicts"):
+        run("photos")
+    Path("photos/seed0002.png").unlink()
+    with pytest.raises(UserError, match=r"errors of .*seed0002"):
+        run("photos", "--attribute")
+    Path("out/errors.json").rename("out/earlier.json")
+    assert len(json.loads(run("photos", "--json"))["images"]) == 2
+
+
 def test_overwriting_on_request(model, no_vgg):
     run("photos/seed0000.png")
     assert list(json.loads(run("photos/seed0001.png", "--overwrite", "--json"))["images"]) == ["seed0001.png"]
+    assert torch.equal(read_image("out/target.png", model.spec), model.generate([1])[0])
 
 
 @pytest.mark.slow

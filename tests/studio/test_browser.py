@@ -94,6 +94,29 @@ def test_a_whole_visit(page, tmp_path, no_vgg):
     assert all(url.startswith((studio.url, "data:")) for url in requested)
 
 
+def test_the_thumbnails_follow_keys_typing_and_resets(page, capfd):
+    model = make_model()
+    bench = Workbench(model, (), "unused", None, "cpu")
+
+    def shows(psi):
+        for place, seed in (("#picture img", 0), ("[data-seed='3'] img", 3)):
+            expect(page.locator(place)).to_have_attribute(
+                "src", data_url(bench.picture(View(seed=seed, psi=psi)))
+            )
+
+    with launch(model, port=0) as studio:
+        page.goto(studio.url)
+        shows(1)
+        page.get_by_label("range slider for Truncation").press("ArrowLeft")
+        shows(0.95)
+        for typed, psi in (("5", 2), ("", 1), ("0.3", 0.3)):
+            page.get_by_label("number input for Truncation").fill(typed)
+            shows(psi)
+        page.locator(".for-seeds:visible").get_by_test_id("reset-button").click()
+        shows(1)
+    assert "Traceback" not in capfd.readouterr().err
+
+
 def test_names_stay_text(page):
     model = make_model("conditional")
     model.spec = replace(model.spec, classes=(MARKUP, "</script><img src=x>", "owl"))

@@ -95,10 +95,10 @@ def directions(
             classifier = fit_classifier(model, data, features, names)
         if classifier is not None:
             labelled = classify(model, sample, classifier, names)
+        elif labels is not None:
+            labelled = read_labels(model, labels, names, label, psi)
         else:
-            labelled = (
-                _own_classes(model, sample) if labels is None else read_labels(model, labels, label, psi)
-            )
+            labelled = _own_classes(model, sample)
         found = {title: interfacegan(labelled, attribute, against, keep)}
 
     made = [

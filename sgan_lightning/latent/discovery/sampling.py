@@ -31,10 +31,8 @@ def draw_sample(model: Model, count: int, label: Label = None) -> Sample:
     if not SAMPLE_LIMITS[0] <= count <= SAMPLE_LIMITS[1]:
         raise UserError("The samples must number from {:,} to {:,}.".format(*SAMPLE_LIMITS))
     generator, labels = model.generator, model.labels(range(count), label)
-    codes = z = torch.randn(count, generator.z_dim, generator=torch.Generator().manual_seed(0)).to(
-        model.device
-    )
-    ws = None
+    z = torch.randn(count, generator.z_dim, generator=torch.Generator().manual_seed(0)).to(model.device)
+    codes, ws = z, None
     if isinstance(generator, StyleGenerator):
         codes = torch.cat(
             [generator.map(*batch) for batch in zip(z.split(BATCH), labels.split(BATCH), strict=True)]

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sgan_lightning.data.report import some
 from sgan_lightning.errors import UserError
 from sgan_lightning.files import replacing, user_path
 from sgan_lightning.images import to_picture
@@ -21,6 +22,8 @@ from sgan_lightning.latent.projection.result import Projection
 from sgan_lightning.latent.projection.targets import Images, Targets, open_targets
 from sgan_lightning.latent.sheets import captioned, refuse_existing, save_picture
 from sgan_lightning.models import export
+from sgan_lightning.models.limits import damage_reported
+from sgan_lightning.models.output.provenance import read_provenance
 
 LATENT, PROJECTED, TARGET = "latent.npz", "projected.png", "target.png"
 ERRORS, SHEET, TUNED = "errors.json", "sheet.png", "tuned.safetensors"
@@ -33,8 +36,7 @@ def write_projections(
     """As `project`, but into a folder, one batch at a time. Returns what errors.json holds."""
     projector = Projector(opened(model), **options)
     out = user_path(out)
-    if out.exists() and not out.is_dir():
-        raise UserError(f"{out} is a file, and projections need a folder. Choose another --out.")
+    refuse_existing([out / ERRORS], overwrite=True)
     if isinstance(images, str | Path):
         _refuse_overlap(user_path(images).resolve(), out.resolve())
     folder = _Folder(out, projector, open_targets(projector.model, images))
@@ -69,13 +71,14 @@ class _Folder:
             latent = load_latents(self.file(names[row], LATENT), projector.model)
             target = self.targets.read([row])[0]
             found = Projection.of(names[row], projector.model, latent, target, projector.lpips)
-            yield self._write(projector.judged(found))
+            yield self._write_pictures(projector.judged(found))
         self.path.mkdir(parents=True, exist_ok=True)
         todo = sorted(set(range(len(names))) - set(kept))
         for index, found in enumerate(projector.project(self.targets, todo) if todo else ()):
             if projector.tune_steps and index == 0:
                 export(found.model, "safetensors", self.path / TUNED, overwrite=True)
-            yield self._write(found)
+            self._write_latent(found)
+            yield self._write_pictures(found)
 
     def _finished(self) -> list[int]:
         """The rows that this very search has saved. `UserError` if anything else is in the way."""
@@ -87,8 +90,20 @@ class _Folder:
                 others += [self.file(name, kind) for kind in (PROJECTED, LATENT, TARGET)]
         if not rows:
             others += [self.path / name for name in (ERRORS, SHEET, TUNED)]
+        elif (sheet := self.path / SHEET).exists() and read_provenance(sheet) is None:
+            others.append(sheet)
         refuse_existing(others, overwrite=False)
+        if (errors := self.path / ERRORS).exists():
+            self._refuse_shorter_report(errors)
         return rows
+
+    def _refuse_shorter_report(self, path: Path) -> None:
+        with damage_reported(path):
+            earlier = json.loads(path.read_bytes())
+            left_out = sorted(set(earlier["images"]) - set(self.targets.names))
+        if left_out or ("thresholds" in earlier and not self.projector.attribute):
+            lost = f"the errors of {some(left_out)}" if left_out else "the verdicts of --attribute"
+            raise UserError(f"{path} holds {lost}, which this command would drop. Move it away first.")
 
     def _is_finished(self, row: int) -> bool:
         """Never with tuning, whose result depends on all the images together."""
@@ -101,12 +116,20 @@ class _Folder:
         digest = hashlib.sha256(target.numpy().tobytes()).hexdigest()[:16]
         return {"projection": self.projector.settings | {"target": digest}}
 
-    def _write(self, found: Projection) -> Projection:
-        """The latent goes first: after a kill it shows that the pictures beside it are ours."""
+    def _write_latent(self, found: Projection) -> None:
+        """In this order, even after a kill, any picture beside a latent belongs to it."""
+        for kind in (PROJECTED, TARGET):
+            self.file(found.name, kind).unlink(missing_ok=True)
         replace(found.latent, about=self._record(found.target)).save(self.file(found.name, LATENT))
-        save_picture(found.model, to_picture(found.pixels), self.file(found.name, PROJECTED))
-        with replacing(self.file(found.name, TARGET)) as scratch:
-            to_picture(found.target).save(scratch, "PNG")  # a real picture, so not marked as synthetic
+
+    def _write_pictures(self, found: Projection) -> Projection:
+        """Only the missing ones, since the user may have worked on the others."""
+        projected, target = self.file(found.name, PROJECTED), self.file(found.name, TARGET)
+        if not projected.exists():
+            save_picture(found.model, to_picture(found.pixels), projected)
+        if not target.exists():
+            with replacing(target) as scratch:
+                to_picture(found.target).save(scratch, "PNG")  # a real picture, so not marked as synthetic
         return found
 
 
