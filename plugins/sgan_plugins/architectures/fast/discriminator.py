@@ -1,0 +1,79 @@
+"""A discriminator with one convolution for each resolution."""
+
+import math
+from itertools import pairwise
+
+import torch
+from pydantic import NonNegativeInt, PositiveInt
+from torch import Tensor, nn
+
+from sgan_lightning.interfaces import Discriminator, ImageSpec, Judgement
+from sgan_lightning.nn import Conv, Dense, activate, conv2d, lowpass, minibatch_stddev, working_dtype
+from sgan_plugins.architectures.fast.settings import ChannelBase, ChannelMax
+from sgan_plugins.architectures.stylegan2.settings import is_half, widths
+
+
+class Stem(Conv):
+    """Halves the image at once, and unfiltered, so that the finest patterns stay visible."""
+
+    def __init__(self, in_channels: int, out_channels: int) -> None:
+        super().__init__(in_channels, out_channels, 4)
+
+    def forward(self, x: Tensor) -> Tensor:
+        assert self.bias is not None
+        weight, bias = self.weight * self.weight_gain, self.bias * self.bias_gain
+        x = conv2d(x, weight.to(x.dtype), bias.to(x.dtype), stride=2, padding=1)
+        return activate(x.contiguous(memory_format=torch.channels_last))
+
+
+class FastDiscriminator(Discriminator):
+    """Strided convolutions with no layer at full size, conditioned by projection (Miyato and Koyama, 2018).
+
+    Args:
+        channel_base: A layer at resolution r has channel_base / r channels.
+        channel_max: The most channels in a layer.
+        taps: The filter that smooths before each halving.
+        group_size: Images in a minibatch standard deviation group.
+        half_resolutions: How many of the highest resolutions use half precision on a GPU.
+    """
+
+    judges_together = True
+
+    def __init__(
+        self,
+        spec: ImageSpec,
+        *,
+        channel_base: ChannelBase = 4096,
+        channel_max: ChannelMax = 512,
+        taps: tuple[PositiveInt, ...] = (1, 1),
+        group_size: PositiveInt = 4,
+        half_resolutions: NonNegativeInt = 4,
+    ) -> None:
+        super().__init__(spec)
+        self.group_size = group_size
+        channels = widths(spec, channel_base, channel_max)
+        lowest, features = min(channels), channels[min(channels)]
+        channels[spec.resolution] = spec.channels
+        self.layers, self.may_use_half = nn.ModuleDict(), []
+        for resolution, below in pairwise(reversed(channels)):
+            if resolution == spec.resolution:
+                layer: Conv = Stem(spec.channels, channels[below])
+            else:
+                layer = Conv(channels[resolution], channels[below], 3, down=2)
+                layer.f = lowpass(taps)
+            self.layers[f"b{resolution}"] = layer
+            self.may_use_half.append(is_half(spec, resolution, half_resolutions))
+        self.fc = Dense((channels[lowest] + 1) * math.prod(spec.size_at(lowest)), features, activation=True)
+        self.out = Dense(features, 1)
+        self.embed = Dense(spec.num_classes, features) if spec.classes else None
+
+    def forward(self, images: Tensor, labels: Tensor) -> Judgement:
+        x = images.contiguous(memory_format=torch.channels_last)
+        for layer, half in zip(self.layers.values(), self.may_use_half, strict=True):
+            x = layer(x.to(working_dtype(self.fc.weight, half)))
+        x = minibatch_stddev(x.to(self.fc.weight.dtype), self.group_size)
+        features = self.fc(x.permute(0, 2, 3, 1).flatten(1))
+        logits = self.out(features)
+        if self.embed is not None:
+            logits = logits + (features * self.embed(labels)).sum(1, keepdim=True) / features.shape[1] ** 0.5
+        return Judgement({"image": logits}, features=features)

@@ -1,0 +1,83 @@
+"""A style-based generator with one convolution for each resolution."""
+
+import math
+from itertools import pairwise
+from typing import Annotated
+
+from pydantic import NonNegativeInt, PositiveInt
+from torch import Tensor, nn
+
+from sgan_lightning.interfaces import Derived, ImageSpec, Noise, StyleGenerator
+from sgan_lightning.nn import Dense, lowpass, working_dtype
+from sgan_plugins.architectures.fast.settings import ChannelBase, ChannelMax, widest
+from sgan_plugins.architectures.mapping import Mapping
+from sgan_plugins.architectures.stylegan2.layers import StyledConv, ToRGB
+from sgan_plugins.architectures.stylegan2.settings import is_half, widths
+
+LEAK = 0.02  # without one, an image that is clipped everywhere could never learn again
+TO_RGB_SCALE = 0.5  # so that few pixels start out clipped
+
+
+class FastGenerator(StyleGenerator):
+    """StyleGAN2's demodulated layers, one for each resolution, on a first grid that w draws directly.
+
+    Args:
+        z_dim: Features of the latent z.
+        w_dim: Features of the intermediate latent w.
+        mapping_layers: Depth of the mapping network.
+        channel_base: A layer at resolution r has channel_base / r channels.
+        channel_max: The most channels in a layer.
+        taps: The filter that smooths each doubling.
+        clip: Clip images as files do, so that pure black and white need no exact aim.
+        half_resolutions: How many of the highest resolutions use half precision on a GPU.
+    """
+
+    def __init__(
+        self,
+        spec: ImageSpec,
+        *,
+        z_dim: Annotated[PositiveInt, Derived(lambda spec, batch: widest(spec) // 2)] = 256,
+        w_dim: ChannelMax = 512,
+        mapping_layers: PositiveInt = 2,
+        channel_base: ChannelBase = 4096,
+        channel_max: ChannelMax = 512,
+        taps: tuple[PositiveInt, ...] = (1, 1),
+        clip: bool = True,
+        half_resolutions: NonNegativeInt = 4,
+    ) -> None:
+        super().__init__(spec)
+        self.z_dim, self.w_dim, self.clip = z_dim, w_dim, clip
+        self.mapping = Mapping(
+            z_dim, spec.num_classes, w_dim, layers=mapping_layers, lr_multiplier=1, w_avg_beta=0.995
+        )
+        channels = widths(spec, channel_base, channel_max)
+        lowest = min(channels)
+        self.grid = (*spec.size_at(lowest), channels[lowest])
+        self.stem = Dense(w_dim, math.prod(self.grid), activation=True)
+        self.layers, self.may_use_half = nn.ModuleDict(), []
+        for below, resolution in pairwise(channels):
+            layer = StyledConv(channels[below], channels[resolution], w_dim, spec.size_at(resolution), up=2)
+            layer.f = lowpass(taps)
+            self.layers[f"b{resolution}"] = layer
+            self.may_use_half.append(is_half(spec, resolution, half_resolutions))
+        self.torgb = ToRGB(channels[spec.resolution], spec.channels, w_dim)
+        self.torgb.gain *= TO_RGB_SCALE
+        self.num_ws = len(channels) + 1
+
+    @property
+    def noise_rows(self) -> dict[str, int]:
+        return {f"layers.{name}.noise_const": row for row, name in enumerate(self.layers, 1)}
+
+    def map(self, z: Tensor, labels: Tensor, *, track: bool = False) -> Tensor:
+        return self.mapping(z, labels, track)
+
+    def w_centre(self, labels: Tensor) -> Tensor:
+        return self.mapping.w_avg
+
+    def synthesize(self, ws: Tensor, *, noise: Noise = "random", track: bool = False) -> Tensor:
+        first, *rows, last = ws.unbind(1)
+        x = self.stem(first).unflatten(1, self.grid).permute(0, 3, 1, 2)
+        for layer, w, half in zip(self.layers.values(), rows, self.may_use_half, strict=True):
+            x = layer(x.to(working_dtype(w, half)), w, noise)
+        image = self.torgb(x, last)
+        return image.clamp(-1, 1).lerp(image, LEAK) if self.clip else image

@@ -1,0 +1,49 @@
+"""Settings for the shortest time to a good model."""
+
+from typing import Annotated, Any
+
+from pydantic import PositiveFloat
+
+from sgan_lightning.interfaces import Derived, ImageSpec, Player, Schedule, Scheduled
+from sgan_lightning.training import GANModule
+from sgan_plugins.architectures.fast.settings import widest
+
+DECAY_KIMG = 100
+
+
+def falling_rate(rate: float, spec: ImageSpec) -> Schedule:
+    """`rate` is for 128 channels. It halves each time the run grows four times as long, down to an eighth.
+
+    Nothing in it depends on the run's length, so a run can be extended.
+    """
+    start = rate * (128 / widest(spec)) ** 0.5  # a step's effect on a layer grows as √fan_in
+    return Schedule("kimg", {DECAY_KIMG * 4**halvings: start / 2**halvings for halvings in range(4)})
+
+
+class Fast(GANModule):
+    """One generator pass for both players, high rates, and a discriminator that learns faster.
+
+    The two rates follow Heusel et al. (2017).
+    """
+
+    def __init__(
+        self,
+        *parts: Any,
+        generator_lr: Annotated[Scheduled, Derived(lambda spec, batch: falling_rate(0.005, spec))] = 0.0025,
+        discriminator_lr: Annotated[Scheduled, Derived(lambda spec, batch: falling_rate(0.02, spec))] = 0.01,
+        first: Player = "discriminator",
+        share_fakes: bool = True,
+        ema_half_life_kimg: Scheduled = 50,
+        ema_rampup: PositiveFloat | None = 0.1,
+        **settings: Any,
+    ) -> None:
+        super().__init__(
+            *parts,
+            generator_lr=generator_lr,
+            discriminator_lr=discriminator_lr,
+            first=first,
+            share_fakes=share_fakes,
+            ema_half_life_kimg=ema_half_life_kimg,
+            ema_rampup=ema_rampup,
+            **settings,
+        )
