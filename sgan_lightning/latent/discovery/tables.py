@@ -70,7 +70,7 @@ class Table:
         if odd := [cell for cell in known if not NUMBER.fullmatch(cell)]:
             cell = min(odd, key=lambda cell: cell in ANSWERS)
             raise UserError(
-                f"The column '{column}' of {self.path} must hold yes and no, or numbers, and it has "
+                f"The column '{column}' of {self.path} must hold yes and no, or bare numbers, but has "
                 f"'{cell}'. Correct that, or ask for one value, as in '{column}={cell}'."
             )
         if unclear := _maybe_thousands(known):
