@@ -16,8 +16,10 @@ from sgan_lightning import registry
 from sgan_lightning.config import schema
 from sgan_lightning.config.experiment import Experiment
 from sgan_lightning.config.sections import COMPONENTS
+from sgan_lightning.data import ImageSet
 from sgan_lightning.devices import choose_device
-from sgan_lightning.errors import UserError
+from sgan_lightning.errors import UserError, suggest
+from sgan_lightning.evaluation import Evaluator
 from sgan_lightning.interfaces import ImageSpec
 from sgan_lightning.training import Acceleration, GANModule, GANStrategy
 
@@ -40,6 +42,18 @@ def build_collection(experiment: Experiment, section: str, spec: ImageSpec) -> d
         key: schema.build(section, *experiment.plugin(section, key), spec)
         for key in experiment.config[section]
     }
+
+
+def build_evaluator(
+    experiment: Experiment, images: ImageSet, module: GANModule, device: torch.device | str = "cpu"
+) -> Evaluator:
+    """With its weights fetched, and checked against the generator and `train.best_by`."""
+    metrics = build_collection(experiment, "metrics", images.spec)
+    evaluator = Evaluator(metrics, images, device=device)
+    evaluator.check(module.average)
+    if metrics and (best_by := experiment.train.best_by) and best_by not in evaluator.names:
+        raise UserError(f"train.best_by: no metric gives '{best_by}'. {suggest(best_by, evaluator.names)}")
+    return evaluator
 
 
 def build_trainer(experiment: Experiment, root: Path | None = None, plugins: Sequence[Any] = ()) -> Trainer:

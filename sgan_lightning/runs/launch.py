@@ -14,12 +14,11 @@ from sgan_lightning.config.schema import AUTO
 from sgan_lightning.console import console, say
 from sgan_lightning.data import ImageSet, open_images
 from sgan_lightning.data.module import ImageDataModule
-from sgan_lightning.errors import UserError, suggest
-from sgan_lightning.evaluation import Evaluator
+from sgan_lightning.errors import UserError
 from sgan_lightning.files import cache_dir, user_path
 from sgan_lightning.interfaces import ImageSpec
 from sgan_lightning.runs import continuation, transfer
-from sgan_lightning.runs.assembly import build_collection, build_module, build_trainer, quiet_lightning
+from sgan_lightning.runs.assembly import build_evaluator, build_module, build_trainer, quiet_lightning
 from sgan_lightning.runs.checkpoints import SafeCheckpointIO
 from sgan_lightning.runs.folder import Run, kimg_of
 from sgan_lightning.runs.memory import check_batches
@@ -78,9 +77,7 @@ def download(*configs: ConfigSource) -> None:
     images = open_images(experiment.data)
     experiment = _settle(experiment, images)
     module = build_module(experiment, images.spec)
-    Evaluator(build_collection(experiment, "metrics", images.spec), images, device="cpu").check(
-        module.average
-    )
+    build_evaluator(experiment, images, module)
     say(f"Everything is in {cache_dir('')} and the Hugging Face cache.")
 
 
@@ -113,13 +110,7 @@ def _launch(experiment: Experiment, run: Run, parent: Path | None = None) -> Run
             return _already_there(run, checkpoint, parent)
         if experiment.train.init_from and not checkpoint:
             module.about["origin"] = transfer.initialize(module, experiment.train.init_from)
-        metrics = build_collection(experiment, "metrics", images.spec)
-        evaluator = Evaluator(metrics, images, device=trainer.strategy.root_device)
-        evaluator.check(module.average)
-        if metrics and (best_by := experiment.train.best_by) and best_by not in evaluator.names:
-            raise UserError(
-                f"train.best_by: no metric gives '{best_by}'. {suggest(best_by, evaluator.names)}"
-            )
+        evaluator = build_evaluator(experiment, images, module, trainer.strategy.root_device)
 
         supervisor = Supervisor(run, experiment, images, evaluator, storage, checkpoint)
         trainer.callbacks.append(supervisor)  # type: ignore[attr-defined]

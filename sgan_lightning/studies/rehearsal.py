@@ -7,9 +7,8 @@ from functools import cache
 from sgan_lightning.config.experiment import Experiment
 from sgan_lightning.console import progress, warn
 from sgan_lightning.data import ImageSet, open_images
-from sgan_lightning.evaluation import Evaluator
 from sgan_lightning.runs import continuation, transfer
-from sgan_lightning.runs.assembly import build_collection, build_module
+from sgan_lightning.runs.assembly import build_evaluator, build_module
 from sgan_lightning.runs.memory import check_batches
 from sgan_lightning.runs.tracking import wandb_mode
 from sgan_lightning.studies.planning import Job, Problems
@@ -48,7 +47,7 @@ def _build(experiment: Experiment, images: ImageSet, tried: set[str]) -> None:
     config = experiment.config
     whole, scoring = (
         json.dumps(config | {"seed": 0}),
-        json.dumps([config[key] for key in ("data", "generator", "metrics")]),
+        json.dumps([config[key] for key in ("data", "generator", "metrics")] + [experiment.train.best_by]),
     )
     if whole in tried:
         return
@@ -58,6 +57,5 @@ def _build(experiment: Experiment, images: ImageSet, tried: set[str]) -> None:
         on_a_node = len(devices) if isinstance(devices, list) else devices
         check_batches(experiment.train, module, max(on_a_node, 1) * config["trainer"]["num_nodes"])
     if scoring not in tried:
-        metrics = build_collection(experiment, "metrics", images.spec)
-        Evaluator(metrics, images, device="cpu").check(module.average)
+        build_evaluator(experiment, images, module)
     tried |= {whole, scoring}

@@ -5,7 +5,12 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from sgan_lightning.interfaces import Judgement
+from sgan_lightning.interfaces import Discriminator, Judgement
+
+
+def may_judge_together(discriminator: Discriminator) -> bool:
+    """A parent class's word is not enough, since its child may have added a batch norm."""
+    return "judges_together" in vars(type(discriminator)) and discriminator.judges_together
 
 
 def judge_together(

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from sgan_lightning.interfaces import Discriminator, Generator, Judgement, StyleGenerator
 from sgan_lightning.training.acceleration import EAGER, Acceleration
-from sgan_lightning.training.pairing import judge_together
+from sgan_lightning.training.pairing import judge_together, may_judge_together
 from sgan_lightning.training.phases import Phase
 
 if TYPE_CHECKING:
@@ -114,7 +114,7 @@ class TrainingPass:
     def _judge_both(self) -> None:
         """Not under a gradient penalty, whose second derivative would cost double."""
         group = self.discriminator.group_size
-        if self.discriminator.judges_together and not self._differentiated and len(self.reals) % group == 0:
+        if may_judge_together(self.discriminator) and not (self._differentiated or len(self.reals) % group):
             fakes, reals = self.augmented_fakes, self.augmented_reals
             self.real_judgement, self.fake_judgement = judge_together(
                 self._judge, reals, fakes, self.labels, group

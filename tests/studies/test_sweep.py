@@ -48,6 +48,12 @@ def test_an_index_trains_one_run_as_train_would(sgan, base, commands, tmp_path):
     )
 
 
+def test_a_misspelt_best_by_stops_it_before_any_run(base, cheap_metric, commands, tmp_path):
+    with pytest.raises(UserError, match="no metric gives 'fd_test_resnt'"):
+        sweep(*base, cheap_metric, "train.best_by=fd_test_resnt", grid={"seed": [0, 1]}, out=tmp_path)
+    assert not commands
+
+
 def test_each_gpu_gets_a_run(base, commands, tmp_path, monkeypatch):
     monkeypatch.setattr("torch.cuda.device_count", lambda: 4)
     monkeypatch.setattr(launch, "_launch", lambda experiment, run: run)

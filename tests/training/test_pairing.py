@@ -5,7 +5,7 @@ import torch
 
 from sgan_lightning import registry
 from sgan_lightning.interfaces import ImageSpec
-from sgan_lightning.training.pairing import judge_together
+from sgan_lightning.training.pairing import judge_together, may_judge_together
 
 SPEC = ImageSpec(3, 8, 8, ("a", "b", "c"))
 
@@ -15,12 +15,12 @@ def build(name, **settings):
 
 
 @pytest.mark.parametrize("group", [1, 2, 4, 12])
-@pytest.mark.parametrize("name", ["pggan", "stylegan", "stylegan2"])
+@pytest.mark.parametrize("name", ["pggan", "stylegan", "stylegan2", "fast"])
 def test_one_pass_says_what_two_would(name, group):
     D = build(name, group_size=group).double()
     reals, fakes = torch.randn(2, 12, 3, 8, 8, dtype=torch.float64)
     labels = torch.eye(3, dtype=torch.float64)[torch.randint(3, [12])]
-    assert D.judges_together
+    assert may_judge_together(D)
     with torch.no_grad():
         together = judge_together(D, reals, fakes, labels, D.group_size)
         for judgement, images in zip(together, (reals, fakes), strict=True):
@@ -28,4 +28,12 @@ def test_one_pass_says_what_two_would(name, group):
 
 
 def test_a_group_as_large_as_any_batch_keeps_them_apart():
-    assert not build("stylegan2", group_size=None).judges_together
+    assert not may_judge_together(build("stylegan2", group_size=None))
+
+
+@pytest.mark.parametrize("name", ["pggan", "stylegan2"])
+def test_a_subclass_is_not_taken_at_its_parents_word(name):
+    class Changed(registry.load("discriminators", name)):
+        pass
+
+    assert not may_judge_together(Changed(SPEC, channel_base=64, channel_max=8))

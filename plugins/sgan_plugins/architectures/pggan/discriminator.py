@@ -42,6 +42,8 @@ class ProgressiveDiscriminator(GrowingDiscriminator):
         freeze_layers: How many layers, from the image inwards, do not learn (Mo et al., 2020).
     """
 
+    judges_together = True
+
     def __init__(
         self,
         spec: ImageSpec,

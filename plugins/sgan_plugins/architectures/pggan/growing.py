@@ -75,8 +75,6 @@ class Epilogue(nn.Module):
 class GrowingDiscriminator(GrowingNetwork, Discriminator):
     """Can take an image at any resolution. Each `block(in_channels, out_channels)` halves it."""
 
-    judges_together = True
-
     def __init__(
         self,
         spec: ImageSpec,

@@ -96,6 +96,7 @@ class StyleGAN2Discriminator(Discriminator):
     """
 
     f: Tensor
+    judges_together = True
 
     def __init__(
         self,
