@@ -58,7 +58,7 @@ def test_it_listens_on_loopback_alone_and_keeps_the_page_to_itself(studio):
 def test_no_file_is_served(studio, folder, route):
     status, body, _ = ask(studio, route.format(folder / "diary.txt"))
     assert status in (403, 404) and b"secret" not in body
-    assert [path.name for path in Path().iterdir()] == ["diary.txt"]
+    assert [path.name for path in Path().rglob("*") if path.is_file()] == ["diary.txt"]
 
 
 def test_it_fetches_and_stores_nothing(studio):
