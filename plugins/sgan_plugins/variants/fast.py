@@ -4,9 +4,10 @@ from typing import Annotated, Any
 
 from pydantic import PositiveFloat
 
-from sgan_lightning.interfaces import Derived, ImageSpec, Player, Schedule, Scheduled
-from sgan_lightning.training import GANModule
+from sgan_lightning.interfaces import Derived, ImageSpec, Player, Schedule, Scheduled, StyleGenerator
+from sgan_lightning.training import GANModule, StyleMixing
 from sgan_plugins.architectures.fast.settings import widest
+from sgan_plugins.variants.stylegan2 import Probability
 
 DECAY_KIMG = 100
 
@@ -23,12 +24,18 @@ def falling_rate(rate: float, spec: ImageSpec) -> Schedule:
 class Fast(GANModule):
     """One generator pass for both players, high rates, and a discriminator that learns faster.
 
-    The two rates follow Heusel et al. (2017).
+    Unequal rates are from Heusel et al. (2017).
+
+    Args:
+        mixing: The probability that a micro-batch mixes the styles of two latents.
     """
+
+    generator_needs = (StyleGenerator,)
 
     def __init__(
         self,
         *parts: Any,
+        mixing: Probability = 0.5,
         generator_lr: Annotated[Scheduled, Derived(lambda spec, batch: falling_rate(0.005, spec))] = 0.0025,
         discriminator_lr: Annotated[Scheduled, Derived(lambda spec, batch: falling_rate(0.02, spec))] = 0.01,
         first: Player = "discriminator",
@@ -47,3 +54,4 @@ class Fast(GANModule):
             ema_rampup=ema_rampup,
             **settings,
         )
+        self.mixing = StyleMixing(mixing)

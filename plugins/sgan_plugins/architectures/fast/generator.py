@@ -4,7 +4,7 @@ import math
 from itertools import pairwise
 from typing import Annotated
 
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from sgan_lightning.interfaces import Derived, ImageSpec, Noise, StyleGenerator
@@ -14,7 +14,7 @@ from sgan_plugins.architectures.mapping import Mapping
 from sgan_plugins.architectures.stylegan2.layers import StyledConv, ToRGB
 from sgan_plugins.architectures.stylegan2.settings import is_half, widths
 
-LEAK = 0.02  # without one, an image that is clipped everywhere could never learn again
+LEAK = 0.001  # without one, an image that is clipped everywhere could never learn again
 TO_RGB_SCALE = 0.5  # so that few pixels start out clipped
 
 
@@ -25,6 +25,7 @@ class FastGenerator(StyleGenerator):
         z_dim: Features of the latent z.
         w_dim: Features of the intermediate latent w.
         mapping_layers: Depth of the mapping network.
+        mapping_lr_multiplier: How much more slowly the mapping network learns.
         channel_base: A layer at resolution r has channel_base / r channels.
         channel_max: The most channels in a layer.
         taps: The filter that smooths each doubling.
@@ -39,6 +40,7 @@ class FastGenerator(StyleGenerator):
         z_dim: Annotated[PositiveInt, Derived(lambda spec, batch: widest(spec) // 2)] = 256,
         w_dim: ChannelMax = 512,
         mapping_layers: PositiveInt = 2,
+        mapping_lr_multiplier: PositiveFloat = 0.1,
         channel_base: ChannelBase = 4096,
         channel_max: ChannelMax = 512,
         taps: tuple[PositiveInt, ...] = (1, 1),
@@ -48,7 +50,12 @@ class FastGenerator(StyleGenerator):
         super().__init__(spec)
         self.z_dim, self.w_dim, self.clip = z_dim, w_dim, clip
         self.mapping = Mapping(
-            z_dim, spec.num_classes, w_dim, layers=mapping_layers, lr_multiplier=1, w_avg_beta=0.995
+            z_dim,
+            spec.num_classes,
+            w_dim,
+            layers=mapping_layers,
+            lr_multiplier=mapping_lr_multiplier,
+            w_avg_beta=0.995,
         )
         channels = widths(spec, channel_base, channel_max)
         lowest = min(channels)
