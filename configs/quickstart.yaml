@@ -1,4 +1,4 @@
 # A first run: recognisable clothes in a few minutes on a CPU, with nothing to download.
-extends: demo/stylegan2-ada
+extends: demo/fast
 metrics: null
-train: {kimg: 24, sample_every_kimg: 2}
+train: {kimg: 64}

@@ -41,7 +41,7 @@ def test_colour_and_transparency(recipe, channels, tmp_path):
     assert run.load("cpu").generate([0]).shape == (1, channels, 16, 16)
 
 
-@pytest.mark.parametrize("recipe", ["pggan", "stylegan", "stylegan2-ada"])
+@pytest.mark.parametrize("recipe", ["pggan", "stylegan", "stylegan2-ada", "fast"])
 def test_rectangles(recipe, tmp_path):
     run = train(*tiny(recipe), "data.resolution=[12, 20]", out=tmp_path)
     assert run.load("cpu").generate([0]).shape == (1, 1, 12, 20)
