@@ -19,6 +19,14 @@ def user_path(text: str | os.PathLike[str]) -> Path:
         raise UserError(f"'{text}' starts with an unknown user's home. For your own, write ~/.") from None
 
 
+def out_folder(text: str | os.PathLike[str]) -> Path:
+    """A folder to write into, which need not exist yet."""
+    folder = user_path(text)
+    if file := next((path for path in (folder, *folder.parents) if path.is_file()), None):
+        raise UserError(f"{file} is a file, where a folder is needed. Choose another --out.")
+    return folder
+
+
 def cache_dir(name: str) -> Path:
     """One of the caches, all of which SGAN_CACHE moves."""
     root = os.environ.get("SGAN_CACHE") or user_cache_path("sgan-lightning", appauthor=False)

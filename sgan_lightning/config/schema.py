@@ -150,7 +150,8 @@ def _explain(error: ValidationError, value: Any) -> str:
         place = f"'{failure['loc'][-1]}': " if isinstance(value, dict) and failure["input"] != value else ""
         if failure["type"] == "missing":
             place = f"'{failure['loc'][-1]}': "
-        messages.append(place + failure["msg"].removeprefix("Input should be ").removeprefix("Value error, "))
+        message = "a valid tuple" if failure["type"] == "sequence_str" else failure["msg"]
+        messages.append(place + message.removeprefix("Input should be ").removeprefix("Value error, "))
         if failure["type"] == "literal_error" and isinstance(failure["input"], str) and len(telling) == 1:
             hint = " " + suggest(failure["input"], re.findall(r"'([^']*)'", failure["ctx"]["expected"]))
         if failure["type"] == "string_type" and isinstance(failure["input"], int | float):

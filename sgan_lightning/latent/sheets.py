@@ -8,6 +8,7 @@ from torch import Tensor
 
 from sgan_lightning import images
 from sgan_lightning.errors import UserError
+from sgan_lightning.files import out_folder
 from sgan_lightning.latent.latents import render
 from sgan_lightning.latent.points import AnyModel, Points, gather, opened
 from sgan_lightning.models import Model
@@ -58,8 +59,7 @@ def check_grid(model: Model, cells: int) -> None:
 def refuse_existing(paths: Iterable[Path], overwrite: bool) -> None:
     """Even `overwrite` cannot put a file inside a file, or in the place of a folder."""
     for path in paths:
-        if file := next((parent for parent in path.parents if parent.is_file()), None):
-            raise UserError(f"{file} is a file, where a folder is needed. Choose another --out.")
+        out_folder(path.parent)
         if path.is_dir():
             raise UserError(f"{path} is a folder, where a file is needed. Choose another --out.")
         if not overwrite and path.exists():

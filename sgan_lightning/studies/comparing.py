@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sgan_lightning.console import say, warn
 from sgan_lightning.errors import UserError
-from sgan_lightning.files import user_path
+from sgan_lightning.files import out_folder, user_path
 from sgan_lightning.runs import Run
 from sgan_lightning.runs.tracking import open_session
 from sgan_lightning.studies import tables
@@ -28,7 +28,7 @@ def compare(*runs: str | os.PathLike[str], out: str | os.PathLike[str] | None = 
     if not any(run.started for run in found.values()):
         raise UserError("There is nothing to compare. Give run folders that have started to train.")
     default = paths[0] if len(paths) == 1 and not _is_run(paths[0]) else Path("runs", "comparison")
-    comparison = Comparison(list(found.values()), user_path(out) if out else default)
+    comparison = Comparison(list(found.values()), out_folder(out) if out else default)
     write_page(comparison)
     tables.write_csv(tables.results_table(comparison), comparison.csv_file)
     try:

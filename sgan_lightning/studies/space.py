@@ -121,7 +121,13 @@ def read_values(option: str) -> tuple[str, Any]:
     key, _, text = option.partition("=")
     kind, *ends = text.split(":")
     if kind in RANGES:
-        return key, {kind: ends}
+        try:
+            low, high = map(float, ends)
+        except ValueError:
+            raise UserError(
+                f"'{option}' is not a range. Write {key}={kind}:LOW:HIGH with two numbers."
+            ) from None
+        return key, {kind: [low, high]}
     listing = f"[{text}]"
     try:
         # Parsed only to find the commas that no bracket or quote encloses.

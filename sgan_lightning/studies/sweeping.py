@@ -8,7 +8,7 @@ from typing import Any
 
 from sgan_lightning.config.layers import ConfigSource
 from sgan_lightning.errors import UserError
-from sgan_lightning.files import user_path
+from sgan_lightning.files import out_folder
 from sgan_lightning.runs import Run
 from sgan_lightning.studies.comparing import compare
 from sgan_lightning.studies.comparison import Comparison
@@ -60,7 +60,7 @@ def sweep(
         dry_run: Check the runs, and train none.
     """
     design = Design.read(configs, {"arms": arms, "grid": grid, "random": random, "trials": trials})
-    folder = user_path(out) if out else design.default_folder()
+    folder = out_folder(out) if out else design.default_folder()
     if Run(folder).started:
         raise UserError(f"{folder} is a run folder. Choose another --out for the sweep.")
     jobs = design.jobs(folder)

@@ -102,7 +102,7 @@ def test_random_draws_repeat_and_follow_their_distribution():
         ("regularizers.r1.gamma=1e-3, 2,null", [0.001, 2, None]),
         ("data.source=2024,my photos,'a,b',~/c", ["2024", "my photos", "a,b", "~/c"]),
         ("variant.betas=[0,0.9],[0.5,0.99]", [[0, 0.9], [0.5, 0.99]]),
-        ("seed=integer:0:9", {"integer": ["0", "9"]}),
+        ("seed=integer:0:9", {"integer": [0, 9]}),
     ],
 )
 def test_values_on_the_command_line(option, values):
@@ -138,3 +138,20 @@ def test_any_mistake_stops_the_sweep_before_its_first_run(base, commands, tmp_pa
 @pytest.mark.parametrize(("name", "runs"), [("r1-gamma", 6), ("ada-200", 2)])
 def test_the_shipped_sweeps(name, runs):
     assert len(plan(SWEEPS / f"{name}.yaml", "data.source=sample")) == runs
+
+
+@pytest.mark.parametrize("ends", ["", ":1", ":a:2", ":1:2:3"])
+def test_a_malformed_range_shows_the_form(ends):
+    with pytest.raises(UserError, match="seed=integer:LOW:HIGH"):
+        read_values(f"seed=integer{ends}")
+
+
+def test_one_word_for_a_list_asks_for_brackets():
+    with pytest.raises(UserError, match=r"got 'z', expected a list in \[brackets\]"):
+        plan("demo/fast", "metrics.ppl.spaces=z", grid={"seed": [0]})
+
+
+def test_a_file_is_no_place_for_a_sweep(tmp_path):
+    (tmp_path / "notes").touch()
+    with pytest.raises(UserError, match="notes is a file"):
+        sweep("demo/fast", grid={"seed": [0]}, out=tmp_path / "notes" / "study")
