@@ -14,7 +14,7 @@ sweep:
     full-mapping-rate: {generator.mapping_lr_multiplier: 1}
     relativistic: {loss: relativistic, train.kimg: 28}
     projected:
-      train.kimg: 6
+      train.kimg: 11
       regularizers.r1: null
       discriminator:
         name: projected
