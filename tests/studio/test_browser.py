@@ -127,7 +127,7 @@ def test_names_stay_text(page):
         page.get_by_role("option", name=MARKUP).click()
         expect(page.get_by_label("Class", exact=True)).to_have_value(MARKUP)
         page.get_by_role("tab", name="Edit").click()
-        expect(page.get_by_text(MARKUP)).to_be_visible()
+        expect(page.get_by_test_id("block-info").filter(has_text=MARKUP)).to_be_visible()
         page.get_by_role("tab", name="Upload").click()
         page.locator("input[type=file]").set_input_files(
             {"name": MARKUP, "mimeType": "image/png", "buffer": b""}
