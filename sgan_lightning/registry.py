@@ -13,7 +13,11 @@ GROUPS = (
     "losses",
     "regularizers",
     "augmentations",
+    "optimizers",
     "metrics",
+    "callbacks",
+    "loggers",
+    "sources",
     "formats",
     "configs",
 )

@@ -15,8 +15,12 @@ from sgan_lightning.interfaces.networks import (
     Noise,
     Stage,
     StyleGenerator,
+    TrunkDiscriminator,
 )
-from sgan_lightning.interfaces.objective import Augmentation, Loss, Pass, Player, Regularizer
+from sgan_lightning.interfaces.objective import Augmentation, ImageKind, Loss, Pass, Player, Regularizer
+from sgan_lightning.interfaces.optimizer import Optimizer
+from sgan_lightning.interfaces.part import Part, declares
+from sgan_lightning.interfaces.replay import device_scalar, fixed_shapes, guarded, may_read
 from sgan_lightning.interfaces.snapshot import Format, SavedNetwork, Snapshot
 from sgan_lightning.interfaces.spec import Derived, ImageSpec
 
@@ -29,12 +33,15 @@ __all__ = [
     "Format",
     "Generator",
     "Growable",
+    "ImageKind",
     "ImageSpec",
     "Judgement",
     "Loss",
     "Metric",
     "Network",
     "Noise",
+    "Optimizer",
+    "Part",
     "Pass",
     "Player",
     "Regularizer",
@@ -46,5 +53,11 @@ __all__ = [
     "Stage",
     "StyleGenerator",
     "Trial",
+    "TrunkDiscriminator",
+    "declares",
+    "device_scalar",
+    "fixed_shapes",
+    "guarded",
+    "may_read",
     "value_at",
 ]

@@ -1,26 +1,25 @@
 """Generators and discriminators."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import astuple, dataclass
-from typing import Any, Literal, Self, TypeAlias
+from typing import Literal, TypeAlias
 
 import torch
 from torch import Tensor, nn
 
+from sgan_lightning.interfaces.clock import Clock
+from sgan_lightning.interfaces.part import Part
+from sgan_lightning.interfaces.replay import device_scalar, guarded
 from sgan_lightning.interfaces.spec import ImageSpec
 
 Noise: TypeAlias = Literal["const", "random", "none"]
 
 
-class Network(nn.Module, ABC):
-    """Remembers its constructor's settings, so that a saved one can be built again."""
-
-    settings: dict[str, Any]
-
-    def __new__(cls, *_: Any, **settings: Any) -> Self:
-        network = super().__new__(cls)
-        network.__dict__["settings"] = {key: value for key, value in settings.items() if key != "spec"}
-        return network
+class Network(Part, nn.Module, ABC):
+    # Names among the batch's extras. Training passes them as keywords to `forward`, or to a style
+    # generator's `map`. Nothing else does, so a generator must also work without them.
+    extras: tuple[str, ...] = ()
 
     def __init__(self, spec: ImageSpec) -> None:
         super().__init__()
@@ -106,6 +105,23 @@ class Discriminator(Network):
     def forward(self, images: Tensor, labels: Tensor) -> Judgement: ...
 
 
+class TrunkDiscriminator(Discriminator):
+    """Heads that learn on the features of a trunk that does not.
+
+    The features stay valid while the heads learn, so with `share_fakes` both players use one pass of it.
+    """
+
+    @abstractmethod
+    def extract(self, images: Tensor) -> list[Tensor]:
+        """The frozen part. No parameter that it uses may learn."""
+
+    @abstractmethod
+    def judge(self, features: list[Tensor], labels: Tensor, **extras: Tensor) -> Judgement: ...
+
+    def forward(self, images: Tensor, labels: Tensor, **extras: Tensor) -> Judgement:
+        return self.judge(self.extract(images), labels, **extras)
+
+
 @dataclass(frozen=True)
 class Stage:
     """How far a network has grown."""
@@ -130,6 +146,14 @@ class Growable(Network):
     def is_growing(self) -> bool:
         """Whether it still differs from the network at `Stage(spec.resolution)`."""
         return self.stage.resolution < self.spec.resolution or self.stage.alpha < 1
+
+    def fade(
+        self, like: Tensor, weight: Callable[[Stage], float] = lambda stage: stage.alpha
+    ) -> Tensor | None:
+        """A fade's weight in `like`'s type, or None once it has reached 1. Replays follow it."""
+        if guarded(lambda _: weight(self.stage) >= 1, Clock()):
+            return None
+        return device_scalar(lambda _: weight(self.stage), Clock(), like).to(like.dtype)
 
     def get_extra_state(self) -> Tensor:
         return torch.tensor(astuple(self.stage), dtype=torch.float64, device="cpu")

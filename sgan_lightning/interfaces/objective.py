@@ -1,14 +1,17 @@
 """Losses, regularisers and augmentations: the parts of what the two players optimise."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Literal, Protocol, TypeAlias
 
 from torch import Tensor, nn
 
 from sgan_lightning.interfaces.clock import Clock
 from sgan_lightning.interfaces.networks import Discriminator, Generator, Judgement
+from sgan_lightning.interfaces.part import Part
 
 Player: TypeAlias = Literal["generator", "discriminator"]
+ImageKind: TypeAlias = Literal["reals", "fakes"]
 
 
 class Pass(Protocol):
@@ -16,6 +19,10 @@ class Pass(Protocol):
 
     @property
     def clock(self) -> Clock: ...
+
+    @property
+    def player(self) -> str:
+        """Who learns in this phase."""
 
     @property
     def generator(self) -> Generator: ...
@@ -32,6 +39,10 @@ class Pass(Protocol):
         """Of the reals, and of the fakes too."""
 
     @property
+    def extras(self) -> Mapping[str, Tensor]:
+        """Whatever else the batch holds for each image, by name."""
+
+    @property
     def latents(self) -> Tensor: ...
 
     @property
@@ -46,6 +57,13 @@ class Pass(Protocol):
     def augmented_fakes(self) -> Tensor: ...
 
     @property
+    def real_features(self) -> list[Tensor]:
+        """What a `TrunkDiscriminator` extracts from `augmented_reals`."""
+
+    @property
+    def fake_features(self) -> list[Tensor]: ...
+
+    @property
     def real_judgement(self) -> Judgement: ...
 
     @property
@@ -57,11 +75,11 @@ class Pass(Protocol):
     def augment(self, images: Tensor) -> Tensor:
         """A fresh draw of every augmentation, in order."""
 
-    def judge(self, images: Tensor, labels: Tensor) -> Judgement:
-        """The discriminator on `augment(images)`."""
+    def judge(self, images: Tensor, labels: Tensor, *, augment: bool = True) -> Judgement:
+        """The discriminator on `augment(images)`, with the extras that it takes."""
 
 
-class Loss(nn.Module, ABC):
+class Loss(Part, nn.Module, ABC):
     """An adversarial loss, from one head's logits [N, K] to values that the platform averages."""
 
     relativistic: bool = False  # the generator's term needs the real logits too
@@ -72,17 +90,21 @@ class Loss(nn.Module, ABC):
     @abstractmethod
     def discriminator(self, real: Tensor, fake: Tensor) -> Tensor: ...
 
+    def for_head(self, head: str) -> "Loss":
+        """The loss of the discriminator's head of this name."""
+        return self
+
     def overfitting(self, real: Tensor, fake: Tensor) -> Tensor | None:
         """A scalar from 0 (reals look like fakes) to 1 (all are recognised), if this loss has one."""
         return None
 
 
-class Regularizer(nn.Module, ABC):
+class Regularizer(Part, nn.Module, ABC):
     """A term of one player's loss. The platform logs it, saves its state and trains its parameters."""
 
-    player: Player
+    player: str  # generator, discriminator, or a player that the variant adds
     interval: int = 1  # above 1 it is lazy: a phase of its own, weighted by the interval
-    input_gradients: tuple[Literal["reals", "fakes"], ...] = ()  # which it differentiates by
+    input_gradients: tuple[ImageKind, ...] = ()  # which it differentiates by
     uses_class_logits: bool = False
 
     def check(self, generator: Generator, discriminator: Discriminator) -> None:
@@ -96,7 +118,7 @@ class Regularizer(nn.Module, ABC):
         """The weighted penalty, a scalar."""
 
 
-class Augmentation(nn.Module, ABC):
+class Augmentation(Part, nn.Module, ABC):
     """A twice differentiable change to every image that the discriminator sees.
 
     Random numbers come from torch's global generators, which are saved with the run. Buffers that
@@ -108,6 +130,10 @@ class Augmentation(nn.Module, ABC):
     @abstractmethod
     def forward(self, images: Tensor, clock: Clock) -> Tensor: ...
 
+    def in_pass(self, images: Tensor, batch: Pass, kind: ImageKind | None) -> Tensor:
+        """What training calls; override it to see the pass. `kind` is None for a term's own images."""
+        return self(images, batch.clock)
+
     def observe(self, overfitting: Tensor) -> None:
         """Called with the statistic of each batch of reals that the discriminator learns from."""
 
@@ -118,5 +144,5 @@ class Augmentation(nn.Module, ABC):
         """Fix the strength, if it has one that moves, so that a benchmark's cost does not drift."""
 
     def report(self, clock: Clock) -> dict[str, float]:
-        """Figures to log, such as p."""
+        """Values to log, such as p."""
         return {}
