@@ -97,6 +97,7 @@ class StyleGAN2Discriminator(Discriminator):
 
     f: Tensor
     judges_together = True
+    replayable = True
 
     def __init__(
         self,

@@ -89,6 +89,8 @@ class StyleGAN2Generator(StyleGenerator):
         w_avg_beta: Decay per step of the running centre of W.
     """
 
+    replayable = True
+
     def __init__(
         self,
         spec: ImageSpec,

@@ -56,6 +56,8 @@ class StyleGAN3Generator(StyleGenerator):
         magnitude_ema_beta: Decay per step of each layer's input magnitude; by default a half-life of 20 kimg.
     """
 
+    replayable = True
+
     def __init__(
         self,
         spec: ImageSpec,

@@ -10,7 +10,8 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from sgan_lightning.errors import UserError
-from sgan_lightning.interfaces import Growable, ImageSpec, Noise, StyleGenerator
+from sgan_lightning.interfaces import Clock, Growable, ImageSpec, Noise, StyleGenerator
+from sgan_lightning.interfaces.replay import guarded
 from sgan_plugins.architectures.class_table import ClassTable
 from sgan_plugins.architectures.mapping import Mapping
 from sgan_plugins.architectures.stylegan3.generator import Decay, Margin, Oversampling, Span, check_square
@@ -70,6 +71,7 @@ class StyleGANXLGenerator(StyleGenerator, Growable):
     """
 
     mapping: Mapping | ClassMapping
+    replayable = True
 
     def __init__(
         self,
@@ -162,7 +164,7 @@ class StyleGANXLGenerator(StyleGenerator, Growable):
 
     def synthesize(self, ws: Tensor, *, noise: Noise = "random", track: bool = False) -> Tensor:
         """There is no noise, and unlike StyleGAN3's the layers do not track their input's magnitude."""
-        images = self.synthesis(ws, self._route)
+        images = self.synthesis(ws, guarded(lambda _: self._route, Clock()))
         factor = self.spec.resolution // self.stage.resolution
         return images if self.training or factor == 1 else F.interpolate(images, scale_factor=factor)
 

@@ -39,5 +39,6 @@ class ClassMapping(nn.Module):
         if track:
             # A class's centre decays once for each of its samples.
             counts = labels.abs().sum(0)[:, None]
-            self.w_avg.lerp_(labels.T @ x.detach() / counts.clamp(min=1e-8), 1 - self.w_avg_beta**counts)
+            decay = torch.full_like(counts, self.w_avg_beta) ** counts
+            self.w_avg.lerp_(labels.T @ x.detach() / counts.clamp(min=1e-8), 1 - decay)
         return x
