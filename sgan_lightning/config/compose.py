@@ -7,7 +7,7 @@ from functools import reduce
 from typing import Any
 
 from sgan_lightning.config.layers import Config, ConfigSource, Layer, is_override, read_layers, read_override
-from sgan_lightning.config.sections import COLLECTIONS, COMPONENTS
+from sgan_lightning.config.sections import COLLECTIONS, COMPONENTS, implied_name
 from sgan_lightning.errors import UserError
 
 _REFERENCE = re.compile(r"\$\{([\w.-]+)\}")
@@ -54,7 +54,7 @@ def merge(base: Config, layer: Config) -> Config:
                 if entry is None and old.get(key) is not None:
                     del old[key]
                 else:
-                    old[key] = _merge_plugin(old.get(key), entry, key)
+                    old[key] = _merge_plugin(old.get(key), entry, implied_name(section, key))
         else:
             merged[section] = _merge_plugin(old, node) if section in COMPONENTS else _overlay(old, node)
     return merged
@@ -95,15 +95,19 @@ def _is_recipe(config: Config) -> bool:
 
 def _spelled_out(layer: Config) -> Config:
     """`loss: hinge` is short for `loss: {name: hinge}`."""
-    return {
-        key: {"name": node} if key in COMPONENTS and isinstance(node, str) else node
-        for key, node in layer.items()
-    }
+
+    def named(node: Any) -> Any:
+        return {"name": node} if isinstance(node, str) else node
+
+    layer = {key: named(node) if key in COMPONENTS else node for key, node in layer.items()}
+    if isinstance(layer.get("optimizers"), dict):
+        layer["optimizers"] = {player: named(node) for player, node in layer["optimizers"].items()}
+    return layer
 
 
-def _merge_plugin(old: Any, new: Any, implied_name: str | None = None) -> Any:
+def _merge_plugin(old: Any, new: Any, implied: str | None = None) -> Any:
     both = isinstance(old, dict) and isinstance(new, dict)
-    renamed = both and "name" in new and new["name"] != old.get("name", implied_name)
+    renamed = both and "name" in new and new["name"] != old.get("name", implied)
     return deepcopy(new) if renamed else _overlay(old, new)
 
 

@@ -1,26 +1,33 @@
 """A validated config, with every default filled in."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Self
 
 from omegaconf import OmegaConf
 
 from sgan_lightning import registry
-from sgan_lightning.config import schema
+from sgan_lightning.config import paths, schema
 from sgan_lightning.config.layers import Config
-from sgan_lightning.config.schema import AUTO
-from sgan_lightning.config.sections import COLLECTIONS, COMPONENTS, SETTINGS, TrainSettings, WandbSettings
+from sgan_lightning.config.schema import auto_factor
+from sgan_lightning.config.sections import (
+    COLLECTIONS,
+    COMPONENTS,
+    LEARNING,
+    SETTINGS,
+    TrainSettings,
+    WandbSettings,
+    implied_name,
+)
 from sgan_lightning.data import DataSettings
 from sgan_lightning.errors import UserError, suggest
-from sgan_lightning.files import user_path
-from sgan_lightning.interfaces import Clock, ImageSpec, value_at
+from sgan_lightning.interfaces import Clock, Derived, ImageSpec, value_at
 
-ORDER = ("seed", "data", *COMPONENTS, *COLLECTIONS, "train", "trainer", "wandb")
-PATH_SETTINGS = ("source", "init_from", "weights", "reference", "classifier")
+PLUGINS = (*COMPONENTS, *COLLECTIONS)
+ORDER = ("seed", "data", *PLUGINS, "train", "trainer", "wandb")
+A_FILE = "a file"
 
 
 @dataclass(frozen=True)
@@ -45,6 +52,11 @@ class Experiment:
         schema.refuse(problems)
         return cls(filled)
 
+    @classmethod
+    def recorded(cls, config: Config) -> Self:
+        """A started run's config. A setting added since then takes its signature's default, never a rule."""
+        return cls.validate(config)._mapped(_with_first_defaults, PLUGINS)
+
     @cached_property
     def data(self) -> DataSettings:
         return schema.construct(DataSettings, self.config["data"])
@@ -65,17 +77,16 @@ class Experiment:
     def updated(self, section: str, **settings: Any) -> Self:
         return type(self)(self.config | {section: self.config[section] | schema.plain(settings)})
 
-    def derive(self, spec: ImageSpec) -> Self:
-        """Work out every setting that was left to the data and the batch."""
-        derived = type(self)(deepcopy(self.config))
-        _derive(TrainSettings, derived.config["train"], spec, 0)
-        batch = round(value_at(derived.train.batch, Clock(resolution=spec.resolution)))
-        for section, group in COMPONENTS.items():
-            _derive(registry.load(group, self.plugin(section)[0]), derived.config[section], spec, batch)
-        for group in COLLECTIONS:
-            for key, node in derived.config[group].items():
-                _derive(registry.load(group, self.plugin(group, key)[0]), node, spec, batch)
-        return derived
+    def derive(self, spec: ImageSpec, images: int | None = None) -> Self:
+        """Work out every setting that was left to the data. Without `images`, rules that need it wait."""
+        train = _derive(TrainSettings, {"batch": self.config["train"]["batch"]}, spec, 0)
+        batch = round(value_at(self.updated("train", **train).train.batch, Clock(resolution=spec.resolution)))
+        length = getattr(registry.load("variants", self.plugin("variant")[0]), "default_kimg", None)
+        kimg = {"kimg": self.config["train"]["kimg"]}
+        train |= _derive(TrainSettings, kimg, spec, batch, length, images=images)
+        facts = {"images": images, "kimg": None if auto_factor(train["kimg"]) else train["kimg"]}
+        derived = self._mapped(lambda cls, node: _derive(cls, node, spec, batch, **facts), PLUGINS)
+        return derived.updated("train", **train)
 
     def continuing(self, earlier: "Experiment") -> Self:
         """Take what was left "auto" from the run's first start."""
@@ -83,34 +94,67 @@ class Experiment:
         def fill(node: Any, saved: Any) -> Any:
             if isinstance(node, dict) and isinstance(saved, dict):
                 return {key: fill(value, saved.get(key, value)) for key, value in node.items()}
-            return saved if node == AUTO else node
+            return saved if auto_factor(node) else node
 
         filled = fill(self.config, earlier.config) | {"trainer": self.config["trainer"]}
         return type(self)(filled).updated("train", workers=self.train.workers)
 
     def learning_settings(self) -> dict[str, Any]:
-        """What makes this experiment itself, by dotted path; the data's content is compared apart."""
-        learning = {key: self.config[key] for key in ("seed", *COMPONENTS, "regularizers", "augmentations")}
+        """What makes this experiment itself, by dotted path. Content is compared apart: see `digests`."""
+        config = self._with_paths(lambda path: A_FILE, LEARNING).config
+        learning = {key: config[key] for key in ("seed", *LEARNING) if key != "optimizers"}
         learning["data"] = {
-            key: self.config["data"][key] for key in ("resolution", "channels", "conditional", "mirror")
+            key: config["data"][key] for key in ("resolution", "channels", "conditional", "mirror")
         }
-        learning["train"] = {"batch": self.config["train"]["batch"]}
+        learning["train"] = {"batch": config["train"]["batch"]}
         learning["train"]["starts from a model"] = self.train.init_from is not None
-        learning["order of augmentations"] = list(self.config["augmentations"])
-        return {
-            path: value for path, value in flatten(learning) if path.rpartition(".")[2] not in PATH_SETTINGS
-        }
+        learning["order of augmentations"] = list(config["augmentations"])
+        for player, node in config["optimizers"].items():
+            if node != _plugin("optimizers", {"name": implied_name("optimizers", player)}, player, []):
+                learning[f"optimizers.{player}"] = node
+        return dict(flatten(learning))
+
+    def digests(self) -> dict[str, Any]:
+        """The content of each file that a learning setting names, by dotted path; None if it is gone."""
+        named = dict(flatten(self._with_paths(lambda path: A_FILE, LEARNING).config))
+        hashed = flatten(self._with_paths(paths.digest, LEARNING).config)
+        return {path: value for path, value in hashed if value != named[path]}
+
+    def changes_from(self, earlier: "Experiment", digests: dict[str, Any]) -> list[str]:
+        """How this would learn otherwise than `earlier`, whose files had these `digests`."""
+        saved, wanted = earlier.learning_settings(), self.learning_settings()
+        changes = [
+            f"{path}: {saved.get(path, 'absent')} there, {wanted.get(path, 'absent')} here"
+            for path in saved | wanted
+            if saved.get(path, ...) != wanted.get(path, ...)
+        ]
+        return changes + [
+            f"{path}: the file's content differs"
+            for path, digest in self.digests().items()
+            if digest and digests.get(path) not in (None, digest)
+        ]
 
     def with_absolute_paths(self) -> Self:
-        def absolute(text: str) -> str:
-            path = user_path(text)
-            return str(path.resolve()) if text != "sample" and path.exists() else text
-
-        return type(self)(_map_paths(self.config, absolute))
+        return self._with_paths(paths.absolute, ORDER[1:])
 
     def shareable(self) -> Config:
         """The config with each local path cut to its last name, for files and services that others see."""
-        return _map_paths(self.config, lambda text: Path(text).name if Path(text).is_absolute() else text)
+        return self._mapped(paths.shareable, ORDER[1:]).config
+
+    def _with_paths(self, change: paths.Change, sections: Iterable[str]) -> Self:
+        return self._mapped(lambda cls, node: paths.map_paths(cls, node, change), sections)
+
+    def _mapped(self, change: Callable[[type, Config], Config], sections: Iterable[str]) -> Self:
+        """With `change(cls, settings)` in place of the settings of each class in these sections."""
+        config = deepcopy(self.config)
+        for section in sections:
+            if section in COLLECTIONS:
+                for key, node in config[section].items():
+                    node |= change(registry.load(section, node.get("name", key)), node)
+            else:
+                cls = SETTINGS.get(section) or registry.load(COMPONENTS[section], config[section]["name"])
+                config[section] = change(cls, config[section])
+        return type(self)(config)
 
     def to_yaml(self) -> str:
         return OmegaConf.to_yaml(self.config)
@@ -158,23 +202,36 @@ def _collection(group: str, entries: Config, problems: list[str]) -> Config:
         if not isinstance(key, str) or "." in key:
             problems.append(f"{path}: an entry's key must be a word without dots.")
         elif entry is not None:
-            filled[key] = _plugin(group, {"name": key} | _mapping(entry, path, problems), path, problems)
+            node = {"name": implied_name(group, key)} | _mapping(entry, path, problems)
+            filled[key] = _plugin(group, node, path, problems)
             if filled[key].get("name") == key:
                 del filled[key]["name"]
-        elif key not in registry.names(group):
+        elif implied_name(group, key) not in registry.names(group):
             problems.append(
                 f"{path}: there is no such entry to remove. {suggest(key, registry.names(group))}"
             )
     return filled
 
 
-def _derive(cls: type, node: Config, spec: ImageSpec, batch: int) -> None:
+def _derive(
+    cls: type, node: Config, spec: ImageSpec, batch: int, rule: Derived | None = None, **facts: float | None
+) -> Config:
+    node = dict(node)
     for name, parameter in schema.parameters(cls).items():
-        if parameter.derived and node[name] == AUTO:
-            node[name] = schema.plain(parameter.parse(parameter.derived.rule(spec, batch)))
+        derived, factor = rule or parameter.derived, auto_factor(node.get(name))
+        if derived and factor is not None and parameter.derived and derived.knows(**facts):
+            value: Any = derived.apply(spec, batch, **facts)
+            if factor != 1 and not isinstance(value, int | float):
+                raise UserError(f"{name}: its default is not one number, so it cannot be {node[name]}.")
+            try:
+                node[name] = schema.plain(parameter.parse(value if factor == 1 else factor * value))
+            except ValueError as error:
+                raise UserError(f"{name}, as {node[name]}: {error}") from None
+    return node
 
 
-def _map_paths(node: Any, change: Callable[[str], str], key: Any = None) -> Any:
-    if isinstance(node, dict):
-        return {name: _map_paths(value, change, name) for name, value in node.items()}
-    return change(node) if key in PATH_SETTINGS and isinstance(node, str) else node
+def _with_first_defaults(cls: type, node: Config) -> Config:
+    left = {name: p for name, p in schema.parameters(cls).items() if p.is_left(node[name])}
+    return node | {
+        name: schema.plain(p.default) for name, p in left.items() if p.default is not schema.REQUIRED
+    }

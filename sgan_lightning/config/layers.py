@@ -19,6 +19,7 @@ from sgan_lightning.config.blanks import interpret_blanks
 from sgan_lightning.config.sections import SETTINGS
 from sgan_lightning.errors import UserError, suggest
 from sgan_lightning.files import user_path
+from sgan_lightning.interfaces import LocalPath
 
 Config: TypeAlias = dict[Any, Any]
 ConfigSource: TypeAlias = str | Path | Mapping[str, Any]
@@ -149,7 +150,7 @@ def _is_file(path: Path) -> bool:
 def takes_text(key: str) -> bool:
     section, _, name = key.partition(".")
     parameter = schema.parameters(SETTINGS[section]).get(name) if section in SETTINGS else None
-    return parameter is not None and parameter.annotation in (str, str | None)
+    return parameter is not None and parameter.annotation in (str, str | None, LocalPath, LocalPath | None)
 
 
 def _unresolved(config: Any) -> Any:

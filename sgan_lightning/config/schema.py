@@ -3,8 +3,9 @@
 import inspect
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from functools import cache, cached_property
+from pathlib import PurePath
 from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
@@ -13,6 +14,7 @@ from pydantic_core import to_jsonable_python
 from sgan_lightning import registry
 from sgan_lightning.errors import UserError, suggest
 from sgan_lightning.interfaces import Derived, ImageSpec
+from sgan_lightning.interfaces.settings import PathText
 
 AUTO = "auto"
 REQUIRED = inspect.Parameter.empty
@@ -35,10 +37,14 @@ class Parameter:
         config = ConfigDict(extra="forbid", allow_inf_nan=False, arbitrary_types_allowed=True)
         return TypeAdapter(tuple[self.annotation], config=config)  # type: ignore[name-defined]
 
-    def parse(self, value: Any) -> Any:
+    def is_left(self, value: Any) -> bool:
+        """Whether the value leaves the setting to its `Derived` rule."""
+        return self.derived is not None and auto_factor(value) is not None
+
+    def parse(self, value: Any, context: object = None) -> Any:
         """The value as its type, or a ValueError that says what was expected."""
         try:
-            (parsed,) = self._adapter.validate_python((value,))
+            (parsed,) = self._adapter.validate_python((value,), context=context)
         except ValidationError as error:
             raise ValueError(_explain(error, value)) from None
         if _became_number(value, plain(parsed)):
@@ -79,8 +85,8 @@ def complete(cls: type, settings: Mapping[Any, Any], path: str, problems: list[s
         value = settings.get(name, AUTO if parameter.derived else parameter.default)
         if value is REQUIRED:
             problems.append(f"{path}.{name}: this setting must be given. {parameter.help}".strip())
-        elif parameter.derived and value == AUTO:
-            filled[name] = AUTO
+        elif parameter.is_left(value):
+            filled[name] = value
         else:
             try:
                 filled[name] = plain(parameter.parse(value) if name in settings else value)
@@ -101,7 +107,7 @@ def construct(cls: type, settings: Mapping[str, Any], *positional: Any, path: st
     known, problems = parameters(cls), list[str]()
     filled = complete(cls, settings, path or cls.__name__, problems)
     refuse(problems)
-    given = {name: filled[name] for name in settings if not (known[name].derived and filled[name] == AUTO)}
+    given = {name: filled[name] for name in settings if not known[name].is_left(filled[name])}
     return cls(*positional, **{name: known[name].parse(value) for name, value in given.items()})
 
 
@@ -113,19 +119,28 @@ def build(group: str, name: str, settings: Mapping[str, Any], spec: ImageSpec | 
     return construct(cls, settings, *([spec] if takes_spec else []), path=name)
 
 
+def auto_factor(value: Any) -> float | None:
+    """1 for `auto`, 5 for `5 * auto`, and None for any other value."""
+    match = re.fullmatch(r"(?:(\d+(?:\.\d+)?) ?\* ?)?auto", value) if isinstance(value, str) else None
+    return float(match[1] or 1) if match else None
+
+
 def plain(value: Any) -> Any:
     """Lists, dicts and scalars, as YAML, JSON and a weights-only checkpoint can all hold them."""
-    return _numeric_keys(to_jsonable_python(value))
-
-
-def _numeric_keys(value: Any) -> Any:
-    """JSON spells a schedule's points as text; give them back as the numbers that people type."""
-    if isinstance(value, dict):
-        return {as_key(key): _numeric_keys(item) for key, item in value.items()}
-    return [_numeric_keys(item) for item in value] if isinstance(value, list) else value
+    if isinstance(value, PurePath | PathText) or type(value) is str:
+        return str(value)  # pydantic refuses the surrogates in a file name that is not UTF-8
+    if is_dataclass(value) and not isinstance(value, type):
+        value = {field.name: getattr(value, field.name) for field in fields(value)}
+    if isinstance(value, Mapping):
+        return {as_key(str(plain(key))): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    simple = to_jsonable_python(value)
+    return plain(simple) if isinstance(simple, dict | list) else simple
 
 
 def as_key(text: str) -> str | float:
+    """JSON spells a schedule's points as text; give them back as the numbers that people type."""
     if not re.fullmatch(r"\d+(\.\d+)?", text):
         return text
     return int(float(text)) if float(text).is_integer() else float(text)

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from sgan_lightning.data import DataSettings
-from sgan_lightning.interfaces import Derived, Schedule
+from sgan_lightning.interfaces import Derived, LocalPath, Schedule
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -14,7 +14,7 @@ class TrainSettings:
     """How long and in what batches a run trains, and what it writes on the way.
 
     Args:
-        kimg: Thousands of real images after which the run ends.
+        kimg: Thousands of real images after which the run ends; auto is the variant's choice.
         batch: Images in a step, over all devices.
         micro_batch: The most images in one pass on one device; auto is the most that fit.
         init_from: A MODEL to fine-tune.
@@ -30,12 +30,12 @@ class TrainSettings:
         workers: Processes that read images for each device; auto uses none for a cached set.
     """
 
-    kimg: PositiveFloat = 5000
+    kimg: Annotated[PositiveFloat, Derived(lambda spec, batch: 5000)] = 5000
     batch: Annotated[
         PositiveInt | Schedule, Derived(lambda spec, batch: max(min(4096 // spec.resolution, 32), 4))
     ] = 32
     micro_batch: PositiveInt | Schedule | Literal["auto"] = "auto"
-    init_from: str | None = None
+    init_from: LocalPath | None = None
     max_seconds: PositiveFloat | None = None
     log_every_kimg: PositiveFloat = 1
     sample_every_kimg: PositiveFloat = 50
@@ -73,13 +73,13 @@ class TrainerSettings:
     accelerator: Literal["auto", "cpu", "gpu", "cuda", "mps"] = "auto"
     devices: PositiveInt | list[NonNegativeInt] | Literal["auto"] = 1
     num_nodes: PositiveInt = 1
-    benchmark: bool = True
+    benchmark: bool = False
     deterministic: bool | Literal["warn"] = False
     detect_anomaly: bool = False
     profiler: Literal["simple", "advanced", "pytorch"] | None = None
-    compile: bool = False
-    cuda_graphs: bool = False
-    triton: bool = False
+    compile: bool | Literal["auto"] = False
+    cuda_graphs: bool | Literal["auto"] = False
+    triton: bool | Literal["auto"] = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,4 +118,11 @@ COMPONENTS = {
     "discriminator": "discriminators",
     "loss": "losses",
 }
-COLLECTIONS = ("regularizers", "augmentations", "metrics")
+COLLECTIONS = ("regularizers", "augmentations", "optimizers", "metrics", "callbacks", "loggers")
+# The sections whose plugins decide what a run learns.
+LEARNING = (*COMPONENTS, "regularizers", "augmentations", "optimizers")
+
+
+def implied_name(section: str, key: str) -> str:
+    """The plugin of an entry that names none. The keys of `optimizers` are players, not plugins."""
+    return "adam" if section == "optimizers" else key

@@ -21,8 +21,9 @@ from sgan_lightning.interfaces.objective import Augmentation, ImageKind, Loss, P
 from sgan_lightning.interfaces.optimizer import Optimizer
 from sgan_lightning.interfaces.part import Part, declares
 from sgan_lightning.interfaces.replay import device_scalar, fixed_shapes, guarded, may_read
+from sgan_lightning.interfaces.settings import Derived, LocalPath
 from sgan_lightning.interfaces.snapshot import Format, SavedNetwork, Snapshot
-from sgan_lightning.interfaces.spec import Derived, ImageSpec
+from sgan_lightning.interfaces.spec import ImageSpec
 
 __all__ = [
     "Augmentation",
@@ -36,6 +37,7 @@ __all__ = [
     "ImageKind",
     "ImageSpec",
     "Judgement",
+    "LocalPath",
     "Loss",
     "Metric",
     "Network",

@@ -1,6 +1,5 @@
 """What a network needs to know of its images."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from sgan_lightning.errors import UserError
@@ -43,10 +42,3 @@ class ImageSpec:
                 f"Set data.resolution to multiples of {unit}."
             )
         return [first << level for level in range((self.resolution // first).bit_length())]
-
-
-@dataclass(frozen=True)
-class Derived:
-    """Marks a setting, through `Annotated`, whose default in a config is `rule(spec, batch)`."""
-
-    rule: Callable[[ImageSpec, int], object]

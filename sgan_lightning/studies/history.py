@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
-from sgan_lightning.config.experiment import PATH_SETTINGS, flatten
 from sgan_lightning.config.sections import COLLECTIONS
 from sgan_lightning.runs import Run
 
@@ -49,11 +48,7 @@ class History:
     @cached_property
     def identity(self) -> str:
         """Equal for runs that differ only in their seed, or in nothing that they learn from."""
-        paths = {
-            key: value
-            for key, value in flatten(self.experiment.config)
-            if key.rpartition(".")[2] in PATH_SETTINGS and not key.startswith(("data.", "metrics.")) and value
-        }
+        paths = [self.experiment.digests(), self.experiment.train.init_from]
         learning = self.experiment.learning_settings() | {"seed": None}
         return json.dumps([learning, paths, self.run.record["data"]["fingerprint"]], sort_keys=True)
 

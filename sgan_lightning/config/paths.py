@@ -1,0 +1,93 @@
+"""Settings that are paths: those typed `pathlib.Path` or `LocalPath`, at any depth."""
+
+import hashlib
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import is_dataclass
+from functools import cache
+from pathlib import Path, PurePath, PurePosixPath, PureWindowsPath
+from typing import Any, TypeAlias
+
+from pydantic import BaseModel
+
+from sgan_lightning.config import schema
+from sgan_lightning.files import user_path
+from sgan_lightning.interfaces.settings import PathText
+
+Change: TypeAlias = Callable[[PurePath | str], Any]
+
+
+def map_paths(cls: type, settings: Mapping[str, Any], change: Change) -> dict[str, Any]:
+    """A class's plain settings, with `change` applied to each path."""
+    changed = dict(settings)
+    for name, parameter in schema.parameters(cls).items():
+        value = settings.get(name)
+        if isinstance(value, str | dict | list) and not parameter.is_left(value):
+            changed[name] = _visit(parameter.parse(value, PathText), value, change)
+    return changed
+
+
+def _visit(parsed: Any, value: Any, change: Change) -> Any:
+    if isinstance(parsed, PurePath | PathText):
+        return change(parsed)
+    if isinstance(value, dict) and (is_dataclass(parsed) or isinstance(parsed, BaseModel)):
+        return {key: _visit(getattr(parsed, key, None), item, change) for key, item in value.items()}
+    if isinstance(value, dict) and isinstance(parsed, Mapping):
+        typed = dict(zip(schema.plain(dict.fromkeys(parsed)), parsed.values(), strict=True))
+        return {key: _visit(typed.get(key), item, change) for key, item in value.items()}
+    if isinstance(value, list) and isinstance(parsed, list | tuple):
+        return [_visit(part, item, change) for part, item in zip(parsed, value, strict=True)]
+    if isinstance(parsed, set | frozenset):
+        return sorted((_visit(part, schema.plain(part), change) for part in parsed), key=str)
+    return value
+
+
+def is_local(path: PurePath | str) -> bool:
+    """Text that names nothing here may be an address or a name on the Hub. `sample` is the built-in set."""
+    return isinstance(path, PurePath) or (path != "sample" and os.path.exists(user_path(path)))  # noqa: PTH110
+
+
+def absolute(path: PurePath | str) -> str:
+    return str(user_path(path).resolve() if is_local(path) else path)
+
+
+def shareable(cls: type, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings with each local path cut to its last name, even one that is typed as plain text."""
+    return _cut_absolute(map_paths(cls, settings, absolute))
+
+
+def _cut_absolute(node: Any) -> Any:
+    if isinstance(node, dict):
+        return {key: _cut_absolute(value) for key, value in node.items()}
+    if isinstance(node, list):
+        return [_cut_absolute(value) for value in node]
+    if isinstance(node, str):
+        for path in (PurePosixPath(node), PureWindowsPath(node)):
+            if path.is_absolute() or path.parts[:1] == ("~",):
+                return path.name
+    return node
+
+
+def digest(path: PurePath | str) -> str | None:
+    """A hash of a file's or a folder's content, an address as it is, or None for a file that is gone."""
+    if not is_local(path):
+        return None if Path(path).is_absolute() else str(path)
+    root = user_path(path).resolve()
+    if root.is_file():
+        return _file_digest(root)
+    if not root.is_dir():
+        return None
+    files = sorted(file.relative_to(root).as_posix() for file in root.rglob("*") if file.is_file())
+    listing = [(name, _file_digest(root / name)) for name in files]
+    return hashlib.sha256(ascii(listing).encode()).hexdigest()
+
+
+def _file_digest(path: Path) -> str:
+    status = path.stat()
+    return _sha256(path, (status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+
+
+@cache
+def _sha256(path: Path, version: tuple[int, ...]) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
