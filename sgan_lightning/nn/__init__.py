@@ -1,7 +1,7 @@
 """The layers and operators that the generations share."""
 
 from sgan_lightning.nn.convolution import conv2d, conv_resample, conv_transpose2d, input_gradient
-from sgan_lightning.nn.kernels import triton_kernels, use_triton
+from sgan_lightning.nn.kernels import choose_kernels
 from sgan_lightning.nn.layers import Conv, Dense, activate, minibatch_stddev, normalize
 from sgan_lightning.nn.modulation import modulated_conv2d
 from sgan_lightning.nn.precision import full_precision, working_dtype
@@ -13,6 +13,7 @@ __all__ = [
     "Dense",
     "activate",
     "blur",
+    "choose_kernels",
     "conv2d",
     "conv_resample",
     "conv_transpose2d",
@@ -25,9 +26,13 @@ __all__ = [
     "modulated_conv2d",
     "normalize",
     "reference_operators",
-    "triton_kernels",
     "upsample",
     "use_reference",
-    "use_triton",
     "working_dtype",
 ]
+
+
+def triton_kernels():  # type: ignore[no-untyped-def]
+    import torch
+
+    return choose_kernels(True, torch.device("cuda"))

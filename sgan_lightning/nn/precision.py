@@ -8,7 +8,7 @@ from torch import Tensor
 
 from sgan_lightning.nn.switch import Switch
 
-_full = Switch()
+_full = Switch(False)
 
 
 def half_dtype(device: torch.device) -> torch.dtype | None:
@@ -20,7 +20,7 @@ def half_dtype(device: torch.device) -> torch.dtype | None:
 
 def working_dtype(parameter: Tensor, half: bool) -> torch.dtype:
     """The type that a block computes in: its parameters' own, unless it may use half on a GPU."""
-    if half and not _full.is_on:
+    if half and not _full.value:
         return half_dtype(parameter.device) or parameter.dtype
     return parameter.dtype
 
@@ -31,7 +31,7 @@ def full_precision() -> Iterator[None]:
     before = torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
     try:
-        with _full.on():
+        with _full.to(True):
             yield
     finally:
         torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32 = before

@@ -7,16 +7,16 @@ from torch import Tensor
 
 from sgan_lightning.nn.switch import Switch
 
-_reference = Switch()
+_reference = Switch(False)
 
 
 def reference_operators() -> AbstractContextManager[None]:
     """Within this block, operators follow their definitions literally."""
-    return _reference.on()
+    return _reference.to(True)
 
 
 def use_reference() -> bool:
-    return _reference.is_on
+    return _reference.value
 
 
 def wants_own_backward(x: Tensor) -> bool:

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from conformance import assert_matches, read_vectors
-from sgan_lightning.nn import full_precision, reference_operators, triton_kernels
+from sgan_lightning.nn import choose_kernels, full_precision, reference_operators
 from sgan_plugins.architectures.stylegan3 import banded, operators
 from sgan_plugins.architectures.stylegan3.filters import design_lowpass
 from sgan_plugins.architectures.stylegan3.matrices import separable_terms
@@ -81,7 +81,7 @@ def test_banded_products_equal_the_reference(name, device):
 @pytest.mark.parametrize("strip", [5, 128])
 def test_blocking_changes_nothing(monkeypatch, shape, strip):
     monkeypatch.setattr(banded, "CPU_BLOCKING", (strip, 1))
-    monkeypatch.setattr(operators, "plan", operators.plan.__wrapped__)
+    monkeypatch.setattr(banded, "_plan", banded.BandedPlan)
     assert_equals_reference(OPERATORS["radial and clamped"], torch.randn(*shape, 6, 7, dtype=torch.float64))
 
 
@@ -93,8 +93,7 @@ def triton(device, monkeypatch):
         if torch.cuda.is_available():
             pytest.skip("the GPU runs the kernel itself")
         monkeypatch.setenv("TRITON_INTERPRET", "1")
-    monkeypatch.delattr(operators, "BandedPlan")
-    with triton_kernels(), full_precision():
+    with choose_kernels(True, device), full_precision():
         yield
 
 
@@ -119,7 +118,7 @@ def test_the_compiler_is_told_the_truth_about_the_operators():
     description, x = OPERATORS["lopsided"].description, torch.randn(2, 3, 6, 7, requires_grad=True)
     results = torch.library.opcheck(
         operators.filtered_lrelu.default,
-        (x, description, False),
+        (x, description),
         test_utils=("test_schema", "test_autograd_registration", "test_faketensor"),
     )
     assert set(results.values()) == {"SUCCESS"}

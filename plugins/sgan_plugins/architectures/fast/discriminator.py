@@ -38,6 +38,7 @@ class FastDiscriminator(Discriminator):
     """
 
     judges_together = True
+    replayable = True
 
     def __init__(
         self,

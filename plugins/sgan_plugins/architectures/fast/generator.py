@@ -33,6 +33,8 @@ class FastGenerator(StyleGenerator):
         half_resolutions: How many of the highest resolutions use half precision on a GPU.
     """
 
+    replayable = True
+
     def __init__(
         self,
         spec: ImageSpec,

@@ -21,11 +21,9 @@ class Block(nn.Module):
         self.conv1 = Conv(in_channels, out_channels, 3, down=2 if fused_scale else 1)
         self.skip = Shortcut(in_channels, out_channels, down=2) if residual else None
 
-    def forward(self, x: Tensor, beta: float) -> Tensor:
+    def forward(self, x: Tensor) -> Tensor:
         y = self.conv1(self.conv0(x))
-        if self.conv1.down == 1:
-            y = F.avg_pool2d(y, 2)
-        return y if self.skip is None else self.skip.join(x, y, beta)
+        return F.avg_pool2d(y, 2) if self.conv1.down == 1 else y
 
 
 class ProgressiveDiscriminator(GrowingDiscriminator):
@@ -43,6 +41,7 @@ class ProgressiveDiscriminator(GrowingDiscriminator):
     """
 
     judges_together = True
+    replayable = True
 
     def __init__(
         self,
@@ -69,7 +68,10 @@ class ProgressiveDiscriminator(GrowingDiscriminator):
         return super().is_growing or self.residual_fade.weight(self.spec.resolution, self.stage) < 1
 
     def halve(self, x: Tensor, resolution: int) -> Tensor:
-        return self.blocks[f"b{resolution}"](x, self.residual_fade.weight(resolution, self.stage))
+        block = self.blocks[f"b{resolution}"]
+        if not isinstance(block.skip, Shortcut):
+            return block(x)
+        return block.skip.join(x, block(x), self, partial(self.residual_fade.weight, resolution))
 
     def read(self, outputs: Tensor, labels: Tensor, features: Tensor) -> Judgement:
         return Judgement({"image": outputs[:, :1]}, outputs[:, 1:] if self.classifies else None, features)

@@ -1,6 +1,7 @@
 """Progressive GAN's generator (Karras et al., 2018, table 2)."""
 
 import math
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -40,9 +41,8 @@ class Block(nn.Module):
         self.conv1 = Conv(out_channels, out_channels, 3)
         self.skip = Shortcut(in_channels, out_channels, up=2) if residual else None
 
-    def forward(self, x: Tensor, beta: float) -> Tensor:
-        y = normalize(self.conv1(normalize(self.conv0(x))))
-        return y if self.skip is None else self.skip.join(x, y, beta)
+    def forward(self, x: Tensor) -> Tensor:
+        return normalize(self.conv1(normalize(self.conv0(x))))
 
 
 class ProgressiveGenerator(GrowingGenerator, Generator):
@@ -56,6 +56,8 @@ class ProgressiveGenerator(GrowingGenerator, Generator):
         residual_start_kimg: How long after a block is added its shortcut begins to fade in.
         residual_fade_kimg: How long that fade takes.
     """
+
+    replayable = True
 
     def __init__(
         self,
@@ -86,6 +88,8 @@ class ProgressiveGenerator(GrowingGenerator, Generator):
     def forward(self, z: Tensor, labels: Tensor) -> Tensor:
         previous, x = None, self.stem(torch.cat([z, labels], 1))
         for resolution in self.active_resolutions[1:]:
-            beta = self.residual_fade.weight(resolution, self.stage)
-            previous, x = x, self.blocks[f"b{resolution}"](x, beta)
+            block = self.blocks[f"b{resolution}"]
+            previous, x = x, block(x)
+            if isinstance(block.skip, Shortcut):
+                x = block.skip.join(previous, x, self, partial(self.residual_fade.weight, resolution))
         return self.draw(x, previous)

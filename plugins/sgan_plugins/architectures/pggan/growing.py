@@ -46,9 +46,9 @@ class GrowingGenerator(GrowingNetwork):
         """The stage's image, from the features of its resolution and of the one before."""
         newest = self.active_resolutions[-1]
         image = self.torgb[f"b{newest}"](x)
-        if self.stage.alpha < 1 and previous is not None:
+        if previous is not None and (alpha := self.fade(image)) is not None:
             coarse = self.torgb[f"b{newest // 2}"](previous)
-            image = F.interpolate(coarse, scale_factor=2).lerp(image, self.stage.alpha)
+            image = F.interpolate(coarse, scale_factor=2).lerp(image, alpha)
         if self.training or newest == self.spec.resolution:
             return image
         return F.interpolate(image, scale_factor=self.spec.resolution // newest)
@@ -122,8 +122,8 @@ class GrowingDiscriminator(GrowingNetwork, Discriminator):
         x = self._enter(images, newest)
         for resolution in reversed(resolutions[1:]):
             x = self.halve(x, resolution)
-            if resolution == newest and self.stage.alpha < 1:
-                x = self._enter(F.avg_pool2d(images, 2), newest // 2).lerp(x, self.stage.alpha)
+            if resolution == newest and (alpha := self.fade(x)) is not None:
+                x = self._enter(F.avg_pool2d(images, 2), newest // 2).lerp(x, alpha)
         features = self.epilogue(x)
         return self.read(self.epilogue.out(features), labels, features)
 

@@ -1,11 +1,13 @@
 """Shortcuts that fade in on a schedule of their own, some time after their block is added."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from torch import Tensor
 
-from sgan_lightning.interfaces import Clock, Scheduled, Stage, value_at
+from sgan_lightning.interfaces import Clock, Growable, Scheduled, Stage, value_at
+from sgan_lightning.interfaces.replay import guarded
 from sgan_plugins.architectures.pggan.layers import Conv
 
 
@@ -33,6 +35,10 @@ class Shortcut(Conv):
     def __init__(self, in_channels: int, out_channels: int, *, up: int = 1, down: int = 1) -> None:
         super().__init__(in_channels, out_channels, 1, activation=False, bias=False, up=up, down=down)
 
-    def join(self, x: Tensor, y: Tensor, beta: float) -> Tensor:
+    def join(self, x: Tensor, y: Tensor, network: Growable, weight: Callable[[Stage], float]) -> Tensor:
         """(y + β · shortcut(x))/√(1 + β²), which keeps the variance of the block's output y."""
-        return y.add(self(x), alpha=beta) / math.hypot(1, beta) if beta else y
+        if guarded(lambda _: weight(network.stage) == 0, Clock()):
+            return y
+        if (beta := network.fade(y, weight)) is None:
+            return (y + self(x)) * math.sqrt(0.5)
+        return y.addcmul(self(x), beta) * (1 + beta.square()).rsqrt()

@@ -50,6 +50,8 @@ class ProjectedDiscriminator(Discriminator, Growable):
         augment: Give each backbone its own draw of DiffAugment while training.
     """
 
+    replayable = True
+
     def __init__(
         self,
         spec: ImageSpec,

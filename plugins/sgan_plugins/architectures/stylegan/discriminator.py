@@ -36,6 +36,7 @@ class StyleGANDiscriminator(GrowingDiscriminator):
     """
 
     judges_together = True
+    replayable = True
 
     def __init__(
         self,

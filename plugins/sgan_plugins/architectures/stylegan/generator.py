@@ -62,6 +62,8 @@ class StyleGANGenerator(GrowingGenerator, StyleGenerator):
         w_avg_beta: Decay per step of the running centre of W.
     """
 
+    replayable = True
+
     def __init__(
         self,
         spec: ImageSpec,

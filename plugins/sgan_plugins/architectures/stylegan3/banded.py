@@ -5,6 +5,7 @@ The fine grid is never whole in memory: it is made and consumed in strips that s
 
 import math
 from collections.abc import Iterable, Iterator
+from functools import cache
 from itertools import product
 from typing import NamedTuple
 
@@ -19,6 +20,19 @@ from sgan_plugins.architectures.stylegan3.matrices import Design, Separable
 CPU_BLOCKING = 12, 2**20
 OTHER_BLOCKING = 128, 2**26
 LEAST_PLANES = 8  # fewer would make the copies between the two axes slow
+
+
+def activate(x: Tensor, description: str) -> Tensor:
+    """Dᵀσ(Ux), channels-last."""
+    return _plan(description, x.shape[2:], x.dtype, x.device).activate(x)
+
+
+def linearized(x: Tensor, description: str, v: Tensor, backward: bool) -> Tensor:
+    """Dᵀ(σ′(Ux) · Uv), or `backward` Uᵀ(σ′(Ux) · Dv), channels-last.
+
+    Making Ux again spares keeping it, at over four times x's size.
+    """
+    return _plan(description, x.shape[2:], x.dtype, x.device).linearized(x, v, backward)
 
 
 class Tile(NamedTuple):
@@ -89,7 +103,9 @@ class Expansion:
 class BandedPlan:
     """Dᵀσ(Ux) and its linearisation, for one size of input."""
 
-    def __init__(self, design: Design, up: Separable, down: Separable, like: Tensor) -> None:
+    def __init__(self, description: str, size: torch.Size, dtype: torch.dtype, device: torch.device) -> None:
+        design, like = Design.read(description), torch.empty(0, dtype=dtype, device=device)
+        up, down = design.matrices(size, dtype)
         strip, values = CPU_BLOCKING if like.is_cpu else OTHER_BLOCKING
         self.up, self.down = Expansion(up, strip, like), Expansion(down, strip, like)
         self.slope, self.bounds = design.slope, design.bounds
@@ -123,6 +139,9 @@ class BandedPlan:
         images, planes = _evenly(count, max(self.planes // channels, 1)), _evenly(channels, self.planes)
         for image, plane in product(range(0, count, images), range(0, channels, planes)):
             yield slice(image, image + images), slice(plane, plane + planes)
+
+
+_plan = cache(BandedPlan)  # never evicted, since a CUDA graph may point at its tables
 
 
 def _evenly(total: int, most: int) -> int:

@@ -1,6 +1,7 @@
 """Cuts the filtered nonlinearity's matrices into the blocks that its Triton kernel takes, and launches it."""
 
 import math
+from functools import cache
 from typing import NamedTuple
 
 import torch
@@ -9,11 +10,19 @@ import triton
 from torch import Tensor
 
 from sgan_plugins.architectures.stylegan3.kernel import kernel
-from sgan_plugins.architectures.stylegan3.matrices import Design, Separable
+from sgan_plugins.architectures.stylegan3.matrices import Design
 
 # Fine samples under a tile. Through the usual 12 taps they come from 32 coarse ones, which fills a block.
 SPAN = 52
-SMALLEST_BLOCK = 16  # that `tl.dot` takes
+SMALLEST_BLOCK = 32  # with 16, Triton 3.6 compiles wrong code for Hopper
+
+
+def activate(x: Tensor, description: str) -> Tensor:
+    return _plan(description, x.shape[2:], x.dtype, x.device).activate(x)
+
+
+def linearized(x: Tensor, description: str, v: Tensor, backward: bool) -> Tensor:
+    return _plan(description, x.shape[2:], x.dtype, x.device).linearized(x, v, backward)
 
 
 class Blocks(NamedTuple):
@@ -42,7 +51,9 @@ class Tiling:
 class FusedPlan:
     """Dᵀσ(Ux) and its linearisation, for one size of input."""
 
-    def __init__(self, design: Design, up: Separable, down: Separable, like: Tensor) -> None:
+    def __init__(self, description: str, size: torch.Size, dtype: torch.dtype, device: torch.device) -> None:
+        design, like = Design.read(description), torch.empty(0, dtype=dtype, device=device)
+        up, down = design.matrices(size, dtype)
         self.forward = [Tiling(u, u, d, like) for u, d in zip(up, down, strict=True)]
         self.backward = [Tiling(u, d, u, like) for u, d in zip(up, down, strict=True)]
         self.slope, self.bounds = design.slope, design.bounds or (-math.inf, math.inf)
@@ -73,6 +84,9 @@ class FusedPlan:
                 PRECISION="tf32x3" if x.dtype == torch.float32 else None,  # as exact as float32
             )
         return y.contiguous(memory_format=torch.channels_last)
+
+
+_plan = cache(FusedPlan)  # never evicted, since a CUDA graph may point at its tables
 
 
 def _operand(planes: Tensor, rows: Blocks, columns: Blocks) -> tuple[object, ...]:

@@ -53,8 +53,9 @@ class Design:
             for side, taps in zip(fine, _taps(self.down_filter), strict=True)
         ]
 
-    def matrices(self, size: tuple[int, ...], tolerance: float) -> tuple[Separable, Separable]:
+    def matrices(self, size: tuple[int, ...], dtype: torch.dtype) -> tuple[Separable, Separable]:
         """U and D. The leaky ReLU commutes with a gain, so that is part of U."""
+        tolerance = 1e-14 if dtype == torch.float64 else 1e-5
         up_terms, down_terms = (
             separable_terms(torch.tensor(f, dtype=torch.float64, device="cpu"), tolerance)
             for f in (self.up_filter, self.down_filter)

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from sgan_lightning.nn import fir, use_reference, use_triton
+from sgan_lightning.nn import fir, use_reference
 from sgan_lightning.nn.layers import limit
 from sgan_plugins.architectures.stylegan3.operators import filtered_lrelu
 
@@ -37,7 +37,7 @@ class FilteredLeakyReLU:
         # An exported graph must run where our operators do not exist.
         if use_reference() or torch.compiler.is_exporting() or torch.jit.is_tracing():
             return self.reference(x)
-        return filtered_lrelu(x, self.description, use_triton())
+        return filtered_lrelu(x, self.description)
 
     def reference(self, x: Tensor) -> Tensor:
         x = fir(x, self.up_filter.to(x.dtype).to(x.device), up=self.up, padding=self.padding, gain=self.up**2)
