@@ -8,8 +8,8 @@ from io import BytesIO
 from typing import NamedTuple
 
 import numpy as np
+from pi_heif import register_heif_opener
 from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
-from pillow_heif import register_heif_opener
 
 MAX_PIXELS = 250_000_000
 # The content decides the format, but only among these: some of Pillow's others start programs.

@@ -14,8 +14,13 @@ from sgan_lightning.data.fitting import Frame
 from sgan_lightning.data.preparation import RECORD
 from sgan_lightning.data.settings import DataSettings
 from sgan_lightning.data.sources import Source
+from sgan_lightning.data.survey import spread
 from sgan_lightning.errors import UserError
 from sgan_lightning.interfaces import ImageSpec
+
+# A model file carries the sample, so it stays small.
+SAMPLED_LABELS = 1024
+SAMPLED_NUMBERS = 1 << 17
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,13 @@ class ImageSet:
             return labels
         values = torch.from_numpy(self._labels[_as_array(indices)])
         return values if values.ndim == 2 else labels.scatter_(1, values.long()[:, None], 1.0)
+
+    def label_sample(self) -> Tensor | None:
+        """float32 [K, num_classes]: a fixed, even sample of the label vectors; None for classes."""
+        if self._labels is None or self._labels.ndim == 1:
+            return None
+        rows = min(SAMPLED_LABELS, max(SAMPLED_NUMBERS // self.spec.num_classes, 16))
+        return self.labels(spread(len(self), rows).tolist())
 
     def name(self, index: int) -> str:
         """An image's path within its folder or zip, or its row number in a table."""

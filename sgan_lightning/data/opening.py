@@ -24,7 +24,7 @@ from sgan_lightning.interfaces import ImageSpec
 CACHE_VERSION = 1  # raise it when the cache's layout or any image's pixels change
 
 
-def open_images(settings: DataSettings) -> ImageSet:
+def open_images(settings: DataSettings, *, ranks: int = 1) -> ImageSet:
     """Prepare the images unless that is done already, and say what was found."""
     images, report = inspect_images(settings)
     report.show()

@@ -1,12 +1,13 @@
 """The `data:` section of an experiment."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from PIL import ImageColor
-from pydantic import PositiveInt
+from pydantic import PositiveFloat, PositiveInt
 
 from sgan_lightning.errors import UserError
+from sgan_lightning.interfaces import LocalPath
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,15 +25,18 @@ class DataSettings:
         revision: A Hub data set's branch, tag or commit.
         image_column: The column of images, or of file names in metadata.csv; found if not given.
         label_column: The column of labels; found if it has a usual name such as `label` or `class`.
+        range: The values of black and white in images of over 8 bits; `auto` finds them from the set.
+        fps: Frames taken from each second of a video; by default all.
         resize_filter: The filter that resizes the images.
         fit: Whether an image of another shape is cropped at its centre or padded.
         background: The colour behind transparency and padding: a name or `#rrggbb`.
         max_images: Use only this many images, a fixed choice spread evenly over the source.
         expected_images: Warn unless this many images are used.
         cache: Whether to train from a decoded copy; `auto` does if it fits in half of the free disk.
+        reader_version: Which release's rules turn files into images and labels; a run keeps its own.
     """
 
-    source: str
+    source: LocalPath
     resolution: PositiveInt | tuple[PositiveInt, PositiveInt] | Literal["auto"] = "auto"
     channels: Literal[1, 3, 4, "auto"] = "auto"
     conditional: bool = False
@@ -42,12 +46,15 @@ class DataSettings:
     revision: str | None = None
     image_column: str | None = None
     label_column: str | None = None
+    range: tuple[float, float] | Literal["auto"] = "auto"
+    fps: PositiveFloat | None = None
     resize_filter: Literal["lanczos", "bicubic", "bilinear", "hamming", "box", "nearest"] = "lanczos"
     fit: Literal["crop", "pad"] = "crop"
     background: str = "white"
     max_images: PositiveInt | None = None
     expected_images: PositiveInt | None = None
     cache: bool | Literal["auto"] = "auto"
+    reader_version: Literal[1, 2, "auto"] = "auto"
 
     def __post_init__(self) -> None:
         try:
@@ -56,3 +63,12 @@ class DataSettings:
             raise UserError(
                 f"data.background '{self.background}' is not a colour. Give a name or '#rrggbb', in quotes."
             ) from None
+
+    def derived(self) -> dict[str, Any]:
+        """What a run records of the settings that `open_images` fills in."""
+        return {name: getattr(self, name) for name in ("resolution", "channels", "range", "reader_version")}
+
+
+def upgraded(saved: dict[str, Any]) -> dict[str, Any]:
+    """The `data` section of a run or model. One saved before the rules had versions follows the first."""
+    return saved | {"reader_version": saved.get("reader_version", 1)}

@@ -1,5 +1,6 @@
 import struct
 from io import BytesIO
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,7 +11,11 @@ from sgan_lightning.data.decoding import Change, Unreadable, decode
 
 RAMP = np.linspace(0, 255, 32 * 48).reshape(32, 48).round().astype(np.uint8)
 PHOTO = Image.fromarray(np.stack([RAMP, np.tile(np.arange(48, dtype=np.uint8) * 5, (32, 1)), 255 - RAMP], -1))
-WITH_EXIF = ["JPEG", "WEBP", "AVIF", "HEIF"]
+WITH_EXIF = ["JPEG", "WEBP", "AVIF"]
+WRITABLE = [format for format in decoding.FORMATS if format != "HEIF"]
+
+
+HEIC = Path(__file__).with_name("turned.heic")  # PHOTO with the orientation 6; pi-heif cannot write one
 
 
 def encode(picture, format, **options):
@@ -52,7 +57,7 @@ LINEAR_BGR = profile(  # sRGB's primaries with red and blue exchanged, and no ga
 )
 
 
-@pytest.mark.parametrize("format", decoding.FORMATS)
+@pytest.mark.parametrize("format", WRITABLE)
 def test_every_format_gives_the_picture(format):
     picture = PHOTO.quantize().convert("RGB") if format == "GIF" else PHOTO  # GIF holds 256 colours
     assert distance(decode(encode(picture, format)).picture, picture) < 4
@@ -108,6 +113,13 @@ def test_malformed_exif_does_not_lose_the_image(format, damage):
     assert distance(decode(whole[:start] + damage + whole[start + len(damage) :]).picture, PHOTO) < 4
 
 
+def test_heic_is_read_upright_without_a_gpl_library():
+    assert distance(decode(HEIC.read_bytes()).picture, PHOTO.rotate(-90, expand=True)) < 4
+    assert Image.OPEN["HEIF"][0].__module__.startswith("pi_heif")
+    with pytest.raises(Unreadable):
+        decode(HEIC.read_bytes()[:-100])
+
+
 def test_malformed_exif_in_a_png():
     assert distance(decode(encode(PHOTO, "PNG", exif=b"Exif\0\0nonsense")).picture, PHOTO) == 0
 
@@ -146,7 +158,7 @@ def test_an_animation_gives_its_first_frame():
     assert changes == Change.FIRST_FRAME_ONLY
 
 
-@pytest.mark.parametrize("format", decoding.FORMATS)
+@pytest.mark.parametrize("format", WRITABLE)
 def test_half_a_file_is_unreadable(format):
     whole = encode(PHOTO, format)
     with pytest.raises(Unreadable):
