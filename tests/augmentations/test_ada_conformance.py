@@ -2,13 +2,12 @@
 
 from contextlib import nullcontext
 
-import numpy as np
 import pytest
 import torch
 from scipy.special import erfinv
 
 from conformance import assert_matches, read_vectors
-from sgan_lightning.interfaces import ImageSpec
+from sgan_lightning.interfaces import ImageSpec, fixed_shapes
 from sgan_lightning.nn import full_precision, reference_operators
 from sgan_plugins.augmentations.ada import ADA
 from sgan_plugins.augmentations.ada.bands import filter_bank
@@ -22,21 +21,16 @@ CASES = [*PRESETS["bgcfnc"], "imgfilter", "bg", "color", "bgc", "bgcfnc", "bgc_g
 class Percentile(Draws):
     """The vectors' convention: each transform is on once, and normal quantiles lack their √2."""
 
-    def __init__(self, q, transforms, noise):
-        super().__init__(1, dict(transforms))
+    def __init__(self, q, image, transforms, noise):
         self.q, self.noise = q, noise
+        super().__init__(image, image.new_ones([]), transforms)
+        self["rotate"][1] = 0
 
-    def gate(self, transform, attempts=1):
-        return np.array([bool(self.chances.pop(transform, 0))])
-
-    def uniform(self, *axes):
-        return np.full((*axes, 1), self.q)
-
-    def normal(self, *axes):
-        return erfinv(self.signed(*axes))
-
-    def half_normal(self):
-        return erfinv(self.uniform())
+    def random_numbers(self, shape, device):
+        uniform = torch.full(shape, self.q, device=device)
+        normal = (2 * uniform - 1).erfinv()
+        normal[self.table.rows["noise"]] = erfinv(self.q)
+        return uniform, uniform, normal
 
     def white_noise(self, images):
         return self.noise
@@ -49,13 +43,13 @@ def our_names(enabled):
     return transforms
 
 
-@pytest.mark.parametrize("operators", [nullcontext, reference_operators])
+@pytest.mark.parametrize("operators", [nullcontext, fixed_shapes, reference_operators])
 @pytest.mark.parametrize("case", CASES)
 def test_outputs_match(shared, device, case, operators):
     vectors, about = read_vectors(shared, "ada", device)
     image = vectors[about["cases"][case]["input"]]
     ada = ADA(ImageSpec(*image.shape[1:]), transforms=our_names(about["cases"][case]["enabled"]))
-    draws = [Percentile(q, ada.multipliers, vectors["unit_noise"]) for q in about["percentiles"]]
+    draws = [Percentile(q, image, ada.multipliers, vectors["unit_noise"]) for q in about["percentiles"]]
     with full_precision(), operators():
         outputs = torch.cat([ada.transform(image, draw) for draw in draws])
     assert_matches(outputs, vectors[f"out.{case}"])

@@ -9,6 +9,7 @@ from sgan_plugins.augmentations.ada import ADA
 
 SPEC = ImageSpec(3, 8, 8)
 STEP = 4 * 32 / 500_000
+FLOAT32 = 1e-7  # the precision of p
 
 
 def steer(ada, statistics, first_step=0):
@@ -24,7 +25,7 @@ def steer(ada, statistics, first_step=0):
 
 def test_p_moves_every_fourth_step_by_the_mean_since_the_last():
     history = steer(ADA(SPEC, p=0.5), [1, 1, 1, 0, 0, 0, 1, 1, 0.7, 0.7, 0.6, 0.5])
-    assert history == pytest.approx([0.5] * 3 + [0.5 + STEP] * 4 + [0.5] * 4 + [0.5 + STEP], abs=1e-12)
+    assert history == pytest.approx([0.5] * 3 + [0.5 + STEP] * 4 + [0.5] * 4 + [0.5 + STEP], abs=FLOAT32)
 
 
 @pytest.mark.parametrize(
@@ -37,7 +38,7 @@ def test_p_stays_within_its_limits(settings, overfitting, end):
 
 def test_a_nan_costs_one_adjustment():
     history = steer(ADA(SPEC, p=0.5, interval=1), [float("nan"), 1])
-    assert history == pytest.approx([0.5, 0.5 + STEP / 4], abs=1e-12)
+    assert history == pytest.approx([0.5, 0.5 + STEP / 4], abs=FLOAT32)
 
 
 def test_the_steered_p_gates_the_images():

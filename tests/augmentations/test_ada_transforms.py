@@ -1,14 +1,13 @@
-import numpy as np
 import pytest
 import torch
 
 from conformance import assert_matches
 from sgan_lightning.errors import UserError
-from sgan_lightning.interfaces import Clock, ImageSpec
+from sgan_lightning.interfaces import Clock, ImageSpec, fixed_shapes
 from sgan_lightning.nn import full_precision, input_gradient, reference_operators
 from sgan_plugins.augmentations.ada import ADA, supersampling
 from sgan_plugins.augmentations.ada.transforms import PRESETS
-from sgan_plugins.augmentations.ada.warp import filtered_warp, margins
+from sgan_plugins.augmentations.ada.warp import filtered_warp
 
 SPEC = ImageSpec(3, 32, 32)
 
@@ -62,9 +61,9 @@ def test_nothing_happens_at_p_zero():
 
 @pytest.mark.parametrize("size", [(4, 4), (6, 10), (32, 32)])
 def test_skipping_the_warp_of_an_unmoved_image_changes_nothing(size):
-    images, unmoved = torch.randn(1, 3, *size), np.eye(3)[None]
+    images, unmoved = torch.randn(1, 3, *size), torch.eye(2, 3)[None]
     with reference_operators():
-        warped = filtered_warp(images, unmoved, margins(unmoved, np.array(size[::-1])))
+        warped = filtered_warp(images, unmoved)
     assert_matches(warped, images, 1e-5)
 
 
@@ -82,7 +81,7 @@ def test_products_equal_the_plain_filters(monkeypatch, device, size, largest_unt
 
 @pytest.mark.parametrize("filtered", [True, False])
 @pytest.mark.parametrize("p", [0.15, 1])
-def test_second_derivatives_match_finite_differences(either_sampler, device, filtered, p):
+def test_second_derivatives_match_finite_differences(device, filtered, p):
     augment = repeatable(fixed(p, transforms="bgcfnc", filtered=filtered))
     images = torch.randn(3, 3, 22, 24, dtype=torch.float64, device=device, requires_grad=True)
     checks = {"fast_mode": True, "nondet_tol": 1e-9}  # a GPU's sampler adds in any order
@@ -123,12 +122,11 @@ def test_no_value_is_read_from_the_device(side):
     images = torch.empty(8, 3, side, side, device="meta")
     assert ada(images, Clock()).shape == images.shape
     ada.observe(images.mean())
-    ada.update(Clock(steps=0, batch=8))
+    ada.update(Clock(steps=3, batch=8))
 
 
 def test_training_can_follow_inference():
-    supersampling.halving.cache_clear()
-    ada, images = fixed(1), torch.randn(2, 3, 8, 8)
+    ada, images = fixed(1, transforms="bgcfnc"), torch.randn(2, 3, 25, 27)  # a size with no tables yet
     with torch.inference_mode():
         ada(images, Clock())
     assert through_r1(ada, images)[2].any()
@@ -157,3 +155,28 @@ def test_upright_images_need_no_sampler(monkeypatch, size):
         plain = through_r1(ada, images)
     monkeypatch.delattr(torch.nn.functional, "grid_sample")
     torch.testing.assert_close(through_r1(ada, images), plain, rtol=0, atol=1e-10)
+
+
+@pytest.mark.parametrize("size", [(4, 4), (24, 24), (66, 70)])
+@pytest.mark.parametrize(
+    "transforms", ["bgcfnc", {"xflip": 1, "xint": 1, "scale": 1, "xfrac": 1, "noise": 1}]
+)
+@pytest.mark.parametrize("p", [0, 0.4])
+def test_shortcuts_change_neither_results_nor_draws(size, transforms, p):
+    ada, images = fixed(p, transforms=transforms), torch.randn(8, 3, *size, dtype=torch.float64)
+    short, after = through_r1(ada, images), torch.rand([])
+    with fixed_shapes():
+        full = through_r1(ada, images)
+    assert torch.rand([]) == after
+    for actual, expected in zip(short, full, strict=True):
+        assert_matches(actual, expected, 1e-5)  # as closely as the filters cancel on an unmoved image
+
+
+@pytest.mark.parametrize("size", [(17, 65), (70, 66)])
+def test_the_folded_canvas_equals_whole_reflections_and_the_zeros_beyond(size):
+    images = torch.randn(2, 1, *size, dtype=torch.float64)
+    far_out = torch.tensor([[[4.3, 0.4, 1.3], [-0.3, 4.1, -2]], [[0.9, 0.7, 50], [-0.7, 0.9, 25]]]).double()
+    with fixed_shapes():
+        folded = filtered_warp(images, far_out)
+        with reference_operators():
+            assert_matches(folded, filtered_warp(images, far_out), 1e-10)

@@ -37,7 +37,7 @@ def test_pixels_beyond_the_range_are_not_clipped(module, args, effect):
         ("ColorJiggle", {"brightness": 0.2, "hue": 0.1}),
     ],
 )
-def test_second_derivatives_match_finite_differences(either_sampler, device, module, args):
+def test_second_derivatives_match_finite_differences(device, module, args):
     augmentation = KorniaModule(SPEC, module=module, args={**args, "p": 1}).to(device)
 
     def augment(images):

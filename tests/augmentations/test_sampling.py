@@ -9,8 +9,7 @@ def operations(node):
     return {node.name()}.union(*(operations(child) for child, _ in node.next_functions if child))
 
 
-def test_the_adjoint_path_never_differentiates_the_samplers_backward(monkeypatch):
-    monkeypatch.setattr(sampling, "NATIVE_SECOND_DERIVATIVE", False)
+def test_r1_never_differentiates_the_samplers_backward():
     images, angles = torch.randn(2, 3, 6, 8, requires_grad=True), torch.tensor([20.0, 70.0])
     with sampling.twice_differentiable_sampling():
         turned = rotate(images, angles)

@@ -6,8 +6,7 @@ import torch
 from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
-from sgan_lightning.interfaces import Augmentation, Clock, Derived
-from sgan_lightning.nn import blur
+from sgan_lightning.interfaces import Augmentation, Clock, Derived, device_scalar, guarded
 
 
 class FadingBlur(Augmentation):
@@ -18,6 +17,8 @@ class FadingBlur(Augmentation):
         fade_kimg: How long sigma takes to fall linearly to 0.
         each_stage: Start again whenever the resolution grows.
     """
+
+    replayable = True
 
     def __init__(
         self,
@@ -33,14 +34,23 @@ class FadingBlur(Augmentation):
         kimg = min(clock.kimg, clock.stage_kimg) if self.each_stage else clock.kimg
         return self.sigma * max(1 - kimg / self.fade_kimg, 0)
 
+    def radius_at(self, clock: Clock) -> int:
+        return int(3 * self.sigma_at(clock))
+
     def forward(self, images: Tensor, clock: Clock) -> Tensor:
-        sigma = self.sigma_at(clock)
-        radius = int(3 * sigma)
-        if radius == 0:
+        if guarded(lambda now: self.radius_at(now) == 0, clock):
             return images
-        offsets = torch.arange(-radius, radius + 1, dtype=images.dtype, device=images.device)
-        taps = torch.exp2(-((offsets / sigma) ** 2))
-        return blur(images, taps / taps.sum())
+        sigma, radius = (device_scalar(read, clock, images) for read in (self.sigma_at, self.radius_at))
+
+        def taps(offsets: Tensor) -> Tensor:
+            return torch.exp2(-((offsets / sigma) ** 2)) * (offsets.abs() <= radius)
+
+        # As banded matrices, whose shapes stay the same while the radius shrinks.
+        widest = int(3 * self.sigma)
+        total = taps(torch.arange(-widest, widest + 1, device=images.device)).sum()
+        axes = (torch.arange(side, device=images.device) for side in images.shape[2:])
+        rows, columns = (taps(axis[:, None] - axis).to(images.dtype) / total for axis in axes)
+        return rows @ (images @ columns)
 
     def report(self, clock: Clock) -> dict[str, float]:
         return {"sigma": self.sigma_at(clock)}

@@ -21,6 +21,8 @@ class DiffAugment(Augmentation):
         cutout: The side of the zeroed rectangle, as a share of the image's; 0 turns it off.
     """
 
+    replayable = True
+
     def __init__(self, *, color: bool = True, translation: Share = 0.125, cutout: Share = 0.5) -> None:
         super().__init__()
         self.color, self.translation, self.cutout = color, translation, cutout

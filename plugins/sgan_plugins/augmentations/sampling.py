@@ -1,6 +1,5 @@
-"""A second derivative for Kornia's warps on torch 2.11, whose `grid_sample` has only a first."""
+"""A second derivative for Kornia's warps: torch 2.11 has none, and later ones keep the image for it."""
 
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -10,28 +9,33 @@ from torch.overrides import TorchFunctionMode
 
 from sgan_plugins.augmentations.adjoint import apply_linear
 
-NATIVE_SECOND_DERIVATIVE = torch.__version__ >= "2.12"
 
+class twice_differentiable_sampling(TorchFunctionMode):
+    """Within this block, `grid_sample` can be differentiated any number of times by its image."""
 
-def twice_differentiable_sampling() -> AbstractContextManager[Any]:
-    """Within this block, `grid_sample` can be differentiated twice by its image."""
-    return nullcontext() if NATIVE_SECOND_DERIVATIVE else _SampleWithAdjoint()
-
-
-class _SampleWithAdjoint(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if func is not F.grid_sample or args[1].requires_grad:
-            return func(*args, **kwargs)
-        images, grid = args
-        shape = images.shape
+        return (_sample if func is F.grid_sample else func)(*args, **(kwargs or {}))
 
-        def sample(x: Tensor) -> Tensor:
-            return F.grid_sample(x, grid, **kwargs)
 
-        @torch.enable_grad()
-        def adjoint(y: Tensor) -> Tensor:
-            anywhere = y.new_zeros(shape, requires_grad=True)
-            return torch.autograd.grad(sample(anywhere), anywhere, y)[0]
+def _sample(
+    images: Tensor,
+    grid: Tensor,
+    mode: str = "bilinear",
+    padding_mode: str = "zeros",
+    align_corners: bool | None = None,
+) -> Tensor:
+    if grid.requires_grad:
+        return F.grid_sample(images, grid, mode, padding_mode, align_corners)
+    shape = images.shape
+    options = (F.GRID_SAMPLE_INTERPOLATION_MODES[mode], F.GRID_SAMPLE_PADDING_MODES[padding_mode])
 
-        return apply_linear(images, sample, adjoint)
+    def sample(x: Tensor) -> Tensor:
+        return torch.ops.aten.grid_sampler_2d(x, grid, *options, bool(align_corners))
+
+    def adjoint(y: Tensor) -> Tensor:
+        anywhere = y.new_zeros([]).expand(shape)  # the map is linear, so only the shape matters
+        return torch.ops.aten.grid_sampler_2d_backward(
+            y, anywhere, grid, *options, bool(align_corners), [True, False]
+        )[0]
+
+    return apply_linear(images, sample, adjoint)

@@ -3,10 +3,11 @@
 from functools import cache
 
 import numpy as np
+import torch
 from kornia.filters import filter2d_separable
 from torch import Tensor
 
-from sgan_plugins.augmentations.ada.draws import Draws, apply_to, send
+from sgan_plugins.augmentations.ada.draws import Draws, apply_to
 from sgan_plugins.augmentations.ada.transforms import BANDS
 
 EXPECTED_POWER = np.array([10, 1, 1, 1]) / 13  # of a 1/f spectrum
@@ -17,16 +18,24 @@ def amplify_bands(images: Tensor, draws: Draws) -> Tensor:
     """Smaller images, which a growing network starts with, pass unchanged."""
     if not draws.uses(BANDS) or min(images.shape[2:]) < SMALLEST_SIDE:
         return images
-    gates = np.stack([draws.gate(band) for band in BANDS])
-    chosen = gates.sum(0) > 0
-    gains = 2 ** (gates * draws.normal(len(BANDS))).T[chosen]
+    octaves = torch.cat([draws[band] for band in BANDS]).T
+    power, bank = _tables(images.dtype, images.device)
+    gains = octaves.exp2()
     # Each band's gain comes with a correction of all four that restores the expected power.
-    gains /= np.sqrt(1 + EXPECTED_POWER * (gains**2 - 1)).prod(1, keepdims=True)
-    taps = send(gains @ filter_bank(), images)
-    return apply_to(chosen, images, lambda x: filter2d_separable(x, taps, taps, border_type="reflect"))
+    gains = gains * (1 + power * (gains**2 - 1)).prod(1, keepdim=True).rsqrt()
+    return apply_to(octaves.any(1), _filter, images, (gains[..., None] * bank).sum(1))
+
+
+def _filter(images: Tensor, taps: Tensor) -> Tensor:
+    return filter2d_separable(images, taps, taps, border_type="reflect")
 
 
 @cache
+@torch.inference_mode(False)
+def _tables(dtype: torch.dtype, device: torch.device) -> list[Tensor]:
+    return [torch.tensor(table, dtype=dtype, device=device) for table in (EXPECTED_POWER, filter_bank())]
+
+
 def filter_bank() -> np.ndarray:
     """[4, 43], lowest band first: an undecimated sym2 wavelet bank, which sums to a unit impulse."""
     lowpass = np.array([-1, 0, 9, 16, 9, 0, -1]) / 32  # half of sym2's autocorrelation

@@ -1,36 +1,37 @@
-"""The five colour transforms, composed into one affine map for each image. Nothing is clipped."""
+"""The five colour transforms. Nothing is clipped."""
 
-import numpy as np
+from functools import cache
+
 import torch
+from kornia.enhance import adjust_brightness
 from torch import Tensor
 
-from sgan_plugins.augmentations.ada.draws import Draws, send
+from sgan_plugins.augmentations.ada.draws import Draws
 from sgan_plugins.augmentations.ada.transforms import COLOR
-
-# For the grey axis v: the part of a colour along it, the rest, and the rest after a quarter turn (v ×).
-LUMA = np.full((3, 3), 1 / 3)
-CHROMA = np.eye(3) - LUMA
-TURNED_CHROMA = np.array([[0, -1, 1], [1, 0, -1], [-1, 1, 0]]) / np.sqrt(3)
 
 
 def transform_color(images: Tensor, draws: Draws) -> Tensor:
     """Three or four channels are RGB and an alpha that stays as it is; any others are each a grey."""
     if not draws.uses(COLOR):
         return images
-    brightness = draws.gate("brightness") * 0.2 * draws.normal()
-    contrast = 2 ** (draws.gate("contrast") * 0.5 * draws.normal())
-    luma_gain = contrast * (1 - 2 * draws.gate("lumaflip") * draws.integer(2))
-    offset = luma_gain * brightness
-    count, channels = images.shape[:2]
-    if channels not in (3, 4):
-        gain, bias = send(np.stack([luma_gain, offset]), images)[:, :, None, None, None]
-        return torch.addcmul(bias, images, gain)
+    if images.shape[1] == 4:
+        return torch.cat([transform_color(images[:, :3], draws), images[:, 3:]], 1)
+    images = adjust_brightness(images, draws["brightness"][0], clip_output=False)
+    # Kornia's contrast reads its factor on the host, and its hue and saturation work in HSV and clip.
+    contrast = draws["contrast"].exp2()
+    luma = contrast * (1 - 2 * draws["lumaflip"])
+    if images.shape[1] != 3:
+        return images * luma.view(-1, 1, 1, 1)
+    hue, chroma = draws["hue"], contrast * draws["saturation"].exp2()
+    gains = torch.cat([luma, chroma * hue.cos(), chroma * hue.sin()])
+    matrix = (gains[..., None, None] * _projections(images.dtype, images.device)).sum(0)
+    return torch.bmm(matrix, images.flatten(2)).view(images.shape)
 
-    hue = draws.gate("hue") * np.pi * draws.signed()
-    chroma_gain = contrast * 2 ** (draws.gate("saturation") * draws.normal())
-    gains = np.stack([luma_gain, chroma_gain * np.cos(hue), chroma_gain * np.sin(hue)])
-    affine = np.tile(np.eye(channels, channels + 1), (count, 1, 1))
-    affine[:, :3, :3] = np.einsum("kn,kij->nij", gains, [LUMA, CHROMA, TURNED_CHROMA])
-    affine[:, :3, -1] = offset[:, None]
-    matrix, bias = send(affine, images).split(channels, 2)
-    return torch.baddbmm(bias, matrix, images.flatten(2)).view(images.shape)
+
+@cache
+@torch.inference_mode(False)
+def _projections(dtype: torch.dtype, device: torch.device) -> Tensor:
+    """The part of a colour along the grey axis, the rest, and the rest after a quarter turn about it."""
+    luma = torch.full((3, 3), 1 / 3, dtype=dtype)
+    turned = torch.tensor([[0, -1, 1], [1, 0, -1], [-1, 1, 0]], dtype=dtype) / 3**0.5
+    return torch.stack([luma, torch.eye(3) - luma, turned])[:, None].to(device)

@@ -1,26 +1,24 @@
 """Additive noise and cutout."""
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from sgan_plugins.augmentations.ada.draws import Draws, send
+from sgan_plugins.augmentations.ada.draws import Draws
 
 
 def add_noise(images: Tensor, draws: Draws) -> Tensor:
-    if not draws.uses(["noise"]):
+    if "noise" not in draws.multipliers:  # drawn even while p is 0, so that no shortcut changes later draws
         return images
-    sigma = draws.gate("noise") * 0.1 * draws.half_normal()
-    return torch.addcmul(images, draws.white_noise(images), send(sigma, images)[:, None, None, None])
+    return torch.addcmul(images, draws.white_noise(images), draws["noise"].abs().view(-1, 1, 1, 1))
 
 
 def cut_out(images: Tensor, draws: Draws) -> Tensor:
     """Zero a rectangle of half the image's size, which may hang over its edge."""
     if not draws.uses(["cutout"]):
         return images
-    reach = draws.gate("cutout")[:, None] * 0.25
+    reach, *centre = draws["cutout"][..., None].unbind()
     rows, columns = (
-        send(np.abs((np.arange(side) + 0.5) / side - draws.uniform()[:, None]) >= reach, images)
-        for side in images.shape[2:]
+        (torch.arange(0.5, side, dtype=images.dtype, device=images.device) / side - middle).abs() >= reach
+        for side, middle in zip(images.shape[2:], centre, strict=True)
     )
-    return images * torch.maximum(rows[:, None, :, None], columns[:, None, None, :])
+    return images * (rows[:, None, :, None] | columns[:, None, None, :])

@@ -1,63 +1,115 @@
-"""ADA's random numbers, which stay on the host so that nothing waits for the device.
+"""The random parameters of ADA's transforms (the paper's appendix B), all drawn at once on the device."""
 
-They are NumPy arrays, whose arithmetic at this size is several times as fast as torch's.
-"""
-
+import math
 from collections.abc import Callable, Iterable, Mapping
+from functools import cache
+from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from sgan_lightning.interfaces import may_read
+from sgan_plugins.augmentations.ada.transforms import BANDS
+
+
+class Distribution(NamedTuple):
+    """offset + scale · x, where x is uniform in [0, 1) or standard normal."""
+
+    scale: float
+    offset: float = 0
+    normal: bool = False
+    floored: bool = False
+
+
+def distributions(height: int, width: int) -> dict[str, list[Distribution]]:
+    """Each transform's parameters. With zeros it is the identity, so a gate is a factor on them."""
+    return {
+        "xflip": [Distribution(2, floored=True)],
+        "rotate90": [Distribution(4, floored=True)],
+        "xint": [Distribution(side / 4, 0.5 - side / 8, floored=True) for side in (width, height)],
+        "scale": [Distribution(0.2, normal=True)],  # in octaves, as every gain is
+        "rotate": [Distribution(360, -180)] * 2,  # in degrees, before and after aniso
+        "aniso": [Distribution(0.2, normal=True)],
+        "xfrac": [Distribution(side / 8, normal=True) for side in (width, height)],
+        "brightness": [Distribution(0.2, normal=True)],
+        "contrast": [Distribution(0.5, normal=True)],
+        "lumaflip": [Distribution(2, floored=True)],
+        "hue": [Distribution(2 * math.pi, -math.pi)],
+        "saturation": [Distribution(1, normal=True)],
+        **{band: [Distribution(1, normal=True)] for band in BANDS},
+        "noise": [Distribution(0.1, normal=True)],
+        "cutout": [Distribution(0, 0.25), Distribution(1), Distribution(1)],  # its reach, and its centre
+    }
+
+
+class Table(NamedTuple):
+    """The distributions as tensors, with a row for each parameter."""
+
+    rows: dict[str, slice]
+    gate: Tensor  # the row whose gate this one shares
+    multiplier: Tensor
+    root: Tensor  # 1/2 for the two rotations, so that p is the chance of at least one
+    scale: Tensor
+    offset: Tensor
+    normal: Tensor
+    floored: Tensor
+
+
+@cache
+@torch.inference_mode(False)
+def tabulate(
+    multipliers: tuple[tuple[str, float], ...], size: torch.Size, dtype: torch.dtype, device: torch.device
+) -> Table:
+    rows: dict[str, slice] = {}
+    entries: list[tuple[float, ...]] = []
+    for name, parameters in distributions(*size).items():
+        rows[name] = slice(len(entries), len(entries) + len(parameters))
+        for parameter in parameters:
+            gate, root = (len(entries), 0.5) if name == "rotate" else (rows[name].start, 1)
+            entries.append((gate, dict(multipliers).get(name, 0), root, *parameter))
+    gates, *numbers, normal, floored = torch.tensor(entries, dtype=dtype, device=device).T[..., None]
+    return Table(rows, gates[:, 0].long(), *numbers, normal.bool(), floored.bool())  # type: ignore[call-arg]
+
 
 class Draws:
-    """One batch's random numbers, from torch's global generators.
+    """One batch's parameters: `draws[transform]` is [parameters, N]."""
 
-    Every transform is the identity when its parameter is 0, so a gate is just a factor on the parameter.
-    """
+    def __init__(self, images: Tensor, p: Tensor, multipliers: Mapping[str, float]) -> None:
+        self.multipliers = multipliers
+        self.table = table = tabulate(
+            tuple(multipliers.items()), images.shape[2:], images.dtype, images.device
+        )
+        chance, uniform, normal = self.random_numbers((len(table.gate), len(images)), images.device)
+        self.idle = may_read(images) and p.item() == 0
+        if self.idle:
+            self.values = images.new_zeros(chance.shape)
+            return
+        gates = chance.index_select(0, table.gate) >= (1 - p * table.multiplier).relu() ** table.root
+        values = torch.addcmul(table.offset, table.scale, normal.where(table.normal, uniform))
+        self.values = values.floor().where(table.floored, values) * gates
 
-    def __init__(self, count: int, chances: Mapping[str, float]) -> None:
-        self.count, self.chances = count, chances
+    def __getitem__(self, transform: str) -> Tensor:
+        return self.values[self.table.rows[transform]]
 
     def uses(self, transforms: Iterable[str]) -> bool:
-        return any(self.chances.get(name) for name in transforms)
+        return not self.idle and not self.multipliers.keys().isdisjoint(transforms)
 
-    def gate(self, transform: str, attempts: int = 1) -> np.ndarray:
-        """Which images get a transform, [N]. Its probability is that of passing any of `attempts` gates."""
-        miss = max(1 - self.chances.get(transform, 0), 0) ** (1 / attempts)
-        return self.uniform() >= miss
-
-    def uniform(self, *axes: int) -> np.ndarray:
-        """[*axes, N] in [0, 1)."""
-        return torch.rand(*axes, self.count, dtype=torch.float64, device="cpu").numpy()
-
-    def signed(self, *axes: int) -> np.ndarray:
-        """Uniform in [-1, 1)."""
-        return 2 * self.uniform(*axes) - 1
-
-    def integer(self, choices: int) -> np.ndarray:
-        return np.floor(choices * self.uniform())
-
-    def normal(self, *axes: int) -> np.ndarray:
-        return torch.randn(*axes, self.count, dtype=torch.float64, device="cpu").numpy()
-
-    def half_normal(self) -> np.ndarray:
-        return np.abs(self.normal())
+    def random_numbers(self, shape: tuple[int, int], device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
+        """Uniform for the gates, then uniform and normal for the parameters, whatever the images' type."""
+        chance, uniform = torch.rand(2, *shape, dtype=torch.float32, device=device).unbind()
+        return chance, uniform, torch.randn(shape, dtype=torch.float32, device=device)
 
     def white_noise(self, images: Tensor) -> Tensor:
         return torch.randn(images.shape, dtype=images.dtype, device=images.device)
 
 
-def send(values: np.ndarray, images: Tensor) -> Tensor:
-    """`values` on the images' device and in their type."""
-    return torch.from_numpy(values).to(images.dtype).contiguous().to(images.device, non_blocking=True)
-
-
-def apply_to(chosen: np.ndarray, images: Tensor, transform: Callable[[Tensor], Tensor]) -> Tensor:
-    """Replace the images marked in `chosen` by their transform, and spend nothing on the rest."""
-    if not chosen.any():
+def apply_to(chosen: Tensor, transform: Callable[..., Tensor], images: Tensor, *parameters: Tensor) -> Tensor:
+    """Transform the images marked in `chosen` with their rows of `parameters`. A CPU skips the others."""
+    if not may_read(images):
+        return transform(images, *parameters).where(chosen[:, None, None, None], images)
+    index = chosen.nonzero()[:, 0]
+    if len(index) == 0:
         return images
-    if chosen.all():
-        return transform(images)
-    index = torch.from_numpy(np.flatnonzero(chosen)).to(images.device, non_blocking=True)
-    return images.index_copy(0, index, transform(images.index_select(0, index)))
+    if len(index) == len(images):
+        return transform(images, *parameters)
+    return images.index_copy(0, index, transform(*(x.index_select(0, index) for x in (images, *parameters))))

@@ -4,73 +4,57 @@ Coordinates are in pixels from the image's centre, x to the right and y down. A 
 of the result back to the source, so the inverses of the transforms are multiplied in their order.
 """
 
-import numpy as np
+import torch
+from kornia.geometry.conversions import angle_to_rotation_matrix
 from torch import Tensor
 
+from sgan_lightning.interfaces import may_read
+from sgan_lightning.nn import use_reference
 from sgan_plugins.augmentations.ada.draws import Draws, apply_to
 from sgan_plugins.augmentations.ada.transforms import BLIT, GEOMETRIC
-from sgan_plugins.augmentations.ada.warp import (
-    filtered_warp,
-    is_separable,
-    margins,
-    plain_warp,
-    separable_warp,
-)
+from sgan_plugins.augmentations.ada.warp import filtered_warp, is_upright, plain_warp, upright_warp
+
+LARGEST_UPRIGHT = 256  # beyond this side, a CPU samples faster than it multiplies by dense matrices
 
 
 def transform_geometry(images: Tensor, draws: Draws, filtered: bool) -> Tensor:
     if not draws.uses(BLIT + GEOMETRIC):
         return images
-    size = np.array([images.shape[3], images.shape[2]])
-    to_source = draw_geometry(draws, size)
-    # sym6 is orthogonal: going up and down through it returns an unmoved image to within rounding.
-    moved = (to_source != np.eye(3)).any((1, 2))
-    if not filtered:
-        return apply_to(moved, images, lambda x: plain_warp(x, to_source[moved]))
-    padding, separable = margins(to_source, size), is_separable(to_source, images)
-    upright, tilted = moved & separable, moved & ~separable
-    images = apply_to(upright, images, lambda x: separable_warp(x, to_source[upright], padding))
-    return apply_to(tilted, images, lambda x: filtered_warp(x, to_source[tilted], padding))
-
-
-def draw_geometry(draws: Draws, size: np.ndarray) -> np.ndarray:
-    """[N, 3, 3] for images whose `size` is (width, height)."""
-    xflip = draws.gate("xflip") * draws.integer(2)
-    rotate90 = draws.gate("rotate90") * draws.integer(4) * np.pi / 2
-    xint = draws.gate("xint") * np.round(0.125 * draws.signed(2) * size[:, None])
-    scale = 2 ** (draws.gate("scale") * 0.2 * draws.normal())
-    pre_rotate = draws.gate("rotate", attempts=2) * np.pi * draws.signed()
-    aniso = 2 ** (draws.gate("aniso") * 0.2 * draws.normal())
-    post_rotate = draws.gate("rotate", attempts=2) * np.pi * draws.signed()
-    xfrac = draws.gate("xfrac") * 0.125 * draws.normal(2) * size[:, None]
-    return (
-        scaling(1 - 2 * xflip, 1)
-        @ rotation(-rotate90)
-        @ translation(*-xint)
-        @ scaling(1 / scale, 1 / scale)
-        @ rotation(-pre_rotate)
-        @ scaling(1 / aniso, aniso)
-        @ rotation(-post_rotate)
-        @ translation(*-xfrac)
+    to_source = compose_geometry(draws)
+    warp = filtered_warp if filtered else plain_warp
+    height, width = images.shape[2:]
+    dense = (
+        filtered and not use_reference() and not (may_read(images) and max(height, width) > LARGEST_UPRIGHT)
     )
+    if dense and not draws.uses(["rotate", "rotate90"]):
+        warp, dense = upright_warp, False
+    if not may_read(images):
+        return warp(images, to_source)
+
+    # sym6 is orthogonal: going up and down through it returns an unmoved image to within rounding.
+    moved = (to_source != torch.eye(2, 3)).flatten(1).any(1)
+    if dense:
+        swapped = to_source[:, :, [1, 0, 2]]
+        upright = moved & is_upright(to_source)
+        sideways = is_upright(swapped) & (height == width)
+        images = apply_to(upright, upright_warp, images, to_source)
+        images = apply_to(sideways, lambda x, matrix: upright_warp(x, matrix).mT, images, swapped)
+        moved &= ~(upright | sideways)
+    return apply_to(moved, warp, images, to_source)
 
 
-def scaling(x: np.ndarray, y: np.ndarray | float) -> np.ndarray:
-    return _matrices(len(x), x, 0, 0, 0, y, 0)
+def compose_geometry(draws: Draws) -> Tensor:
+    """[N, 2, 3]."""
+    (xflip,), (scale,), (aniso,) = (draws[name].unbind() for name in ("xflip", "scale", "aniso"))
+    degrees = torch.cat([90 * draws["rotate90"], draws["rotate"]])
+    quarters, before, after = angle_to_rotation_matrix(-degrees).unbind()
+    quarters[:, 0] *= 1 - 2 * xflip[:, None]
+    stretch = torch.stack([-aniso - scale, aniso - scale], 1).exp2()
+    linear = _product(_product(quarters, before) * stretch[:, None], after)
+    shift = (quarters * draws["xint"].T[:, None] + linear * draws["xfrac"].T[:, None]).sum(2, keepdim=True)
+    return torch.cat([linear, -shift], 2)
 
 
-def rotation(angle: np.ndarray) -> np.ndarray:
-    """Anticlockwise on the screen."""
-    cos, sin = np.cos(angle), np.sin(angle)
-    return _matrices(len(angle), cos, sin, 0, -sin, cos, 0)
-
-
-def translation(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    return _matrices(len(x), 1, 0, x, 0, 1, y)
-
-
-def _matrices(count: int, *top_rows: np.ndarray | float) -> np.ndarray:
-    entries = np.empty((count, 9))
-    for index, entry in enumerate((*top_rows, 0, 0, 1)):
-        entries[:, index] = entry
-    return entries.reshape(count, 3, 3)
+def _product(a: Tensor, b: Tensor) -> Tensor:
+    """a @ b, which TF32 would round enough to move pixels."""
+    return (a[..., None] * b[:, None]).sum(2)

@@ -6,7 +6,15 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from sgan_lightning.errors import UserError
-from sgan_lightning.interfaces import Augmentation, Clock, ImageSpec, Schedule, Scheduled, value_at
+from sgan_lightning.interfaces import (
+    Augmentation,
+    Clock,
+    ImageSpec,
+    Schedule,
+    Scheduled,
+    device_scalar,
+    value_at,
+)
 from sgan_plugins.augmentations.ada.bands import SMALLEST_SIDE, amplify_bands
 from sgan_plugins.augmentations.ada.color import transform_color
 from sgan_plugins.augmentations.ada.controller import Controller
@@ -28,6 +36,8 @@ class ADA(Augmentation):
         interval: Steps between adjustments.
         filtered: Warp at twice the resolution, as the paper does; false is faster but blurs.
     """
+
+    replayable = True
 
     def __init__(
         self,
@@ -66,12 +76,11 @@ class ADA(Augmentation):
         )
 
     def probability(self, clock: Clock) -> float:
-        return self.controller.p if self.controller else value_at(self.p, clock)
+        return self.controller.p.item() if self.controller else value_at(self.p, clock)
 
     def forward(self, images: Tensor, clock: Clock) -> Tensor:
-        p = self.probability(clock)
-        chances = {name: p * multiplier for name, multiplier in self.multipliers.items()}
-        return self.transform(images, Draws(len(images), chances))
+        p = self.controller.p if self.controller else device_scalar(self.p, clock, images)
+        return self.transform(images, Draws(images, p, self.multipliers))
 
     def transform(self, images: Tensor, draws: Draws) -> Tensor:
         images = transform_geometry(images, draws, self.filtered)
@@ -93,7 +102,7 @@ class ADA(Augmentation):
             self.p, self.controller = p, None
 
     def report(self, clock: Clock) -> dict[str, float]:
-        figures = {"p": self.probability(clock)}
+        values = {"p": round(self.probability(clock), 7)}  # so that a float32 at the cap equals it
         if self.controller and self.controller.max_p is not None:
-            figures["max_p"] = self.controller.max_p
-        return figures
+            values["max_p"] = self.controller.max_p
+        return values

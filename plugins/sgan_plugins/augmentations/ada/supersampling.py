@@ -45,19 +45,24 @@ def is_untiled(images: Tensor) -> bool:
     return max(images.shape[2:]) <= LARGEST_UNTILED
 
 
-def pad_and_upsample(images: Tensor, padding: Margins) -> Tensor:
+def reflect_and_double(images: Tensor, margins: Margins) -> Tensor:
     """Reflect without repeating the edge, then double the resolution."""
     if use_reference():
-        return upsample(F.pad(images, padding, mode="reflect"), images.new_tensor(SYM6))
-    height, width = images.shape[2:]
-    if is_untiled(images):
-        rows, columns = doubling(height, *padding[2:], images), doubling(width, *padding[:2], images)
-        return rows @ images @ columns.T
-    double, halve = (partial(tiled, trim=5, gain=2) for tiled in (_double_tiles, _halve_tiles))
-    return apply_linear(F.pad(images, padding, mode="reflect"), double, halve)
+        return upsample(F.pad(images, margins, mode="reflect"), images.new_tensor(SYM6))
+    if not is_untiled(images):
+        return double(F.pad(images, margins, mode="reflect"))
+    rows, columns = (
+        doubling(side, images.dtype, images.device)[2 * (side - before) - 1 : 2 * (2 * side + after) - 1]
+        for side, (before, after) in zip(images.shape[2:], (margins[2:], margins[:2]), strict=True)
+    )
+    return rows @ (images @ columns.T)
 
 
-def valid_downsample(images: Tensor) -> Tensor:
+def double(images: Tensor) -> Tensor:
+    return apply_linear(images, *(partial(tiled, trim=5, gain=2) for tiled in (_double_tiles, _halve_tiles)))
+
+
+def halve(images: Tensor) -> Tensor:
     """From 2n + 10 samples a side to n, by correlation."""
     if use_reference():
         return fir(images, images.new_tensor(SYM6[::-1]), down=2)
@@ -76,12 +81,15 @@ def halving(size: int, dtype: torch.dtype, device: torch.device) -> Tensor:
     return torch.stack([first.roll(2 * row) for row in range(size)]).to(device)
 
 
-def doubling(size: int, before: int, after: int, like: Tensor) -> Tensor:
-    """The matrix that reflects an axis and then doubles it."""
-    padded = before + size + after
-    same = torch.eye(size, dtype=like.dtype, device=like.device)
-    reflect = torch.cat([same[1 : 1 + before].flip(0), same, same[-1 - after : -1].flip(0)])
-    return halving(3 * size, like.dtype, like.device)[:padded, 5 : 5 + 2 * padded].T @ (2 * reflect)
+@cache
+@torch.inference_mode(False)
+def doubling(size: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Reflects an axis wholly at both ends and doubles it. One row of zeros comes before, and two after."""
+    same = torch.eye(size, dtype=dtype, device="cpu")
+    reflected = torch.cat([same[1:].flip(0), same, same[:-1].flip(0)])
+    taps = 2 * torch.tensor([[SYM6]], dtype=dtype, device="cpu")
+    doubled = F.conv_transpose1d(reflected.T[:, None], taps, stride=2, padding=5)[:, 0].T
+    return F.pad(doubled, (0, 0, 1, 2)).contiguous().to(device)
 
 
 def _halve_tiles(images: Tensor, trim: int = 0, gain: float = 1) -> Tensor:

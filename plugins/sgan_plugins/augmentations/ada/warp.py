@@ -1,107 +1,123 @@
-"""One Kornia warp for all of the geometry, between the paper's up- and downsampling (its appendix B.1)."""
+"""One Kornia warp for all of the geometry, between the paper's up- and downsampling (its appendix B.1).
 
-import numpy as np
+The source is reflected once on every side, with zeros beyond. Matrices are [N, 2, 3], from result to source.
+"""
+
+import math
+from collections.abc import Sequence
+
 import torch
 import torch.nn.functional as F
 from kornia.geometry.transform import remap
 from torch import Tensor
 
+from sgan_lightning.interfaces import may_read
 from sgan_lightning.nn import use_reference
-from sgan_plugins.augmentations.ada.draws import apply_to, send
 from sgan_plugins.augmentations.ada.supersampling import (
-    SYM6,
     Margins,
+    double,
     doubling,
+    halve,
     halving,
     is_untiled,
-    pad_and_upsample,
-    valid_downsample,
+    reflect_and_double,
 )
 from sgan_plugins.augmentations.sampling import twice_differentiable_sampling
 
-REACH = len(SYM6) // 2  # of the two filters together, in pixels
+REACH = 4  # pixels to either side that a sample of the doubled image depends on
 
 
-def margins(to_source: np.ndarray, size: np.ndarray) -> Margins:
-    """How far to reflect the sources so that every result is covered, though never more than once."""
-    half = (size - 1) / 2
-    corners = np.array([[-1, 1, -1, 1], [-1, -1, 1, 1]]) * half[:, None]
-    reached = to_source[:, :2, :2] @ corners + to_source[:, :2, 2:]
-    beyond = np.stack([-reached.min((0, 2)), reached.max((0, 2))]) - half
-    # Without the rounding, the 1e-16 of a quarter turn's cosine could cost a whole pixel.
-    pixels = np.ceil(np.clip(beyond.round(6) + REACH, 0, size - 1))
-    return Margins(*pixels.T.astype(int).flatten().tolist())
-
-
-def filtered_warp(images: Tensor, to_source: np.ndarray, padding: Margins) -> Tensor:
+def filtered_warp(images: Tensor, to_source: Tensor) -> Tensor:
     """Warp at twice the resolution, which keeps the high frequencies that bilinear sampling would blur."""
     height, width = images.shape[2:]
-    centre = np.array([width - 1 + 2 * padding.left, height - 1 + 2 * padding.top])
-    canvas = pad_and_upsample(images, padding)
-    return valid_downsample(_sample(canvas, 2 * to_source, centre, _steps(width), _steps(height), "zeros"))
+    whole = Margins(width - 1, width - 1, height - 1, height - 1)
+    margins = _needed(to_source, whole) if may_read(images) else whole
+    centre = (width - 1 + 2 * margins.left, height - 1 + 2 * margins.top)
+    x, y = _places(2 * to_source, centre, _steps(width, images), _steps(height, images))
+    if may_read(images) or use_reference() or is_untiled(images) or min(height, width) <= 4 * REACH:
+        canvas = reflect_and_double(images, margins)
+    else:
+        canvas = double(_reflect_folded(_reflect_folded(images, 3), 2))
+        x, y = _fold(x, width), _fold(y, height)
+    return halve(_sample(canvas, x, y, "zeros"))
 
 
-def is_separable(to_source: np.ndarray, images: Tensor) -> np.ndarray:
-    """Which images are turned by whole quarters at most, so that `separable_warp` can take them.
-
-    None on a GPU, where the extra launches would cost more than the arithmetic saved.
-    """
-    straight, crossed = (_is_diagonal(to_source[:, :2, axes]) for axes in ([0, 1], [1, 0]))
-    worthwhile = images.is_cpu and is_untiled(images) and not use_reference()
-    return worthwhile & (straight | (crossed & (images.shape[2] == images.shape[3])))
-
-
-def separable_warp(images: Tensor, to_source: np.ndarray, padding: Margins) -> Tensor:
-    """`filtered_warp` where rows stay rows or become columns: all of it is then one matrix for each axis."""
+def plain_warp(images: Tensor, to_source: Tensor) -> Tensor:
     height, width = images.shape[2:]
-    crossed = ~_is_diagonal(to_source)
-    scales = np.where(crossed[:, None], to_source[:, [0, 1], [1, 0]], to_source[:, [0, 1], [0, 1]])
-    columns = _axis_warps(width, *padding[:2], scales[:, 0], to_source[:, 0, 2], images)
-    rows = _axis_warps(height, *padding[2:], scales[:, 1], to_source[:, 1, 2], images)
-    return apply_to(crossed, rows[:, None] @ images @ columns[:, None].mT, lambda x: x.mT)
+    xs, ys = (_centred(side, images) for side in (width, height))
+    return _sample(images, *_places(to_source, ((width - 1) / 2, (height - 1) / 2), xs, ys), "reflection")
 
 
-def _is_diagonal(matrices: np.ndarray) -> np.ndarray:
-    return np.abs(matrices[:, 0, 1]) + np.abs(matrices[:, 1, 0]) < 1e-12  # a quarter turn's cosine is not 0
+def is_upright(to_source: Tensor) -> Tensor:
+    return (
+        to_source[:, 0, 1].abs() + to_source[:, 1, 0].abs() < 1e-6
+    )  # a quarter turn's cosine is not quite 0
 
 
-def _axis_warps(
-    size: int, before: int, after: int, scales: np.ndarray, shifts: np.ndarray, like: Tensor
-) -> Tensor:
-    """[N, size, size]: reflect, double, interpolate at scale · x + shift, and halve."""
-    canvas = F.pad(doubling(size, before, after, like), (0, 0, 1, 2))  # zeros lie beyond it
-    places = size + 2 * (before + scales[:, None] * _steps(size) + shifts[:, None])
-    below, fraction = np.divmod(places.clip(0, len(canvas) - 2), 1)
-    index = torch.from_numpy(below).long()
-    sampled = F.embedding(index, canvas).lerp(F.embedding(index + 1, canvas), send(fraction, like)[..., None])
-    return halving(size, like.dtype, like.device) @ sampled
-
-
-def _steps(side: int) -> np.ndarray:
-    """Half pixels over the result and over the margin that downsampling takes away."""
-    return (np.arange(2 * side + 10) - side - 4) / 2
-
-
-def plain_warp(images: Tensor, to_source: np.ndarray) -> Tensor:
+def upright_warp(images: Tensor, to_source: Tensor) -> Tensor:
+    """`filtered_warp` where rows stay rows: all of it then multiplies out to one matrix for each axis."""
     height, width = images.shape[2:]
-    centre = np.array([width - 1, height - 1]) / 2
-    xs, ys = np.arange(width) - centre[0], np.arange(height) - centre[1]
-    return _sample(images, to_source, centre, xs, ys, "reflection")
+    scales, shifts = to_source.diagonal(dim1=1, dim2=2).T, to_source[:, :, 2].T
+    if height == width:
+        columns, rows = _axis_warps(width, scales, shifts).unbind()
+    else:
+        columns, rows = map(_axis_warps, (width, height), scales, shifts)
+    return rows[:, None] @ images @ columns[:, None].mT
 
 
-def _sample(
-    canvas: Tensor, matrix: np.ndarray, centre: np.ndarray, xs: np.ndarray, ys: np.ndarray, outside: str
-) -> Tensor:
-    """Interpolate the canvas at the index centre + matrix · (x, y, 1), for each x and y.
+def _axis_warps(side: int, scales: Tensor, shifts: Tensor) -> Tensor:
+    """[..., side, side]: reflect, double, interpolate at scale · x + shift, and halve."""
+    canvas = doubling(side, scales.dtype, scales.device)
+    places = torch.addcmul(shifts[..., None], scales[..., None], _steps(side, scales))
+    places = (2 * places + (3 * side - 2)).clamp(0, len(canvas) - 2)
+    index = places.long()
+    sampled = F.embedding(index, canvas).lerp_(F.embedding(index + 1, canvas), places.frac()[..., None])
+    return halving(side, scales.dtype, scales.device) @ sampled
 
-    Kornia's `warp_affine` would spend dozens of small device operations on the grid; here it takes one.
-    """
-    last = np.array([canvas.shape[3], canvas.shape[2]]) - 1
-    unit = 2 / last.clip(1)  # Kornia's coordinates span [-1, 1]
-    per_x, per_y, origin = (matrix[:, :2] * unit[:, None]).T[..., None]
-    across = send(per_x * xs + origin + (centre * unit - 1)[:, None, None], canvas)
-    map_x, map_y = across[:, :, None, :] + send(per_y * ys, canvas)[:, :, :, None]
+
+def _needed(to_source: Tensor, whole: Margins) -> Margins:
+    """As much of the reflections as the results depend on."""
+    half = to_source.new_tensor([whole.left, whole.top]) / 2
+    radius, shift = (to_source[:, :, :2].abs() * (half + 3)).sum(2), to_source[:, :, 2]
+    beyond = torch.stack([radius - shift, radius + shift], 2).amax(0) - half[:, None]
+    pixels = (math.ceil(distance) + REACH for distance in beyond.flatten().tolist())
+    return Margins(*(min(max(margin, 0), most) for margin, most in zip(pixels, whole, strict=True)))
+
+
+def _reflect_folded(images: Tensor, dim: int) -> Tensor:
+    """Both reflections along an axis, less the middle of the second, which repeats the first."""
+    side, end = images.shape[dim], 2 * REACH
+    mirror = images.flip(dim)
+    ends = mirror.narrow(dim, 1, end), mirror.narrow(dim, side - end, end)
+    return torch.cat([mirror.narrow(dim, 0, side - 1), images, *ends], dim)
+
+
+def _fold(places: Tensor, side: int) -> Tensor:
+    """Move indices of the whole doubled canvas to the same values in the folded one, in place."""
+    period, left_out = 2 * (side - 1), side - 1 - 4 * REACH
+    repeated, last = places >= 2 * (2 * side - 1 + REACH), places >= 2 * (3 * side - 2 - REACH)
+    return places.add_(repeated, alpha=-2 * period).add_(last, alpha=2 * (period - left_out))
+
+
+def _steps(side: int, like: Tensor) -> Tensor:
+    """Half pixels over the result and over the margin that halving takes away."""
+    return torch.arange(-side / 2 - 2, side / 2 + 3, 0.5, dtype=like.dtype, device=like.device)
+
+
+def _centred(count: int, like: Tensor) -> Tensor:
+    return torch.arange((1 - count) / 2, count / 2, dtype=like.dtype, device=like.device)
+
+
+def _places(matrix: Tensor, centre: Sequence[float], xs: Tensor, ys: Tensor) -> tuple[Tensor, Tensor]:
+    """centre + matrix · (x, y, 1) for each x and y: two maps [N, rows, columns]."""
+    per_x, per_y, origin = matrix[..., None, None].unbind(2)
+    across, down = torch.addcmul(origin, per_x, xs), per_y * ys[:, None]
+    return (across[:, 0] + centre[0]) + down[:, 0], (across[:, 1] + centre[1]) + down[:, 1]
+
+
+def _sample(canvas: Tensor, x: Tensor, y: Tensor, outside: str) -> Tensor:
+    """Interpolate at these indices, which it overwrites."""
+    for places, side in ((x, canvas.shape[3]), (y, canvas.shape[2])):
+        places.mul_(2 / max(side - 1, 1)).sub_(1)
     with twice_differentiable_sampling():
-        return remap(
-            canvas, map_x, map_y, padding_mode=outside, align_corners=True, normalized_coordinates=True
-        )
+        return remap(canvas, x, y, padding_mode=outside, align_corners=True, normalized_coordinates=True)
