@@ -1,13 +1,16 @@
-"""Where caches live, and how a file is written so that a kill cannot leave half of it."""
+"""Paths, caches, locks, and writing files so that nothing is lost or left in half."""
 
+import errno
 import os
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from filelock import BaseFileLock, FileLock, SoftFileLock, Timeout
 from platformdirs import user_cache_path
 
+from sgan_lightning.console import say
 from sgan_lightning.errors import UserError
 
 
@@ -27,6 +30,19 @@ def out_folder(text: str | os.PathLike[str]) -> Path:
     return folder
 
 
+def refuse_existing(paths: Iterable[Path], overwrite: bool, sources: Iterable[Path] = ()) -> None:
+    """Call before the work. Even `overwrite` never replaces a folder, or one of the job's own `sources`."""
+    sources = [source for source in sources if source.exists()]
+    for path in paths:
+        out_folder(path.parent)
+        if path.is_dir():
+            raise UserError(f"{path} is a folder, where a file is needed. Choose another place.")
+        if path.exists() and any(path.samefile(source) for source in sources):
+            raise UserError(f"{path} is also an input, and would be destroyed. Choose another place.")
+        if path.exists() and not overwrite:
+            raise UserError(f"{path} already exists. Choose another place, or give --overwrite.")
+
+
 def cache_dir(name: str) -> Path:
     """One of the caches, all of which SGAN_CACHE moves."""
     root = os.environ.get("SGAN_CACHE") or user_cache_path("sgan-lightning", appauthor=False)
@@ -42,15 +58,79 @@ def move_hub_cache() -> None:
         os.environ.setdefault("HF_XET_CACHE", str(cache_dir("xet")))
 
 
+class WriteError(OSError):
+    """An OSError that names the file a user asked for, not a scratch file or none."""
+
+    def __str__(self) -> str:
+        return f"{self.filename} could not be written: {self.strerror}."
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Name `path` in the block's OSErrors, except those about another file."""
+    try:
+        yield
+    except OSError as error:
+        named = Path(os.fsdecode(error.filename)) if isinstance(error.filename, str | bytes | Path) else path
+        if named not in (path, *path.parents) and not named.name.endswith(".partial"):
+            raise
+        raise WriteError(error.errno, error.strerror or str(error), str(path)) from error
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path to write, which takes the place of `path` only once it is whole."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        yield scratch
-        with scratch.open("rb+") as file:
-            os.fsync(file.fileno())
-        scratch.replace(path)
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            yield scratch
+            with scratch.open("rb+") as file:
+                os.fsync(file.fileno())
+            scratch.replace(path)
     finally:
-        scratch.unlink(missing_ok=True)
+        with suppress(OSError):
+            scratch.unlink()
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+class BusyError(UserError):
+    """Another process holds the lock."""
+
+
+@contextmanager
+def locked(path: Path, busy: str, *, wait: bool = False) -> Iterator[None]:
+    """Hold the lock file `path`. If it is taken, raise `BusyError(busy)`; or with `wait`, say it and wait.
+
+    The system ends the lock with its process. Where a network folder has no lock service, a marker file
+    stands in, which outlives a process that is killed on another machine.
+    """
+    lock: BaseFileLock = FileLock(path)
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            held = _try(lock)
+        except OSError as error:
+            if error.errno not in (errno.ENOLCK, errno.EOPNOTSUPP):
+                raise
+            lock = SoftFileLock(f"{path}.held")
+            held, busy = _try(lock), f"{busy} If that process is gone, delete {lock.lock_file}."
+    if not held:
+        if not wait:
+            raise BusyError(busy)
+        say(busy)
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _try(lock: BaseFileLock) -> bool:
+    with suppress(Timeout):
+        lock.acquire(blocking=False)
+    return lock.is_locked
