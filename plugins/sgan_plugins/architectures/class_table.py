@@ -11,28 +11,38 @@ from sgan_lightning.nn import normalize
 
 
 class ClassTable(nn.Module):
-    """A trainable row for each class. It is random, and `is_blank`, until it is filled or loaded."""
+    """A trainable row for each class. A row is random, and `blank`, until it is filled or loaded."""
 
     def __init__(self, num_classes: int, features: int) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.randn(num_classes, features))
-        self.is_blank = True
+        self.blank = torch.ones(num_classes, dtype=torch.bool, device="cpu")
+
+    @property
+    def is_blank(self) -> bool:
+        return bool(self.blank.any())
 
     def forward(self, labels: Tensor) -> Tensor:
         return labels @ self.weight
 
     @torch.no_grad()
     def fill(self, rows: Tensor) -> None:
-        """Rows of another width go through a fixed random projection, which about keeps their angles."""
+        """Set the blank rows, or all if none is blank.
+
+        Rows of another width go through a fixed random projection, which about keeps their angles.
+        """
         if rows.shape != self.weight.shape:
             shape = rows.shape[1], self.weight.shape[1]
             projection = torch.randn(shape, generator=torch.Generator().manual_seed(0))
             rows = normalize(rows @ projection.to(rows))
-        self.weight.copy_(rows)
-        self.is_blank = False
+        chosen = self.blank if self.is_blank else ~self.blank
+        self.weight[chosen] = rows[chosen].to(self.weight)
+        self.blank[:] = False
 
     def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *rest: Any) -> None:
-        self.is_blank &= f"{prefix}weight" not in state_dict
+        # Fine-tuning loads the rows of new classes with the values that they already have.
+        if (loaded := state_dict.get(f"{prefix}weight")) is not None and loaded.shape == self.weight.shape:
+            self.blank &= (loaded.cpu() == self.weight.cpu()).all(1)
         super()._load_from_state_dict(state_dict, prefix, *rest)
 
 

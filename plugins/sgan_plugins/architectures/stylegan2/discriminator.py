@@ -85,6 +85,9 @@ class StyleGAN2Discriminator(Discriminator):
     Args:
         channel_base: A block at resolution r has channel_base / r channels.
         channel_max: The most channels in a block.
+        channel_min: The fewest.
+        first_resolution: The smallest grid's longer side, rounded up to a power of two. By default the images
+            are halved for as long as they can be, down to 4.
         architecture: Residual blocks, the image fed to every resolution (skip), or neither (plain).
         group_size: Images in a minibatch standard deviation group; null is the whole micro-batch.
         stddev_features: Channels that the minibatch standard deviation adds; 0 removes it.
@@ -105,6 +108,8 @@ class StyleGAN2Discriminator(Discriminator):
         *,
         channel_base: ChannelBase = 32768,
         channel_max: PositiveInt = 512,
+        channel_min: PositiveInt = 1,
+        first_resolution: PositiveInt | None = None,
         architecture: Architecture = "residual",
         group_size: PositiveInt | None = 4,
         stddev_features: NonNegativeInt = 1,
@@ -115,7 +120,7 @@ class StyleGAN2Discriminator(Discriminator):
         freeze_layers: NonNegativeInt = 0,
     ) -> None:
         super().__init__(spec)
-        channels = widths(spec, channel_base, channel_max)
+        channels = widths(spec, channel_base, channel_max, channel_min, first_resolution)
         lowest, *higher = channels
         if stddev_features and channels[lowest] % stddev_features:
             raise UserError(f"discriminator.stddev_features must divide its {channels[lowest]} channels.")
@@ -135,7 +140,7 @@ class StyleGAN2Discriminator(Discriminator):
                 image_channels=image_channels(resolution),
                 residual=architecture == "residual",
                 clamp=conv_clamp,
-                half=is_half(spec, resolution, half_resolutions),
+                half=is_half(spec, resolution, half_resolutions, first_resolution),
             )
             self.add_module(f"b{resolution}", block)
         self._freeze(freeze_layers)

@@ -82,6 +82,9 @@ class StyleGAN2Generator(StyleGenerator):
         mapping_lr_multiplier: How much more slowly the mapping network learns.
         channel_base: A block at resolution r has channel_base / r channels.
         channel_max: The most channels in a block.
+        channel_min: The fewest.
+        first_resolution: The smallest grid's longer side, rounded up to a power of two. By default the images
+            are halved for as long as they can be, down to 4.
         architecture: Sum an image from every resolution (skip), use residual blocks, or neither (plain).
         input: A learned constant, or Fourier features, which can be moved to measure equivariance.
         conv_clamp: Bound on activations, which keeps float16 from overflowing.
@@ -101,6 +104,8 @@ class StyleGAN2Generator(StyleGenerator):
         mapping_lr_multiplier: PositiveFloat = 0.01,
         channel_base: ChannelBase = 32768,
         channel_max: PositiveInt = 512,
+        channel_min: PositiveInt = 1,
+        first_resolution: PositiveInt | None = None,
         architecture: Architecture = "skip",
         input: Literal["constant", "fourier"] = "constant",
         conv_clamp: PositiveFloat | None = 256,
@@ -118,7 +123,7 @@ class StyleGAN2Generator(StyleGenerator):
             w_avg_beta=w_avg_beta,
         )
         self.synthesis = nn.ModuleDict()
-        channels = widths(spec, channel_base, channel_max)
+        channels = widths(spec, channel_base, channel_max, channel_min, first_resolution)
         for resolution in channels:
             draws = architecture == "skip" or resolution == spec.resolution
             self.synthesis[f"b{resolution}"] = Block(
@@ -129,7 +134,7 @@ class StyleGAN2Generator(StyleGenerator):
                 image_channels=spec.channels if draws else 0,
                 residual=architecture == "residual",
                 clamp=conv_clamp,
-                half=is_half(spec, resolution, half_resolutions),
+                half=is_half(spec, resolution, half_resolutions, first_resolution),
                 fourier=input == "fourier",
             )
         self.num_ws = 2 * len(channels)

@@ -30,7 +30,7 @@ class FourierInput(nn.Module):
             self.affine.bias[0] = 1 / pose_lr_multiplier
 
     def forward(self, w: Tensor) -> Tensor:
-        """[N, w_dim] to [N, channels, size, size]."""
+        """[N, w_dim] to [N, channels, height, width]."""
         band = self.band
         moved = self.freqs @ self.pose(w) @ self.transform
         freqs, phases = moved[..., :2], self.phases + moved[..., 2]
@@ -38,11 +38,13 @@ class FourierInput(nn.Module):
         excess = (freqs.norm(dim=2) - band.cutoff) / max(band.rate / 2 - band.cutoff, 1e-8)
         mixing = self.weight.T * ((1 - excess).clamp(0, 1) / math.sqrt(band.channels))[:, :, None]
 
-        places = (torch.arange(band.size, dtype=w.dtype, device=w.device) + (1 - band.size) / 2) / band.rate
-        across = math.tau * (places[:, None] * freqs[:, None, :, 0] + phases[:, None])
-        down = math.tau * places[:, None] * freqs[:, None, :, 1]
+        y, x = (
+            (torch.arange(n, dtype=w.dtype, device=w.device) + (1 - n) / 2) / band.rate for n in band.shape
+        )
+        across = math.tau * (x[:, None] * freqs[:, None, :, 0] + phases[:, None])
+        down = math.tau * y[:, None] * freqs[:, None, :, 1]
         waves = (down[:, :, None] + across[:, None]).sin()
-        return (waves.flatten(1, 2) @ mixing).unflatten(1, (band.size, band.size)).permute(0, 3, 1, 2)
+        return (waves.flatten(1, 2) @ mixing).unflatten(1, band.shape).permute(0, 3, 1, 2)
 
     def pose(self, w: Tensor) -> Tensor:
         """The top two rows of each image's rotation times its translation, [N, 2, 3]."""

@@ -10,22 +10,13 @@ from sgan_lightning.interfaces import Derived, ImageSpec, Noise, StyleGenerator
 from sgan_plugins.architectures.mapping import Mapping
 from sgan_plugins.architectures.stylegan3.fourier import FourierInput
 from sgan_plugins.architectures.stylegan3.layers import LayerDesign, Synthesis, build_layers
-from sgan_plugins.architectures.stylegan3.schedule import layer_schedule
+from sgan_plugins.architectures.stylegan3.schedule import crop_to, layer_schedule
 
 Decay: TypeAlias = Annotated[float, Field(ge=0, le=1)]
 # These size filters and feature maps that no weight reflects, so a model file could ask for any amount.
 Span: TypeAlias = Annotated[int, Field(ge=1, le=32)]
 Oversampling: TypeAlias = Annotated[int, Field(ge=1, le=8)]
 Margin: TypeAlias = Annotated[int, Field(ge=0, le=64)]
-
-
-def check_square(spec: ImageSpec) -> None:
-    if not spec.height == spec.width == spec.resolution:
-        raise UserError(
-            f"Alias-free layers sample a square canvas at rates that double, so they cannot give "
-            f"{spec.height}×{spec.width} images. Set data.resolution to one power of two, such as "
-            f"{spec.resolution}, or use stylegan2-ada, which takes rectangles."
-        )
 
 
 class StyleGAN3Generator(StyleGenerator):
@@ -39,6 +30,7 @@ class StyleGAN3Generator(StyleGenerator):
         pose_lr_multiplier: How much more slowly the input's rotation and translation learn.
         channel_base: A layer with cutoff f has channel_base / 2f channels.
         channel_max: The most channels in a layer.
+        channel_min: The fewest.
         layers: Depth of the synthesis network, without its input and ToRGB, at any resolution.
         critical_layers: How many of the last layers trade a little aliasing for the finest detail.
         kernel: Size of the convolutions. Only 1 commutes with rotation.
@@ -46,6 +38,7 @@ class StyleGAN3Generator(StyleGenerator):
         filter_size: Length of the filters, in samples at a layer's own rate.
         oversampling: The nonlinearity runs at this multiple of a layer's rate.
         margin: Samples kept outside the image on each side, so that no layer can see a border.
+        crop_margin: Shrink a rectangle's margin in proportion to its side, as StyleGAN-Human does.
         first_cutoff: The input's highest frequency, in cycles per image.
         first_stopband: The frequency from which the first layer's filters must block.
         last_stopband_ratio: The last layer's stopband over its cutoff.
@@ -69,6 +62,7 @@ class StyleGAN3Generator(StyleGenerator):
         pose_lr_multiplier: PositiveFloat = 1,
         channel_base: PositiveInt = 32768,
         channel_max: PositiveInt = 512,
+        channel_min: PositiveInt = 1,
         layers: Annotated[int, Field(ge=1, le=100)] = 14,
         critical_layers: PositiveInt = 2,
         kernel: Span = 3,
@@ -76,6 +70,7 @@ class StyleGAN3Generator(StyleGenerator):
         filter_size: Span = 6,
         oversampling: Oversampling = 2,
         margin: Margin = 10,
+        crop_margin: bool = False,
         first_cutoff: PositiveFloat = 2,
         first_stopband: PositiveFloat = 2**2.1,
         last_stopband_ratio: Annotated[float, Field(ge=1)] = 2**0.3,
@@ -86,7 +81,6 @@ class StyleGAN3Generator(StyleGenerator):
         magnitude_ema_beta: Annotated[Decay, Derived(lambda spec, batch: 0.5 ** (batch / 20_000))] = 0.999,
     ) -> None:
         super().__init__(spec)
-        check_square(spec)
         if layers <= critical_layers:
             raise UserError(f"generator.layers must exceed generator.critical_layers, {critical_layers}.")
         if not first_cutoff < first_stopband or first_cutoff > spec.resolution / 2 or first_stopband < 1:
@@ -109,12 +103,14 @@ class StyleGAN3Generator(StyleGenerator):
             layers=layers,
             channel_base=channel_base,
             channel_max=channel_max,
+            channel_min=channel_min,
             critical_layers=critical_layers,
             first_cutoff=first_cutoff,
             first_stopband=first_stopband,
             last_stopband_ratio=last_stopband_ratio,
             margin=margin,
         )
+        bands = crop_to(spec, bands, crop_margin=crop_margin)
         design = LayerDesign(
             w_dim,
             kernel=kernel,

@@ -40,10 +40,14 @@ class LayerDesign:
 
         up_filter = lowpass(source, up)
         down_filter = lowpass(target, down, radial=self.radial_filters and not target.critical)
-        needed = (target.size - 1) * down + len(down_filter) + len(up_filter) - 1
-        total = needed - (source.size + self.kernel - 1) * up
-        before = (total + up) // 2
-        padding = (before, total - before, before, total - before)
+
+        def pads(axis: int) -> tuple[int, int]:
+            needed = (target.shape[axis] - 1) * down + len(down_filter) + len(up_filter) - 1
+            total = needed - (source.shape[axis] + self.kernel - 1) * up
+            before = (total + up) // 2
+            return before, total - before
+
+        padding = (*pads(1), *pads(0))
         return FilteredLeakyReLU(up_filter, down_filter, up, down, padding, clamp=self.conv_clamp)
 
 
@@ -98,7 +102,8 @@ def build_layers(
     for index, (before, band) in enumerate(zip([source or bands[0], *bands], bands, strict=False)):
         kind = ToRGB if index == len(bands) - 1 else AliasFreeLayer
         half = band.rate << design.half_resolutions > bands[-1].rate
-        layers[f"L{first_index + index}_{band.size}_{band.channels}"] = kind(design, before, band, half=half)
+        name = f"L{first_index + index}_{band.shape[1]}_{band.channels}"
+        layers[name] = kind(design, before, band, half=half)
     return layers
 
 

@@ -14,7 +14,7 @@ from sgan_lightning.interfaces import Clock, Growable, ImageSpec, Noise, StyleGe
 from sgan_lightning.interfaces.replay import guarded
 from sgan_plugins.architectures.class_table import ClassTable
 from sgan_plugins.architectures.mapping import Mapping
-from sgan_plugins.architectures.stylegan3.generator import Decay, Margin, Oversampling, Span, check_square
+from sgan_plugins.architectures.stylegan3.generator import Decay, Margin, Oversampling, Span
 from sgan_plugins.architectures.stylegan3.layers import LayerDesign
 from sgan_plugins.architectures.stylegan3.schedule import layer_schedule
 from sgan_plugins.architectures.stylegan_xl.mapping import ClassMapping
@@ -54,12 +54,15 @@ class StyleGANXLGenerator(StyleGenerator, Growable):
         pose_lr_multiplier: How much more slowly the input's rotation and translation learn.
         channel_base: A layer with cutoff f has channel_base / 2f channels.
         channel_max: The most channels in a layer.
+        channel_min: The fewest.
         stem_resolution: Of the first stage. Images no larger than this need no head.
         layers: Depth of the stem, without its input and ToRGB.
         head_layers: Depth of the head at every doubling, or {resolution: depth} to choose the heads too.
         first_stage: Leave out the layers that only stages below this resolution run.
-        kernel: Size of the stem's convolutions. The heads' are 3×3.
+        kernel: Size of the stem's convolutions.
         radial_filters: Give the stem radially symmetric filters.
+        head_kernel: Size of the heads' convolutions.
+        head_radial_filters: Give the heads radially symmetric filters.
         filter_size: Length of the filters, in samples at a layer's own rate.
         oversampling: The nonlinearity runs at this multiple of a layer's rate.
         margin: Samples kept outside the image on each side, so that no layer can see a border.
@@ -85,12 +88,15 @@ class StyleGANXLGenerator(StyleGenerator, Growable):
         pose_lr_multiplier: PositiveFloat = 1,
         channel_base: PositiveInt = 65536,
         channel_max: PositiveInt = 1024,
+        channel_min: PositiveInt = 1,
         stem_resolution: PositiveInt = 16,
         layers: Depth = 10,
         head_layers: Depth | dict[PositiveInt, Depth] = 7,
         first_stage: PositiveInt | None = None,
         kernel: Span = 3,
         radial_filters: bool = False,
+        head_kernel: Span = 3,
+        head_radial_filters: bool = False,
         filter_size: Span = 6,
         oversampling: Oversampling = 2,
         margin: Margin = 10,
@@ -101,7 +107,11 @@ class StyleGANXLGenerator(StyleGenerator, Growable):
         w_avg_beta: Decay = 0.998,
     ) -> None:
         super().__init__(spec)
-        check_square(spec)
+        if not spec.height == spec.width == spec.resolution:
+            raise UserError(
+                f"StyleGAN-XL cannot give {spec.height}×{spec.width} images. Set data.resolution to one "
+                f"power of two, such as {spec.resolution}, or use stylegan3-t, which takes rectangles."
+            )
         self.z_dim, self.w_dim = z_dim, w_dim
         mapping = partial(ClassMapping, embedding_dim=embedding_dim) if spec.classes else Mapping
         self.mapping = mapping(
@@ -117,10 +127,13 @@ class StyleGANXLGenerator(StyleGenerator, Growable):
             image_channels=spec.channels,
             channel_base=channel_base,
             channel_max=channel_max,
+            channel_min=channel_min,
             margin=margin,
         )
         head = LayerDesign(
             w_dim,
+            kernel=head_kernel,
+            radial_filters=head_radial_filters,
             filter_size=filter_size,
             oversampling=oversampling,
             conv_clamp=head_conv_clamp,
