@@ -1,6 +1,9 @@
 """The `sgan` command. Each subcommand imports what it needs when it runs, so that --help is instant."""
 
+import io
 import sys
+from importlib.metadata import version
+from typing import Annotated
 
 import typer
 
@@ -53,7 +56,31 @@ for command in (
     app.command()(command)
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"sgan-lightning {version('sgan-lightning')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit."),
+    ] = False,
+) -> None:
+    pass
+
+
+def _write_any_text() -> None:
+    """Redirected on Windows, a stream is cp1252, which has no γ; and a file's name may be in any encoding."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
+
+
 def main() -> None:
+    _write_any_text()
     keep_freed_memory()
     try:
         app()

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from sgan_lightning.cli.startup import reading_signatures
 from sgan_lightning.cli.train import Configs
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
@@ -13,9 +14,17 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")
 
 def config(configs: Configs) -> None:
     """Validate an experiment and print all of it. What depends on the data shows as auto."""
-    from sgan_lightning.runs.launch import preview
+    with reading_signatures():
+        from sgan_lightning.config.compose import compose
+        from sgan_lightning.config.experiment import Experiment
 
-    print(preview(*configs).to_yaml(), end="")
+        print(Experiment.preview(compose(configs, _inherited)).to_yaml(), end="")
+
+
+def _inherited(*arguments: Any) -> dict[Any, Any]:
+    from sgan_lightning.runs import transfer
+
+    return transfer.inherited(*arguments)
 
 
 def plugins(
@@ -25,14 +34,14 @@ def plugins(
     as_json: AsJson = False,
 ) -> None:
     """List what is installed, or show one plugin's settings."""
-    from sgan_lightning.config import catalogue
+    with reading_signatures():
+        from sgan_lightning.config import catalogue
 
-    if name is None:
-        installed = catalogue.installed()
-        print(json.dumps(installed, indent=2) if as_json else _listing(installed))
+        found: Any = catalogue.installed() if name is None else catalogue.look_up(name)
+    if as_json:
+        print(json.dumps(found, indent=2))
     else:
-        found = catalogue.look_up(name)
-        print(json.dumps(found, indent=2) if as_json else "\n\n".join(map(_page, found)))
+        print(_listing(found) if name is None else "\n\n".join(map(_page, found)))
 
 
 def _listing(installed: dict[str, list[dict[str, str]]]) -> str:

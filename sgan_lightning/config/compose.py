@@ -1,90 +1,134 @@
 """Merges layers, left to right, into one plain config."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
-from copy import deepcopy
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
-from typing import Any
+from typing import Any, TypeAlias, cast
+
+from omegaconf import MISSING, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
 
 from sgan_lightning.config.layers import Config, ConfigSource, Layer, is_override, read_layers, read_override
 from sgan_lightning.config.sections import COLLECTIONS, COMPONENTS, implied_name
 from sgan_lightning.errors import UserError
 
-_REFERENCE = re.compile(r"\$\{([\w.-]+)\}")
+# Given a MODEL, and the built-in configs that name a recipe if any do: the settings that default to the
+# model's. Without such configs, its `extends` may name the recipe that suits the model.
+Inherit: TypeAlias = Callable[[str], Config]
+
+MAX_REFERENCES = 32  # in one value
+_REFERENCE = re.compile(r"\$\{(seed|[\w-]+(?:\.[\w-]+)+)\}")
+_RESOLVER = re.compile(r"\$\{[\w.]+:.*\}")
+_OPENING = re.compile(r"(\\*)(\$\{)")
+_ANY_VALUE = {"allow_objects": True}  # data.source may hold a data set
 
 
-def compose(arguments: Sequence[ConfigSource], inherit: Callable[[str], Config] | None = None) -> Config:
+def compose(arguments: Sequence[ConfigSource], inherit: Inherit | None = None) -> Config:
     """Configs and then overrides, on the `default` config unless one of the configs is a recipe.
 
     When fine-tuning, each layer's `transfer` section applies just after that layer, and what `inherit`
     takes from the model just after the last built-in layer. So whatever the user wrote wins.
     """
-    layers = read_layers([argument for argument in arguments if not is_override(argument)])
-    if not any(_is_recipe(layer.config) for layer in layers):
-        layers = read_layers(["default"]) + layers
-    layers.append(Layer(overrides(str(argument) for argument in arguments if is_override(argument))))
-    transfers = [layer.config.pop("transfer", None) or {} for layer in layers]
-    if not all(isinstance(transfer, dict) for transfer in transfers):
-        raise UserError("transfer: expected a mapping of the settings that apply when fine-tuning.")
-    config = resolve(reduce(merge, (layer.config for layer in layers), {}))
+    named = read_layers([argument for argument in arguments if not is_override(argument)])
+    has_recipe = any(_is_recipe(layer.config) for layer in named)
+    named.append(Layer.of(overrides(filter(is_override, arguments))))
+    layers = named if has_recipe else read_layers(["default"]) + named
+    config = _resolve(_merged(layer.config for layer in layers))
 
     model = config["train"].get("init_from") if isinstance(config.get("train"), dict) else None
-    if not isinstance(model, str) or inherit is None:
+    if not isinstance(model, str) or model == MISSING or inherit is None:
         return config
-    steps = [
-        step for layer, transfer in zip(layers, transfers, strict=True) for step in (layer.config, transfer)
-    ]
+    inherited = dict(inherit(model))
+    if (recipe := inherited.pop("extends", None)) and not has_recipe:
+        layers = read_layers([recipe]) + named
+    steps = [step for layer in layers for step in (layer.config, layer.transfer)]
     if builtin := [index for index, layer in enumerate(layers) if layer.builtin]:
-        steps.insert(2 * builtin[-1] + 2, inherit(model))
-    return resolve(reduce(merge, steps, {}))
+        steps.insert(2 * builtin[-1] + 2, inherited)
+    return _resolve(_merged(steps))
 
 
-def overrides(arguments: Iterable[str]) -> Config:
-    """All the overrides as one layer, so that a new plugin's name may come after its settings."""
-    return reduce(_overlay, (_spelled_out(read_override(argument)) for argument in arguments), {})
+def overrides(changes: Iterable[ConfigSource]) -> Config:
+    """Overrides and dicts as one layer, so that a new plugin's name may come after its settings."""
+    layers = (
+        read_override(str(change)) if isinstance(change, str) else read_layers([change])[-1].config
+        for change in changes
+    )
+    return reduce(lambda base, layer: _overlay(base, _spelled_out(layer), renames=False), layers, {})
 
 
 def merge(base: Config, layer: Config) -> Config:
     """`layer` over `base`. Another plugin or a new schedule replaces a node; null removes an entry."""
-    merged = deepcopy(base)
-    for section, node in _spelled_out(layer).items():
-        old = merged.get(section)
-        if section in COLLECTIONS and isinstance(node, dict) and isinstance(old, dict):
-            for key, entry in node.items():
-                if entry is None and old.get(key) is not None:
-                    del old[key]
-                else:
-                    old[key] = _merge_plugin(old.get(key), entry, implied_name(section, key))
-        else:
-            merged[section] = _merge_plugin(old, node) if section in COMPONENTS else _overlay(old, node)
+    layer = _spelled_out(layer)
+    merged = _overlay(base, layer, renames=True)
+    for section in COLLECTIONS:
+        if isinstance(base.get(section), dict) and isinstance(layer.get(section), dict):
+            for key, entry in layer[section].items():
+                if entry is None and base[section].get(key) is not None:
+                    del merged[section][key]
     return merged
 
 
-def resolve(config: Config) -> Config:
+def flatten(node: Config, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in node.items():
+        if isinstance(value, dict) and value:
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def _merged(layers: Iterable[Config]) -> Config:
+    return reduce(merge, filter(None, layers), {})
+
+
+def _overlay(base: Config, layer: Config, *, renames: bool) -> Config:
+    def kept(old: Any, new: Any, path: tuple[Any, ...]) -> Any:
+        """`old` without the nodes that `new` replaces whole."""
+        if not (isinstance(old, dict) and isinstance(new, dict)):
+            return old if new == MISSING else None
+        if {"by", "values"} <= new.keys() or (renames and _names_another_plugin(old, new, path)):
+            return None
+        return old | {key: kept(old[key], new[key], (*path, key)) for key in old.keys() & new.keys()}
+
+    touched = {key: kept(base[key], layer[key], (key,)) for key in layer if key in base}
+    try:
+        merged = OmegaConf.merge(*(OmegaConf.create(_escaped(c), flags=_ANY_VALUE) for c in (touched, layer)))
+    except OmegaConfBaseException as error:
+        raise UserError(f"The configs cannot be merged: {str(error).splitlines()[0]}") from None
+    return base | cast(Config, OmegaConf.to_container(merged, resolve=True))
+
+
+def _names_another_plugin(old: Config, new: Config, path: tuple[Any, ...]) -> bool:
+    if len(path) == 2 and path[0] in COLLECTIONS:
+        return "name" in new and new["name"] != old.get("name", implied_name(*path))
+    return len(path) == 1 and path[0] in COMPONENTS and "name" in new and new["name"] != old.get("name")
+
+
+def _resolve(config: Config) -> Config:
     """Replace each ${section.key}. Only plain values can be named, so nothing runs and nothing grows."""
-
-    def lookup(key: str, path: str) -> Any:
-        value: Any = config
-        for part in key.split("."):
-            value = value.get(part) if isinstance(value, dict) else None
-        if not isinstance(value, str | int | float) or "${" in str(value):
-            raise UserError(f"{path}: ${{{key}}} must name a number or text that the config sets itself.")
-        return value
-
-    def visit(node: Any, path: str) -> Any:
-        if isinstance(node, dict):
-            return {key: visit(value, f"{path}.{key}".lstrip(".")) for key, value in node.items()}
-        if isinstance(node, list):
-            return [visit(value, path) for value in node]
-        if not isinstance(node, str):
-            return node
-        if "${" in _REFERENCE.sub("", node) or node.count("${") > 32:
+    values = dict(flatten(config))
+    texts = [(path, str(value)) for path, value in values.items() if "${" in str(value)]
+    for path, text in texts:
+        if _RESOLVER.search(text) or len(keys := _REFERENCE.findall(text)) > MAX_REFERENCES:
             raise UserError(f"{path}: only references such as ${{train.batch}} are allowed, not resolvers.")
-        if whole := _REFERENCE.fullmatch(node):
-            return lookup(whole[1], path)
-        return _REFERENCE.sub(lambda match: str(lookup(match[1], path)), node)
+        for key in keys:
+            if not isinstance(values.get(key), str | int | float) or _REFERENCE.search(str(values[key])):
+                raise UserError(f"{path}: ${{{key}}} must name a number or text that the config sets itself.")
+    escaped = _escaped(config, keep_references=True)
+    return cast(Config, OmegaConf.to_container(OmegaConf.create(escaped, flags=_ANY_VALUE), resolve=True))
 
-    return visit(config, "")
+
+def _escaped(node: Any, *, keep_references: bool = False) -> Any:
+    """With OmegaConf's escapes, so that it leaves a folder called `d${x` and a path's backslashes alone."""
+
+    def escape(match: re.Match[str]) -> str:
+        is_kept = keep_references and _REFERENCE.match(node, match.start(2))
+        return 2 * match[1] + ("${" if is_kept else "\\${")
+
+    if isinstance(node, dict):
+        return {key: _escaped(value, keep_references=keep_references) for key, value in node.items()}
+    if isinstance(node, list | tuple):
+        return [_escaped(value, keep_references=keep_references) for value in node]
+    return _OPENING.sub(escape, node) if type(node) is str else node
 
 
 def _is_recipe(config: Config) -> bool:
@@ -94,7 +138,7 @@ def _is_recipe(config: Config) -> bool:
 
 
 def _spelled_out(layer: Config) -> Config:
-    """`loss: hinge` is short for `loss: {name: hinge}`."""
+    """`loss: hinge` is short for `loss: {name: hinge}`, and likewise for a player's optimiser."""
 
     def named(node: Any) -> Any:
         return {"name": node} if isinstance(node, str) else node
@@ -103,15 +147,3 @@ def _spelled_out(layer: Config) -> Config:
     if isinstance(layer.get("optimizers"), dict):
         layer["optimizers"] = {player: named(node) for player, node in layer["optimizers"].items()}
     return layer
-
-
-def _merge_plugin(old: Any, new: Any, implied: str | None = None) -> Any:
-    both = isinstance(old, dict) and isinstance(new, dict)
-    renamed = both and "name" in new and new["name"] != old.get("name", implied)
-    return deepcopy(new) if renamed else _overlay(old, new)
-
-
-def _overlay(old: Any, new: Any) -> Any:
-    if not (isinstance(old, dict) and isinstance(new, dict)) or {"by", "values"} <= new.keys():
-        return deepcopy(new)
-    return old | {key: _overlay(old.get(key), value) for key, value in new.items()}

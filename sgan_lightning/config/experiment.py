@@ -1,15 +1,16 @@
 """A validated config, with every default filled in."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
-from omegaconf import OmegaConf
+from omegaconf import MISSING
 
 from sgan_lightning import registry
-from sgan_lightning.config import paths, schema
+from sgan_lightning.config import paths, schema, syntax
+from sgan_lightning.config.compose import flatten, merge
 from sgan_lightning.config.layers import Config
 from sgan_lightning.config.schema import auto_factor
 from sgan_lightning.config.sections import (
@@ -21,7 +22,7 @@ from sgan_lightning.config.sections import (
     WandbSettings,
     implied_name,
 )
-from sgan_lightning.data import DataSettings
+from sgan_lightning.data import DataSettings, upgraded
 from sgan_lightning.errors import UserError, suggest
 from sgan_lightning.interfaces import Clock, Derived, ImageSpec, value_at
 
@@ -53,8 +54,20 @@ class Experiment:
         return cls(filled)
 
     @classmethod
+    def preview(cls, config: Config) -> Self:
+        """Validated without reading any data. A recipe may be shown before it has a source."""
+        experiment = cls.validate(merge({"data": {"source": MISSING}}, config))
+        size, channels = experiment.data.resolution, experiment.data.channels
+        if size == "auto":
+            return experiment
+        height, width = (size, size) if isinstance(size, int) else size
+        return experiment.derive(ImageSpec(3 if channels == "auto" else channels, height, width))
+
+    @classmethod
     def recorded(cls, config: Config) -> Self:
         """A started run's config. A setting added since then takes its signature's default, never a rule."""
+        if isinstance(data := config.get("data"), dict):
+            config = config | {"data": upgraded(data)}
         return cls.validate(config)._mapped(_with_first_defaults, PLUGINS)
 
     @cached_property
@@ -157,15 +170,7 @@ class Experiment:
         return type(self)(config)
 
     def to_yaml(self) -> str:
-        return OmegaConf.to_yaml(self.config)
-
-
-def flatten(node: Config, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in node.items():
-        if isinstance(value, dict) and value:
-            yield from flatten(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
+        return syntax.dump(self.updated("data", source=str(self.config["data"]["source"])).config)
 
 
 def _unknown_section(key: str) -> str:

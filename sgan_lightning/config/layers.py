@@ -1,5 +1,6 @@
 """Reads YAML files, built-in names and KEY=VALUE overrides into a flat list of layers."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,33 +8,36 @@ from functools import cache
 from importlib.resources import files
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias, cast
 
-import yaml
 from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 
 from sgan_lightning import registry
-from sgan_lightning.config import schema
-from sgan_lightning.config.blanks import interpret_blanks
+from sgan_lightning.config import schema, syntax
 from sgan_lightning.config.sections import SETTINGS
 from sgan_lightning.errors import UserError, suggest
 from sgan_lightning.files import user_path
-from sgan_lightning.interfaces import LocalPath
+from sgan_lightning.interfaces import Held, LocalPath
 
 Config: TypeAlias = dict[Any, Any]
 ConfigSource: TypeAlias = str | Path | Mapping[str, Any]
 
-MAX_DEPTH = 32  # of `extends`, and of mappings within mappings
+MAX_EXTENDS = 32  # in one chain
 MAX_LAYERS = 256
 MAX_BYTES = 1 << 20
-_UNREADABLE = (yaml.YAMLError, OmegaConfBaseException, OSError, ValueError, RecursionError)
 
 
 @dataclass(frozen=True)
 class Layer:
     config: Config
-    builtin: bool = False
+    transfer: Config  # applies only when fine-tuning
+    builtin: bool
+
+    @classmethod
+    def of(cls, config: Config, builtin: bool = False) -> Self:
+        if not isinstance(transfer := config.pop("transfer", None) or {}, dict):
+            raise UserError("transfer: expected a mapping of the settings that apply when fine-tuning.")
+        return cls(config, transfer, builtin)
 
 
 @cache
@@ -74,35 +78,45 @@ def read_override(argument: str) -> Config:
         value: Any = text  # a folder called 2024 or "a #1" is not YAML
     else:
         try:
-            value = _unresolved(OmegaConf.from_dotlist([f"value={text}"]))["value"]
-        except _UNREADABLE as error:
-            raise UserError(f"The value of '{argument}' is not valid YAML: {_first_lines(error)}") from None
+            value = syntax.parse(text)
+        except UserError as error:
+            raise UserError(f"The value of '{argument}' is not valid YAML: {error}") from None
+    if key.count(".") >= syntax.MAX_DEPTH:
+        raise UserError(f"{key} is nested more than {syntax.MAX_DEPTH} deep.")
     for part in reversed(key.split(".")):
         value = {schema.as_key(part): value}
-    return _checked(value, argument)
+    return value
 
 
 def read_file(path: Path) -> Config:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise UserError(f"it is larger than {MAX_BYTES >> 20} MB")
-        config = _unresolved(OmegaConf.load(path))
+        config = syntax.parse(path.read_text(encoding="utf-8-sig"), is_config=True)
     except UnicodeDecodeError:
         raise UserError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
-    except _UNREADABLE as error:
-        raise UserError(f"{path} cannot be read as a YAML config: {_first_lines(error)}") from None
+    except (UserError, OSError) as error:
+        raise UserError(f"{path} cannot be read as a YAML config: {error}") from None
     if not isinstance(config, dict):
         raise UserError(f"{path} must hold a mapping of settings, such as `data: {{source: photos}}`.")
-    interpret_blanks(_checked(config, str(path)), path.read_text(encoding="utf-8"), str(path))
     return config
+
+
+def _read_mapping(source: Mapping[str, Any]) -> Config:
+    config = cast(Config, OmegaConf.to_container(source) if OmegaConf.is_config(source) else dict(source))
+    data = config.get("data")
+    if isinstance(data, Mapping) and not isinstance(data.get("source"), str | os.PathLike | None):
+        config["data"] = {**data, "source": Held.of(data["source"])}
+    try:
+        return schema.plain(config)
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"A config holds only numbers, text, lists and mappings. {error}") from None
 
 
 def _expand(source: ConfigSource, folder: Path, chain: tuple[Path, ...], seen: set[Path]) -> Iterator[Layer]:
     builtin = False
     if isinstance(source, Mapping):
-        config = _checked(
-            schema.plain(_unresolved(source) if OmegaConf.is_config(source) else source), "A config"
-        )
+        config = _read_mapping(source)
         chain = (Path(),)  # its parents are parents too
     else:
         path, builtin = _locate(str(source), folder, chain)
@@ -113,13 +127,13 @@ def _expand(source: ConfigSource, folder: Path, chain: tuple[Path, ...], seen: s
         if chain and path in seen:  # applying a shared parent again would undo its first child
             return
         seen.add(path)
-        if len(chain) >= MAX_DEPTH:
-            raise UserError(f"`extends` is nested more than {MAX_DEPTH} deep at {path}.")
+        if len(chain) >= MAX_EXTENDS:
+            raise UserError(f"`extends` is nested more than {MAX_EXTENDS} deep at {path}.")
         config, folder, chain = read_file(path), path.parent, (*chain, path)
     parents = config.pop("extends", None) or []
     for parent in parents if isinstance(parents, list) else [parents]:
         yield from _expand(str(parent), folder, chain, seen)
-    yield Layer(config, builtin)
+    yield Layer.of(config, builtin)
 
 
 def _locate(name: str, folder: Path, chain: tuple[Path, ...]) -> tuple[Path, bool]:
@@ -151,25 +165,3 @@ def takes_text(key: str) -> bool:
     section, _, name = key.partition(".")
     parameter = schema.parameters(SETTINGS[section]).get(name) if section in SETTINGS else None
     return parameter is not None and parameter.annotation in (str, str | None, LocalPath, LocalPath | None)
-
-
-def _unresolved(config: Any) -> Any:
-    return OmegaConf.to_container(config, resolve=False)
-
-
-def _checked(config: Config, origin: str) -> Config:
-    level: list[Any] = [config]
-    for _ in range(MAX_DEPTH):
-        containers = (node for node in level if isinstance(node, dict | list))
-        level = [
-            child for node in containers for child in (node.values() if isinstance(node, dict) else node)
-        ]
-    if level:
-        raise UserError(f"{origin} is nested more than {MAX_DEPTH} deep.")
-    return config
-
-
-def _first_lines(error: BaseException) -> str:
-    if isinstance(error, RecursionError):
-        return f"it is nested more than {MAX_DEPTH} deep"
-    return " ".join(line.strip() for line in str(error).splitlines()[:4])

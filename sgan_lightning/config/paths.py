@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import is_dataclass
 from functools import cache
@@ -22,7 +23,7 @@ def map_paths(cls: type, settings: Mapping[str, Any], change: Change) -> dict[st
     changed = dict(settings)
     for name, parameter in schema.parameters(cls).items():
         value = settings.get(name)
-        if isinstance(value, str | dict | list) and not parameter.is_left(value):
+        if type(value) in (str, dict, list) and not parameter.is_left(value):
             changed[name] = _visit(parameter.parse(value, PathText), value, change)
     return changed
 
@@ -53,19 +54,25 @@ def absolute(path: PurePath | str) -> str:
 
 def shareable(cls: type, settings: Mapping[str, Any]) -> dict[str, Any]:
     """The settings with each local path cut to its last name, even one that is typed as plain text."""
-    return _cut_absolute(map_paths(cls, settings, absolute))
+    return _public(map_paths(cls, settings, absolute))
 
 
-def _cut_absolute(node: Any) -> Any:
+def public_name(text: str) -> str:
+    """An absolute path's last name, or an address without its password and query. Other text stays."""
+    if address := re.fullmatch(r"(https?://)(?:[^/]*@)?([^?#]*).*", text, re.IGNORECASE):
+        text = address[1] + address[2]
+    for path in (PurePosixPath(text), PureWindowsPath(text)):
+        if path.is_absolute() or path.parts[:1] == ("~",):
+            text = path.name
+    return text.encode(errors="replace").decode()  # a name that is not UTF-8 would break JSON readers
+
+
+def _public(node: Any) -> Any:
     if isinstance(node, dict):
-        return {key: _cut_absolute(value) for key, value in node.items()}
+        return {key: _public(value) for key, value in node.items()}
     if isinstance(node, list):
-        return [_cut_absolute(value) for value in node]
-    if isinstance(node, str):
-        for path in (PurePosixPath(node), PureWindowsPath(node)):
-            if path.is_absolute() or path.parts[:1] == ("~",):
-                return path.name
-    return node
+        return [_public(value) for value in node]
+    return public_name(str(node)) if isinstance(node, str) else node
 
 
 def digest(path: PurePath | str) -> str | None:

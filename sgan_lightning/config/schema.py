@@ -13,7 +13,7 @@ from pydantic_core import to_jsonable_python
 
 from sgan_lightning import registry
 from sgan_lightning.errors import UserError, suggest
-from sgan_lightning.interfaces import Derived, ImageSpec
+from sgan_lightning.interfaces import Derived, Held
 from sgan_lightning.interfaces.settings import PathText
 
 AUTO = "auto"
@@ -111,12 +111,12 @@ def construct(cls: type, settings: Mapping[str, Any], *positional: Any, path: st
     return cls(*positional, **{name: known[name].parse(value) for name, value in given.items()})
 
 
-def build(group: str, name: str, settings: Mapping[str, Any], spec: ImageSpec | None = None) -> Any:
-    """A plugin from its name and plain settings."""
+def build(group: str, name: str, settings: Mapping[str, Any], context: object = None) -> Any:
+    """A plugin from its name and plain settings. `context`, usually the ImageSpec, is its positional one."""
     cls = registry.load(group, name)
     _, *declared = inspect.signature(cls.__init__).parameters.values()
-    takes_spec = declared and declared[0].kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD
-    return construct(cls, settings, *([spec] if takes_spec else []), path=name)
+    takes_it = declared and declared[0].kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD
+    return construct(cls, settings, *([context] if takes_it else []), path=name)
 
 
 def auto_factor(value: Any) -> float | None:
@@ -127,6 +127,8 @@ def auto_factor(value: Any) -> float | None:
 
 def plain(value: Any) -> Any:
     """Lists, dicts and scalars, as YAML, JSON and a weights-only checkpoint can all hold them."""
+    if isinstance(value, Held):
+        return value
     if isinstance(value, PurePath | PathText) or type(value) is str:
         return str(value)  # pydantic refuses the surrogates in a file name that is not UTF-8
     if is_dataclass(value) and not isinstance(value, type):
@@ -169,6 +171,8 @@ def _explain(error: ValidationError, value: Any) -> str:
         messages.append(place + message.removeprefix("Input should be ").removeprefix("Value error, "))
         if failure["type"] == "literal_error" and isinstance(failure["input"], str) and len(telling) == 1:
             hint = " " + suggest(failure["input"], re.findall(r"'([^']*)'", failure["ctx"]["expected"]))
+        if failure["type"] == "string_unicode":
+            hint = " This text is not UTF-8."
         if failure["type"] == "string_type" and isinstance(failure["input"], int | float):
             hint = " Put it in quotes."
     messages = [

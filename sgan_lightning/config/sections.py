@@ -93,6 +93,7 @@ class WandbSettings:
         name: The run's name; by default its folder's.
         group: Runs with one group are shown together.
         tags: Labels for the run.
+        log_reals: Also log a grid of training images.
         log_model: When the run finishes, log its best model as an artifact; without scores, its last.
     """
 
@@ -102,6 +103,7 @@ class WandbSettings:
     name: str | None = None
     group: str | None = None
     tags: tuple[str, ...] = ()
+    log_reals: bool = False
     log_model: bool = False
 
 

@@ -21,7 +21,7 @@ from sgan_lightning.interfaces.objective import Augmentation, ImageKind, Loss, P
 from sgan_lightning.interfaces.optimizer import Optimizer
 from sgan_lightning.interfaces.part import Part, declares
 from sgan_lightning.interfaces.replay import device_scalar, fixed_shapes, guarded, may_read
-from sgan_lightning.interfaces.settings import Derived, LocalPath
+from sgan_lightning.interfaces.settings import Derived, Held, LocalPath
 from sgan_lightning.interfaces.snapshot import Format, SavedNetwork, Snapshot
 from sgan_lightning.interfaces.spec import ImageSpec
 
@@ -34,6 +34,7 @@ __all__ = [
     "Format",
     "Generator",
     "Growable",
+    "Held",
     "ImageKind",
     "ImageSpec",
     "Judgement",

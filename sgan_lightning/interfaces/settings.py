@@ -31,6 +31,26 @@ class Derived:
         return self.rule(spec, batch, **{name: facts[name] for name in self.needs})
 
 
+class Held(str):
+    """A Python object given as `data.source`. Files and logs get only the text, which names its class."""
+
+    __slots__ = ("value",)
+    value: object
+
+    @classmethod
+    def of(cls, value: object) -> "Held":
+        held = cls(f"<Python: {type(value).__name__}>")
+        held.value = value
+        return held
+
+    @staticmethod
+    def was(text: str) -> bool:
+        return text.startswith("<Python: ") and text.endswith(">")
+
+    def __deepcopy__(self, memo: object) -> "Held":
+        return self
+
+
 class PathText(str):
     """What a `LocalPath` is parsed to while a config's paths are being looked for."""
 
@@ -38,7 +58,8 @@ class PathText(str):
 def _path_text(value: Any, info: ValidationInfo) -> str:
     if not isinstance(value, str | os.PathLike):
         raise ValueError("a path, in quotes if it looks like a number")
-    return PathText(os.fspath(value)) if info.context is PathText else os.fspath(value)
+    text: str = os.fspath(value)
+    return PathText(text) if info.context is PathText else text
 
 
 # Text that names a local file or folder if one exists, and otherwise something else, such as an address.

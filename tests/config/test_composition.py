@@ -120,10 +120,12 @@ def test_all_mistakes_are_reported_together():
         ("extends: ~no-such-user/a.yaml", "utf-8", "unknown user's home"),
         ("- seed", "utf-8", "mapping"),
         ("seed: 1\nseed: 2", "utf-8", "duplicate"),
+        ("train: {batch: {by: kimg, values: {0: 4, 0: 8}}}", "utf-8", "duplicate key 0"),
+        ('data: {source: "C:\\data"}', "utf-8", "single quotes"),
         ("train:\n\tkimg: 1", "utf-8", "line 2"),
         ("extends: my.yaml", "utf-8", "circle"),
         ("seed: " + "[" * 40 + "]" * 40, "utf-8", "nested more than 32"),
-        ("seed: " + "[" * 4000 + "]" * 4000, "utf-8", "nesting depth"),
+        ("seed: " + "[" * 4000 + "]" * 4000, "utf-8", "nested more than 32"),
         ("seed: !!python/object/apply:os.getpid []", "utf-8", "cannot be read"),
         ("wandb: {name: '${oc.env:HOME}'}", "utf-8", "not resolvers"),
         ("wandb: {name: '${wandb.group}x', group: '${wandb.name}x'}", "utf-8", "must name a number or text"),
@@ -132,6 +134,49 @@ def test_all_mistakes_are_reported_together():
 )
 def test_unusable_files_are_refused_with_the_cause(write, text, encoding, expected):
     assert expected in refusal(write(text, encoding=encoding))
+
+
+@pytest.mark.parametrize(
+    ("text", "number"),
+    [
+        ("010", 10),
+        ("08", 8),
+        ("0017", 17),
+        ("1_000", 1000),
+        ("1e3", 1000),
+        (".5e1", 5),
+        ("02.5", 2.5),
+        ("0x10", 16),
+    ],
+)
+def test_numbers_are_decimal_in_files_and_overrides(write, text, number):
+    assert preview(f"train.kimg={text}").train.kimg == number
+    assert preview(write(f"train: {{kimg: {text}}}")).train.kimg == number
+
+
+def test_leading_zeros_in_seeds_lists_and_keys(write):
+    assert preview("seed=010").config["seed"] == 10
+    assert preview("data.resolution=[064,0128]").data.resolution == (64, 128)
+    batch = preview(write("train: {batch: {by: resolution, values: {016: 020}}}")).train.batch
+    assert batch.values == {16: 20}
+
+
+@pytest.mark.parametrize("text", ["1:30", "1:30.5", "1,000", "5k", "0,5"])
+def test_what_is_not_a_number_is_never_taken_for_one(write, text):
+    assert "train.kimg" in refusal(f"train.kimg={text}")
+    assert "train." in refusal(write(f"train: {{kimg: {text}}}"))
+
+
+@pytest.mark.parametrize("text", ["010", "1:30", "1e3", "08", "no", "2024-01-02", "=", "a${x", "C:\\${x}"])
+def test_text_survives_a_round_trip(write, text):
+    experiment = preview({"wandb": {"name": text}})
+    assert experiment.wandb.name == text
+    assert preview(write(experiment.to_yaml())) == experiment
+
+
+def test_a_reference_keeps_the_backslashes_around_it():
+    experiment = preview("wandb.project=cats", "data.source=C:\\sets\\${wandb.project}\\all")
+    assert experiment.data.source == "C:\\sets\\cats\\all"
 
 
 def test_a_shared_parent_applies_once(write):
@@ -202,3 +247,15 @@ def test_composition_properties(seed):
     assert merge(config, config) == config == merge(config, {})
     split = rng.randrange(len(layers))
     assert compose([compose(["stylegan2", *layers[:split]]), *layers[split:]]) == config
+
+
+@pytest.mark.parametrize("recipe", ["stylegan3-t", "stylegan3-r"])
+@pytest.mark.parametrize(("resolution", "gamma"), [(128, 0.512), (256, 2.048), (512, 8.192), (1024, 32.768)])
+def test_stylegan3_has_its_authors_gamma(recipe, resolution, gamma):
+    experiment = preview(recipe, f"data.resolution={resolution}", "train.batch=32")
+    assert experiment.config["regularizers"]["r1"]["gamma"] == pytest.approx(gamma)
+
+
+def test_a_run_keeps_the_gamma_that_it_began_with():
+    earlier = preview("stylegan3-t", "data.resolution=256", "regularizers.r1.gamma=0.4")
+    assert preview("stylegan3-t").continuing(earlier).changes_from(earlier, {}) == []

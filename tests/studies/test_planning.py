@@ -42,7 +42,7 @@ def test_a_grid_does_not_bring_back_what_an_arm_removes():
 
 
 @pytest.mark.parametrize(
-    "section", ["arms: {off: {seed: 1}}", "arms: {1.10: {}, 1.1: {}}", "grid: {data.source: [007]}"]
+    "section", ["arms: {off: {seed: 1}}", "arms: {1.10: {}}", "grid: {data.source: [007]}"]
 )
 def test_names_that_yaml_misreads_are_refused(tmp_path, section):
     (tmp_path / "study.yaml").write_text(f"extends: demo/stylegan2\nsweep: {{{section}}}")
