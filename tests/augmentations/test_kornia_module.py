@@ -4,6 +4,7 @@ import torch
 from conformance import assert_matches
 from sgan_lightning.errors import UserError
 from sgan_lightning.interfaces import Clock, ImageSpec
+from sgan_plugins.augmentations.ada import ADA
 from sgan_plugins.augmentations.kornia_module import KorniaModule
 
 SPEC = ImageSpec(3, 8, 12)
@@ -70,3 +71,41 @@ def test_building_one_draws_no_random_numbers():
 def test_what_cannot_train_is_refused(module, args, message):
     with pytest.raises(UserError, match=message):
         KorniaModule(SPEC, module=module, args=args)
+
+
+def test_ada_steers_each_module_with_its_own_gate():
+    modules = {"RandomInvert": {"p": 1}, "RandomHorizontalFlip": {}, "RandomHue": None}
+    ada = ADA(SPEC, transforms=None, kornia=modules, adjust_kimg=1, interval=1)
+    images = torch.tensor([0.25, 0.5]).expand(3000, 3, 1, 2)
+    assert torch.equal(ada(images, Clock()), images)
+
+    ada.observe(torch.ones([]))
+    ada.update(Clock(batch=600))
+    left = ada(images, Clock())[:, 0, 0, 0]
+    inverted, flipped = left < 0, left.abs() > 0.4
+    shares = [chosen.float().mean().item() for chosen in (inverted, flipped, inverted & flipped)]
+    assert shares == pytest.approx([0.6, 0.6 * 0.5, 0.6 * 0.3], abs=0.03)  # the flip's own p is 0.5
+    assert not ada.replayable
+
+
+def test_r1_passes_through_steered_modules_without_the_samplers_own_second_derivative(device):
+    modules = {"RandomAffine": {"degrees": 30, "p": 1}, "RandomPerspective": {}, "RandomGaussianNoise": {}}
+    ada = ADA(SPEC, kornia=modules, p=0.7).to(device)
+
+    def augment(images):
+        torch.manual_seed(1)
+        return ada(images, Clock()).sin()
+
+    images = (torch.rand(4, 3, 8, 12, dtype=torch.float64, device=device) / 10).requires_grad_()
+    assert torch.autograd.gradgradcheck(augment, images, fast_mode=True, nondet_tol=1e-9)
+    (gradient,) = torch.autograd.grad(augment(images).sum(), images, create_graph=True)
+    assert not any("GridSampler" in name for name in operations(gradient.grad_fn))  # torch 2.11 lacks it
+
+
+def operations(last):
+    seen, waiting = set(), [last]
+    while waiting:
+        if (node := waiting.pop()) and node not in seen:
+            seen.add(node)
+            waiting += [child for child, _ in node.next_functions]
+    return {node.name() for node in seen}

@@ -38,7 +38,7 @@ class KorniaModule(Augmentation):
         try:
             arguments = {key: _convert(value, known[key].annotation) for key, value in (args or {}).items()}
             self.module = kind(**arguments)
-            _rehearse(kind(**arguments | always), spec)
+            _check_derivatives(kind(**arguments | always), spec)
         except Exception as error:  # Kornia reports bad arguments with many types
             raise UserError(f"Kornia's {module} cannot be used with these settings: {error}") from error
 
@@ -68,7 +68,7 @@ def _find(name: str) -> type[nn.Module]:
     return MODULES[name]
 
 
-def _rehearse(module: nn.Module, spec: ImageSpec) -> None:
+def _check_derivatives(module: nn.Module, spec: ImageSpec) -> None:
     """Take R1's two derivatives through the module, leaving the run's random numbers alone."""
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
         torch.default_generator.manual_seed(0)

@@ -30,17 +30,14 @@ PRESETS: dict[str, tuple[str, ...]] = {
 }
 
 
-def multipliers(transforms: Preset | Mapping[Transform, float]) -> dict[str, float]:
+def multipliers(transforms: Preset | Mapping[Transform, float] | None) -> dict[str, float]:
     """The transforms in use, each with the factor that turns p into its own probability."""
     if isinstance(transforms, str):
         if transforms not in PRESETS:
             raise UserError(f"ADA has no preset '{transforms}'. {suggest(transforms, PRESETS)}")
         return dict.fromkeys(PRESETS[transforms], 1.0)
+    transforms = transforms or {}
     for name in transforms:
         if name not in get_args(Transform):
             raise UserError(f"ADA has no transform '{name}'. {suggest(name, get_args(Transform))}")
-    if not any(transforms.values()):
-        raise UserError(
-            "ADA's transforms are all off. A mapping replaces the preset, so list every transform to use."
-        )
     return {name: multiplier for name, multiplier in transforms.items() if multiplier}
