@@ -14,7 +14,7 @@ from typing import NamedTuple
 import torch
 
 from sgan_lightning.config.layers import ConfigSource
-from sgan_lightning.runs.benchmark import benchmark
+from sgan_lightning.benchmark import benchmark
 from sgan_lightning.runs.launch import preview
 
 AT_256 = {

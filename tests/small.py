@@ -4,9 +4,11 @@ import sys
 from pathlib import Path
 
 import torch
+from lightning import Trainer
+from torch.utils.data import DataLoader
 
 from sgan_lightning.config.layers import builtins
-from sgan_lightning.interfaces import ImageSpec
+from sgan_lightning.interfaces import ImageSpec, Regularizer
 from sgan_lightning.models.native import HEADER, read_checkpoint
 from sgan_lightning.runs.launch import preview
 from sgan_plugins.architectures.stylegan2.discriminator import StyleGAN2Discriminator
@@ -37,6 +39,30 @@ def networks(channels=1, size=8, classes=()):
         StyleGAN2Generator(spec, mapping_layers=1, **NARROW),
         StyleGAN2Discriminator(spec, channel_base=64, channel_max=8, mapping_layers=1),
     )
+
+
+QUIET = {"accelerator": "cpu", "enable_progress_bar": False, "enable_model_summary": False}
+
+
+def fit(module, steps, images=None, batch=4, **options):
+    """In a bare Trainer, which is returned."""
+    images = torch.rand(32, 1, 8, 8) * 2 - 1 if images is None else images
+    trainer = Trainer(max_steps=steps, **{"logger": False, "enable_checkpointing": False} | QUIET | options)
+    trainer.fit(module, DataLoader(images, batch_size=batch, generator=torch.Generator()))
+    return trainer
+
+
+class Probe(Regularizer):
+    """A term made of a function, with a parameter and a buffer for it to use."""
+
+    def __init__(self, player, penalty, interval=1):
+        super().__init__()
+        self.player, self.penalty, self.interval = player, penalty, interval
+        self.scale = torch.nn.Parameter(torch.ones([]))
+        self.register_buffer("running", torch.zeros([]))
+
+    def forward(self, batch):
+        return self.penalty(self, batch)
 
 
 def training_state(run):

@@ -80,6 +80,11 @@ def test_loss(name):
     testing.check_loss(small("losses", name))
 
 
+@each("optimizers")
+def test_optimizer(name):
+    testing.check_optimizer(small("optimizers", name))
+
+
 @each("regularizers")
 def test_regularizer(name):
     labelled = SPECS[1]

@@ -9,6 +9,8 @@ from sgan_lightning.interfaces import Loss
 class NonSaturating(Loss):
     """The logistic loss, with the generator maximising log D (Goodfellow et al., 2014)."""
 
+    replayable = True
+
     def generator(self, real: Tensor | None, fake: Tensor) -> Tensor:
         return F.softplus(-fake)
 
@@ -22,6 +24,8 @@ class NonSaturating(Loss):
 class Hinge(Loss):
     """The hinge loss (Lim and Ye, 2017)."""
 
+    replayable = True
+
     def generator(self, real: Tensor | None, fake: Tensor) -> Tensor:
         return -fake
 
@@ -34,6 +38,8 @@ class Hinge(Loss):
 
 class Wasserstein(Loss):
     """The critic's loss (Arjovsky et al., 2017). It needs a gradient penalty to stay bounded."""
+
+    replayable = True
 
     def generator(self, real: Tensor | None, fake: Tensor) -> Tensor:
         return -fake

@@ -2,6 +2,7 @@
 
 import json
 from contextlib import nullcontext
+from datetime import timedelta
 from typing import Annotated
 
 import typer
@@ -12,15 +13,17 @@ from sgan_lightning.cli.train import Configs
 
 def benchmark(
     configs: Configs,
-    steps: Annotated[int, typer.Option(min=1, help="Training steps to time, after a warm-up.")] = 32,
+    steps: Annotated[
+        int, typer.Option(min=1, help="Steps to time, rounded up to whole cycles of phases.")
+    ] = 32,
     reference: Annotated[
         bool, typer.Option("--reference", help="Use the plain reference operators.")
     ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Time an experiment's training and generating, with ADA held at p = 0.5."""
+    from sgan_lightning.benchmark import benchmark
     from sgan_lightning.nn import reference_operators
-    from sgan_lightning.runs.benchmark import benchmark
 
     with reference_operators() if reference else nullcontext():
         result = benchmark(*configs, steps=steps)
@@ -30,8 +33,10 @@ def benchmark(
     size = "×".join(map(str, result["size"]))
     print(f"{size}, batch {result['batch']}, on {result['device']} with {result['threads']} thread(s)")
     print(
-        f"Training    {result['train_images_per_s']:8.1f} images/s ({result['seconds_per_kimg']:.1f} s/kimg)"
+        f"Training    {result['train_images_per_s']:8.1f} images/s ({result['seconds_per_kimg']:.2f} s/kimg)"
     )
+    total, startup = timedelta(seconds=round(result["total_seconds"])), result["startup_seconds"]
+    print(f"Total time  {total!s:>8} for {result['kimg']:,g} kimg ({startup:.0f} s of start-up, no scores)")
     print(f"Generating  {result['generate_images_per_s']:8.1f} images/s")
     if result["peak_memory_mb"]:
         above = result["memory_above_imports_mb"]
@@ -41,4 +46,5 @@ def benchmark(
         f"of the measured peak of {result['peak_gflop_per_s']:,.0f} GFLOP/s"
     )
     for phase, seconds in result["seconds_per_step"].items():
-        print(f"  {phase:<16}{seconds * 1000:8.1f} ms a step")
+        replay = {True: "  replayable", False: "  not replayable", None: ""}[result["replayable"].get(phase)]
+        print(f"  {phase:<16}{seconds * 1000:8.1f} ms a step{replay}")

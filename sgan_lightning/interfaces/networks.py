@@ -1,9 +1,9 @@
 """Generators and discriminators."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import astuple, dataclass
-from typing import Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +12,9 @@ from sgan_lightning.interfaces.clock import Clock
 from sgan_lightning.interfaces.part import Part
 from sgan_lightning.interfaces.replay import device_scalar, guarded
 from sgan_lightning.interfaces.spec import ImageSpec
+
+if TYPE_CHECKING:
+    from sgan_lightning.interfaces.objective import Loss
 
 Noise: TypeAlias = Literal["const", "random", "none"]
 
@@ -55,6 +58,14 @@ class StyleGenerator(Generator):
     @abstractmethod
     def w_centre(self, labels: Tensor) -> Tensor:
         """The point that truncation pulls towards: [w_dim], or [N, w_dim] if each class has its own."""
+
+    def own_centre(self, w: Tensor, labels: Tensor) -> Tensor | None:
+        """The centre [N, w_dim] of the mode that each w lies in, if W has modes. Truncation prefers it."""
+        return None
+
+    def encode(self, images: Tensor, labels: Tensor) -> Tensor | None:
+        """A w [N, w_dim] that draws something like each image, if it can tell. Projection starts there."""
+        return None
 
     @property
     def active_ws(self) -> int:
@@ -100,6 +111,11 @@ class Discriminator(Network):
     # Images affect each other only in `minibatch_stddev`, so reals and fakes may share a pass.
     judges_together: bool = False
     classifies: bool = False  # gives class logits instead of looking at the labels
+
+    @property
+    def head_losses(self) -> Mapping[str, "Loss"]:
+        """The heads that bring a loss of their own, in place of the run's."""
+        return {}
 
     @abstractmethod
     def forward(self, images: Tensor, labels: Tensor) -> Judgement: ...

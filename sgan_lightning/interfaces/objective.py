@@ -69,6 +69,9 @@ class Pass(Protocol):
     @property
     def fake_judgement(self) -> Judgement: ...
 
+    def network(self, player: str) -> nn.Module:
+        """Of any player, such as one that the variant adds."""
+
     def styles(self, z: Tensor, labels: Tensor) -> Tensor:
         """A style generator's ws as training draws them, mixing included."""
 
@@ -89,10 +92,6 @@ class Loss(Part, nn.Module, ABC):
 
     @abstractmethod
     def discriminator(self, real: Tensor, fake: Tensor) -> Tensor: ...
-
-    def for_head(self, head: str) -> "Loss":
-        """The loss of the discriminator's head of this name."""
-        return self
 
     def overfitting(self, real: Tensor, fake: Tensor) -> Tensor | None:
         """A scalar from 0 (reals look like fakes) to 1 (all are recognised), if this loss has one."""
@@ -126,6 +125,7 @@ class Augmentation(Part, nn.Module, ABC):
     """
 
     adaptive: bool = False  # needs the loss's overfitting statistic
+    runs_first: bool = False  # before the others, wherever it is listed
 
     @abstractmethod
     def forward(self, images: Tensor, clock: Clock) -> Tensor: ...

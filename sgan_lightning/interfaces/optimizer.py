@@ -10,10 +10,7 @@ from sgan_lightning.interfaces.part import Part
 
 
 class Optimizer(Part, ABC):
-    """Builds one player's torch optimiser. Rates and betas are the variant's, and follow the clock.
-
-    It is `replayable` only if that optimiser is fused and takes its rate as a tensor, as Adam does.
-    """
+    """Builds one player's torch optimiser. Rates and betas are the variant's, and follow the clock."""
 
     @abstractmethod
     def build(self, parameters: list[nn.Parameter]) -> torch.optim.Optimizer: ...

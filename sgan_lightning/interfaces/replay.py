@@ -62,7 +62,8 @@ def device_scalar(setting: Scheduled | Callable[[Clock], float], clock: Clock, l
 def guarded(read: Callable[[Clock], T], clock: Clock) -> T:
     """`read(clock)`, to branch on. The phase is captured again when it changes, so it should do so seldom."""
     value = read(clock)
-    if HostInputs.current is not None:
+    # A compiled network has finished growing, and the compiler must not see whether a capture is on.
+    if not torch.compiler.is_compiling() and HostInputs.current is not None:
         HostInputs.current.guards.append((read, value))
     return value
 

@@ -15,11 +15,19 @@ from sgan_lightning.testing.networks import (
     check_growable,
     check_style_generator,
 )
-from sgan_lightning.testing.objective import check_augmentation, check_loss, check_regularizer, make_pass
+from sgan_lightning.testing.objective import (
+    check_augmentation,
+    check_loss,
+    check_optimizer,
+    check_regularizer,
+    make_pass,
+)
 from sgan_lightning.testing.settings import check_settings
+from sgan_lightning.testing.tape import Taped
 from sgan_lightning.testing.toys import ToyDiscriminator, ToyExtractor, ToyGenerator
 
 __all__ = [
+    "Taped",
     "ToyDiscriminator",
     "ToyExtractor",
     "ToyGenerator",
@@ -30,6 +38,7 @@ __all__ = [
     "check_growable",
     "check_loss",
     "check_metric",
+    "check_optimizer",
     "check_regularizer",
     "check_settings",
     "check_style_generator",

@@ -33,11 +33,12 @@ from sgan_lightning.testing.probes import (
     some_labels,
     state_of,
 )
+from sgan_lightning.testing.replay import check_replay
 
 
 @seeded()
-def check_generator(generator: Generator) -> None:
-    """Includes `check_style_generator` where that applies."""
+def check_generator(generator: Generator, extras: dict[str, Tensor] | None = None) -> None:
+    """Includes `check_style_generator` where that applies. Give the extras that it takes, for 4 images."""
     assert isinstance(generator, Generator), "A generator must be a child of `Generator`."
     assert isinstance(getattr(generator, "z_dim", None), int), "A generator must set `z_dim`."
     spec = generator.spec
@@ -64,6 +65,7 @@ def check_generator(generator: Generator) -> None:
         _assert_restores(generator, lambda network: _sample(network, z, labels))
     if isinstance(generator, StyleGenerator):
         check_style_generator(generator)
+    check_replay(generator, extras=extras)
 
 
 @seeded()
@@ -94,29 +96,31 @@ def check_style_generator(generator: StyleGenerator) -> None:
 
 
 @seeded()
-def check_discriminator(discriminator: Discriminator) -> None:
+def check_discriminator(discriminator: Discriminator, extras: dict[str, Tensor] | None = None) -> None:
     """It judges in the right shapes, can be differentiated twice, and can be saved."""
     assert isinstance(discriminator, Discriminator), "A discriminator must be a child of `Discriminator`."
     spec, count = discriminator.spec, max(BATCH, discriminator.group_size)
     count -= count % discriminator.group_size
+    taken = {name: (extras or {})[name] for name in discriminator.extras}
     images, labels = some_images(spec, count).requires_grad_(), some_labels(spec, count)
     with buffers_kept(discriminator):
-        judgement = discriminator.train()(images, labels)
+        judgement = discriminator.train()(images, labels, **taken)
     assert isinstance(judgement, Judgement) and judgement.logits, "It must return a `Judgement` with logits."
     for head, logits in judgement.logits.items():
         assert logits.ndim == 2, f"The logits of '{head}' must have shape [N, K], not {list(logits.shape)}."
         assert_tensor(logits, (count, logits.shape[1]), f"The logits of '{head}'")
     assert_gradient(judgement.score.sum(), discriminator.parameters(), "its parameters")
-    assert_twice_differentiable(discriminator(images, labels).score, images, "the discriminator")
+    assert_twice_differentiable(discriminator(images, labels, **taken).score, images, "the discriminator")
 
     with torch.no_grad():
-        judge = partial(_judge, images=images)
+        judge = partial(_judge, images=images, **taken)
         if discriminator.eval().classifies:
             assert_tensor(judgement.class_logits, labels.shape, "Its class logits")
         elif spec.num_classes > 1:
             relabelled = judge(discriminator, labels=labels.roll(1, 1))
             assert not close(relabelled, judge(discriminator, labels=labels)), "The logits ignore labels."
         _assert_restores(discriminator, partial(judge, labels=labels))
+    check_replay(discriminator, extras=extras)
 
 
 @seeded()
@@ -159,8 +163,8 @@ def _sample(generator: Generator, z: Tensor, labels: Tensor) -> Tensor:
 
 
 @seeded()  # a discriminator may augment on its own
-def _judge(discriminator: Discriminator, images: Tensor, labels: Tensor) -> Tensor:
-    return discriminator(images, labels).score
+def _judge(discriminator: Discriminator, images: Tensor, labels: Tensor, **extras: Tensor) -> Tensor:
+    return discriminator(images, labels, **extras).score
 
 
 def _assert_restores(network: Network, run: Callable[[Any], Tensor]) -> None:

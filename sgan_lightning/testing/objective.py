@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import replace
+from io import BytesIO
 
 import torch
 from torch import Tensor
@@ -14,6 +15,7 @@ from sgan_lightning.interfaces import (
     Generator,
     ImageSpec,
     Loss,
+    Optimizer,
     Pass,
     Regularizer,
 )
@@ -28,10 +30,12 @@ from sgan_lightning.testing.probes import (
     some_labels,
     state_of,
 )
-from sgan_lightning.testing.toys import SPEC, ToyDiscriminator, ToyGenerator, ToyLoss
-from sgan_lightning.training import GANModule
+from sgan_lightning.testing.replay import check_replay, toy_module
+from sgan_lightning.testing.toys import SPEC
+from sgan_lightning.training import Batch
+from sgan_lightning.training.defaults import derive_defaults
 from sgan_lightning.training.passes import TrainingPass
-from sgan_lightning.training.phases import PLAYERS
+from sgan_lightning.training.phases import ADVERSARIES
 
 FORGETFUL = "Restored from its state_dict, it gives other results. Keep running state in buffers."
 
@@ -61,6 +65,7 @@ def check_loss(loss: Loss) -> None:
     if recognised is not None and confused is not None:
         assert_tensor(recognised, (), "The overfitting statistic")
         assert -1 <= confused < recognised <= 1, "Overfitting must rise towards 1 as reals are recognised."
+    check_replay(loss)
 
 
 def make_pass(
@@ -71,15 +76,16 @@ def make_pass(
     reals: Tensor | None = None,
     augmentations: Mapping[str, Augmentation] | None = None,
     clock: Clock | None = None,
+    extras: dict[str, Tensor] | None = None,
 ) -> Pass:
     """The pass that training would give this regulariser. What is left out is a toy, or random."""
-    spec = next((network.spec for network in (generator, discriminator) if network is not None), SPEC)
-    networks = generator or ToyGenerator(spec), discriminator or ToyDiscriminator(spec)
-    module = GANModule(*networks, ToyLoss(), {"tested": regularizer}, augmentations).train()
+    module = toy_module(regularizer, generator, discriminator, *(augmentations or {}).values())
+    spec = module.generator.spec
     reals = some_images(spec) if reals is None else reals
     module.clock = clock or Clock(batch=len(reals), resolution=spec.resolution)
-    phase = next(phase for phase in module.phases if phase.regularizers)
-    return TrainingPass(module, phase, reals, some_labels(spec, len(reals)).to(reals))
+    derive_defaults([regularizer], spec, module.clock.batch or len(reals))
+    phase = next(phase for phase in module.phases if regularizer in phase.terms.values())
+    return TrainingPass(module, phase, Batch(reals, some_labels(spec, len(reals)).to(reals), extras or {}))
 
 
 @seeded()
@@ -89,12 +95,13 @@ def check_regularizer(
     discriminator: Discriminator | None = None,
     *,
     clock: Clock | None = None,
+    extras: dict[str, Tensor] | None = None,
 ) -> None:
     """Give networks if the toys will not do, and a clock if it is not active from the start."""
     assert isinstance(regularizer, Regularizer), "A regulariser must be a child of `Regularizer`."
-    assert getattr(regularizer, "player", None) in PLAYERS, f"Its `player` must be one of {PLAYERS}."
+    assert getattr(regularizer, "player", None) in ADVERSARIES, f"Its `player` must be in {ADVERSARIES}."
     assert isinstance(regularizer.interval, int) and regularizer.interval > 0, "`interval` must be 1 or more."
-    batch = make_pass(regularizer, generator, discriminator, clock=clock)
+    batch = make_pass(regularizer, generator, discriminator, clock=clock, extras=extras)
     assert regularizer.active(batch.clock), "It is not active, so cannot be checked. Give a later clock."
     twin, networks = deepcopy(regularizer), (batch.generator.eval(), batch.discriminator.eval())
     everything = torch.nn.ModuleList([regularizer, *networks])
@@ -113,8 +120,32 @@ def check_regularizer(
     assert_gradient(penalty, learners, f"its player, the {regularizer.player}")
 
     twin.load_state_dict(state_of(regularizer))
-    again = seeded(1)(lambda term: term(make_pass(term, *deepcopy(networks), clock=clock)))
+    again = seeded(1)(lambda term: term(make_pass(term, *deepcopy(networks), clock=clock, extras=extras)))
     assert torch.equal(again(twin), again(regularizer)), FORGETFUL
+    check_replay(regularizer, *networks, clock=clock, extras=extras)
+
+
+@seeded()
+def check_optimizer(optimizer: Optimizer) -> None:
+    """It descends at the rate that it is given, skips parameters without a gradient, and can be saved."""
+    assert isinstance(optimizer, Optimizer), "An optimiser must be a child of `Optimizer`."
+    layer, idle = torch.nn.Conv2d(4, 4, 3), torch.nn.Parameter(torch.ones(3))
+    built, images = optimizer.build([*layer.parameters(), idle]), torch.randn(BATCH, 4, 8, 8)
+
+    def loss_after_a_step(lr: float) -> float:
+        for group in built.param_groups:
+            optimizer.tune(group, lr, (0.0, 0.99))
+        built.zero_grad()
+        layer(images).square().mean().backward()
+        built.step()
+        return layer(images).square().mean().item()
+
+    before = loss_after_a_step(1e-20)
+    assert loss_after_a_step(1e-20) == before, "It must take its rate from `tune`."
+    assert loss_after_a_step(1e-3) < before, "A small step must lower the loss."
+    assert idle.eq(1).all(), "It must leave parameters that have no gradient as they are."
+    torch.save(built.state_dict(), file := BytesIO())
+    built.load_state_dict(torch.load(BytesIO(file.getvalue()), weights_only=True))
 
 
 @seeded()
@@ -136,7 +167,9 @@ def check_augmentation(augmentation: Augmentation, spec: ImageSpec = SPEC) -> No
         f"{FORGETFUL} Draw from torch's global generator."
     )
 
+    check_replay(augmentation, spec=spec)
     augmentation.hold(0.8)
+    check_replay(augmentation, spec=spec)
     for resolution in (spec.resolution, spec.resolution // 2):  # networks that grow start smaller
         images = some_images(spec, 4 * BATCH, resolution).requires_grad_()
         given = images.clone()

@@ -21,7 +21,9 @@ def check_settings(plugin: type) -> None:
     for key, setting in schema.parameters(plugin).items():
         assert setting.annotation is not Any, f"{name}'s `{key}` needs a type, to validate configs by."
         defaults = [] if setting.default is schema.REQUIRED else [setting.default]
-        for default in defaults + ([setting.derived.rule(SPEC, 32)] if setting.derived else []):
+        for default in defaults + (
+            [setting.derived.apply(SPEC, 32, images=1000, kimg=100)] if setting.derived else []
+        ):
             try:
                 setting.parse(schema.plain(default))
             except ValueError as error:

@@ -19,6 +19,7 @@ class ToyGenerator(StyleGenerator):
 
     z_dim = w_dim = 8
     num_ws = 2
+    replayable = True
 
     def __init__(self, spec: ImageSpec = SPEC) -> None:
         super().__init__(spec)
@@ -39,6 +40,8 @@ class ToyGenerator(StyleGenerator):
 class ToyDiscriminator(Discriminator):
     """Has two heads of unlike widths, so that a part which assumes a single logit fails."""
 
+    replayable = True
+
     def __init__(self, spec: ImageSpec = SPEC) -> None:
         super().__init__(spec)
         self.body = nn.Linear(spec.channels * spec.height * spec.width + spec.num_classes, 8)
@@ -50,6 +53,8 @@ class ToyDiscriminator(Discriminator):
 
 
 class ToyLoss(Loss):
+    replayable = True
+
     def generator(self, real: Tensor | None, fake: Tensor) -> Tensor:
         return -fake
 

@@ -1,9 +1,10 @@
 """The training step that every variant shares, and what a variant may build on."""
 
 from sgan_lightning.training.acceleration import Acceleration
+from sgan_lightning.training.batches import Batch
 from sgan_lightning.training.growth import Growth
 from sgan_lightning.training.mixing import StyleMixing
 from sgan_lightning.training.module import GANModule
 from sgan_lightning.training.strategy import GANStrategy
 
-__all__ = ["Acceleration", "GANModule", "GANStrategy", "Growth", "StyleMixing"]
+__all__ = ["Acceleration", "Batch", "GANModule", "GANStrategy", "Growth", "StyleMixing"]

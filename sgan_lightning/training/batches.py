@@ -1,42 +1,93 @@
 """From what a DataLoader gives to the micro-batches of a step."""
 
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from sgan_lightning.console import warn
+from sgan_lightning.data.module import batch_sizes, check_batch
 from sgan_lightning.errors import UserError
 from sgan_lightning.images import to_float
-from sgan_lightning.interfaces import ImageSpec
+from sgan_lightning.interfaces import ImageSpec, Scheduled
+
+IMAGE_KEYS = ("images", "image", "pixel_values", "img")
+LABEL_KEYS = ("labels", "label")
+FAR_OUTSIDE = 8  # beyond standardised pixels, and far below bytes
 
 
-def unpack(batch: Any, spec: ImageSpec) -> tuple[Tensor, Tensor]:
-    """Images as uint8 or in [-1, 1], alone or with labels as indices or vectors, to the networks' form."""
-    images, *rest = [batch] if isinstance(batch, Tensor) else batch
-    if images.shape[1:] != (spec.channels, spec.height, spec.width):
+@dataclass(frozen=True)
+class Batch:
+    """Reals in [-1, 1], labels [N, num_classes], and any other tensors with a row for each image."""
+
+    images: Tensor
+    labels: Tensor
+    extras: Mapping[str, Tensor] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def tensors(self) -> list[Tensor]:
+        return [self.images, self.labels, *self.extras.values()]
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> "Batch":
+        extras = {name: change(extra) for name, extra in self.extras.items()}
+        return Batch(change(self.images), change(self.labels), extras)
+
+    def split(self, size: int) -> list["Batch"]:
+        if size == len(self):
+            return [self]
+        columns = zip(*(tensor.split(size) for tensor in self.tensors()), strict=True)
+        return [Batch(x, y, dict(zip(self.extras, rest, strict=True))) for x, y, *rest in columns]
+
+
+def unpack(batch: Any, spec: ImageSpec, dtype: torch.dtype = torch.float32) -> Batch:
+    """A tensor, tuple or dict of images (uint8 or in [-1, 1]) and perhaps labels (indices or vectors)."""
+    images, labels, extras = _fields(batch)
+    if not isinstance(images, Tensor) or images.shape[1:] != (spec.channels, spec.height, spec.width):
+        given = list(images.shape) if isinstance(images, Tensor) else f"a {type(images).__name__}"
         expected = f"[N, {spec.channels}, {spec.height}, {spec.width}]"
-        raise UserError(
-            f"The networks take images of shape {expected}, and the data gives {list(images.shape)}."
-        )
-    images = to_float(images) if images.dtype == torch.uint8 else images
+        raise UserError(f"The networks take a tensor of images {expected}, and the data gives {given}.")
+    images = (to_float(images) if images.dtype == torch.uint8 else images).to(dtype)
     if not spec.classes:
-        return images, images.new_zeros(len(images), 0)
-    if not rest:
-        raise UserError("The networks are conditional, so each batch must be (images, labels).")
-    labels = rest[0]
-    return images, (F.one_hot(labels, spec.num_classes) if labels.ndim == 1 else labels).to(images.dtype)
+        labels = images.new_zeros(len(images), 0)
+    elif not isinstance(labels, Tensor):
+        raise UserError("The networks are conditional, so each batch must hold labels beside its images.")
+    labels = (F.one_hot(labels.long(), spec.num_classes) if labels.ndim == 1 else labels).to(dtype)
+    rows = {name: x for name, x in extras.items() if isinstance(x, Tensor) and x.shape[:1] == (len(images),)}
+    return Batch(images, labels, rows)
 
 
-def warn_if_unscaled(batch: Any) -> None:
-    images = batch if isinstance(batch, Tensor) else batch[0]
-    if images.is_floating_point() and images.min() >= 0:
-        warn("The first batch has no value below 0. Give images as uint8 or in [-1, 1], not in [0, 1].")
+def _fields(batch: Any) -> tuple[Any, Any, dict[str, Any]]:
+    if isinstance(batch, Mapping):
+        rest = dict(batch)
+        images, labels = (
+            next((rest.pop(key) for key in keys if key in rest), None) for keys in (IMAGE_KEYS, LABEL_KEYS)
+        )
+        if images is None:
+            raise UserError(f"A batch has the keys {list(batch)}. Put its images under 'images'.")
+        return images, labels, rest
+    images, labels, *_ = [*batch, None] if isinstance(batch, list | tuple) else [batch, None]
+    return images, labels, {}
 
 
-def micro_batch_size(batch: int, limit: int, group: int) -> int:
-    """The largest equal part of one device's batch that is within the limit and holds whole groups."""
+def check_range(batch: Any) -> None:
+    images = _fields(batch)[0]
+    if images.dtype == torch.uint8:
+        return
+    low, high = float(images.min()), float(images.max())
+    found = f"The first batch has values from {low:g} to {high:g}. Give images as uint8 or in [-1, 1]."
+    if not -FAR_OUTSIDE <= low <= high <= FAR_OUTSIDE:
+        raise UserError(found)
+    if low >= 0 or max(-low, high) > 1.5:  # dark images and overshooting filters can look like this too
+        warn(found)
+
+
+def micro_batch_sizes(batch: int, limit: int, group: int) -> list[int]:
+    """The divisors of one device's batch that are within the limit and hold whole groups, largest first."""
     group = min(group, batch)
     if batch < 1 or batch % group:
         raise UserError(
@@ -49,4 +100,14 @@ def micro_batch_size(batch: int, limit: int, group: int) -> int:
             f"A micro-batch of {limit} is smaller than the discriminator's groups of {group}. "
             "Raise train.micro_batch or lower discriminator.group_size."
         )
-    return sizes[-1]
+    return sizes[::-1]
+
+
+def check_batches(
+    batch: Scheduled, micro_batch: Scheduled | Literal["auto"], group: int, world_size: int
+) -> None:
+    """Refuse now any size that would be refused later in the run."""
+    check_batch(batch, world_size)
+    for size in batch_sizes(batch):
+        limit = size if micro_batch == "auto" else min(batch_sizes(micro_batch))
+        micro_batch_sizes(size // world_size, limit, group)

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 
 from sgan_lightning.errors import UserError
+from sgan_lightning.interfaces import Schedule, Scheduled
+from sgan_lightning.models.limits import MAX_CHANNELS
 
 if TYPE_CHECKING:
     from sgan_lightning.training.module import GANModule
@@ -16,6 +18,10 @@ def check_parts(module: "GANModule") -> None:
     if generator.spec != discriminator.spec:
         raise UserError(
             f"The generator makes {generator.spec}, but the discriminator takes {discriminator.spec}."
+        )
+    if generator.spec.channels > MAX_CHANNELS:
+        raise UserError(
+            f"The images have {generator.spec.channels} channels; a model file holds at most {MAX_CHANNELS}."
         )
     for role, needs in (("generator", module.generator_needs), ("discriminator", module.discriminator_needs)):
         network = getattr(module, role)
@@ -41,6 +47,22 @@ def check_parts(module: "GANModule") -> None:
             f"augmentations.{adaptive[0]} steers by the loss's overfitting statistic, and "
             f"{type(module.loss).__name__} has none. Give it a fixed p (target=null) or change the loss."
         )
+
+
+def check_betas(*betas: Scheduled) -> None:
+    for number, beta in enumerate(betas, 1):
+        if (max(beta.values.values()) if isinstance(beta, Schedule) else beta) >= 1:
+            raise UserError(f"variant.beta{number} must be below 1.")
+
+
+def check_players(module: "GANModule") -> None:
+    """Only once the variant has added all its own."""
+    for name, term in module.regularizers.items():
+        if term.player not in module.players:
+            raise UserError(
+                f"The regulariser '{name}' trains the player '{term.player}', and the "
+                f"{type(module).__name__} variant has only {' and '.join(module.players)}."
+            )
 
 
 def matching_state(saved: dict[str, Tensor], fresh: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from sgan_lightning.interfaces import StyleGenerator
+from sgan_lightning.interfaces import StyleGenerator, may_read
 
 
 @dataclass(frozen=True)
@@ -13,12 +13,17 @@ class StyleMixing:
     """With this probability, a micro-batch takes its later styles from second latents."""
 
     probability: float = 0
+    replayable = True
 
-    def __call__(self, generator: StyleGenerator, z: Tensor, labels: Tensor, track: bool = False) -> Tensor:
-        ws = generator.broadcast(generator.map(z, labels, track=track))
-        # Drawn on the CPU, so that deciding does not wait for the device.
-        if not self.probability or generator.active_ws < 2 or torch.rand([]) >= self.probability:
+    def __call__(
+        self, generator: StyleGenerator, z: Tensor, labels: Tensor, track: bool = False, **extras: Tensor
+    ) -> Tensor:
+        ws = generator.broadcast(generator.map(z, labels, track=track, **extras))
+        if not self.probability or generator.active_ws < 2:
             return ws
-        cut = int(torch.randint(1, generator.active_ws, []))
-        second = generator.broadcast(generator.map(torch.randn_like(z), labels))
-        return torch.cat([ws[:, :cut], second[:, cut:]], 1)
+        mixes = torch.rand([], device=z.device) < self.probability
+        cut, other = torch.randint(1, generator.active_ws, [], device=z.device), torch.randn_like(z)
+        if may_read(z) and not mixes:
+            return ws
+        later = mixes & (torch.arange(generator.num_ws, device=z.device) >= cut)
+        return generator.broadcast(generator.map(other, labels, **extras)).where(later[:, None], ws)

@@ -1,18 +1,21 @@
 """The LightningModule that every variant is a child of."""
 
+import math
+import os
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from dataclasses import asdict, replace
-from typing import Annotated, Any, cast
+from typing import Annotated, Any, Literal, Self, cast
 
 import torch
 from lightning import Callback, LightningModule
 from pydantic import PositiveFloat
 from torch import Tensor, nn
 
-from sgan_lightning import ranks
+from sgan_lightning import interfaces, ranks
 from sgan_lightning.devices import random_state, set_random_state
 from sgan_lightning.errors import UserError
+from sgan_lightning.files import user_path
 from sgan_lightning.interfaces import (
     Augmentation,
     Clock,
@@ -21,37 +24,40 @@ from sgan_lightning.interfaces import (
     Generator,
     Growable,
     Loss,
-    Player,
+    Part,
     Regularizer,
     Scheduled,
     Stage,
     value_at,
 )
-from sgan_lightning.models.native import FORMAT_VERSION, HEADER
+from sgan_lightning.models.native import FORMAT_VERSION, HEADER, read_checkpoint
 from sgan_lightning.models.saved import describe
 from sgan_lightning.training.acceleration import Acceleration
-from sgan_lightning.training.batches import unpack, warn_if_unscaled
-from sgan_lightning.training.compatibility import check_parts, matching_state
+from sgan_lightning.training.batches import Batch, check_range, unpack
+from sgan_lightning.training.compatibility import check_betas, check_parts, check_players, matching_state
+from sgan_lightning.training.defaults import derive_defaults
+from sgan_lightning.training.divergence import SkippedSteps
 from sgan_lightning.training.growth import Growth, fit_to_stage
+from sgan_lightning.training.means import Means
 from sgan_lightning.training.mixing import StyleMixing
-from sgan_lightning.training.optimizers import Adam
-from sgan_lightning.training.phases import PLAYERS, derive_phases, due, lazy_ratio
+from sgan_lightning.training.phases import ADVERSARIES, Phase, derive_phases, due, lazy_ratio
+from sgan_lightning.training.players import Player
 from sgan_lightning.training.running import RunningBuffers, half_life_decay, update_average
+from sgan_lightning.training.saving import describe_parts, rebuild
 from sgan_lightning.training.step import Step
-from sgan_lightning.training.strategy import check_trainer
-from sgan_lightning.training.tally import NonFiniteSteps, Tally
+from sgan_lightning.training.strategy import check_trainer, count_step
 
 
-class GANModule(LightningModule):
-    """Two players, their objective and the one training step.
+class GANModule(Part, LightningModule):
+    """The players, their objective and the one training step.
 
     A variant sets `mixing` and `growth`, declares what its networks must be, and overrides a few hooks.
 
     Args:
         generator_lr: The generator's learning rate, before the correction for lazy regularisers.
         discriminator_lr: The discriminator's.
-        beta1: Adam's momentum.
-        beta2: Adam's decay of squared gradients.
+        beta1: The optimisers' momentum.
+        beta2: Their decay of squared gradients.
         first: The player that steps first.
         discriminator_repeats: Its steps, each on fresh reals, for each of the generator's.
         fresh_reals: The generator's phase draws reals and labels of its own.
@@ -75,7 +81,7 @@ class GANModule(LightningModule):
         discriminator_lr: Scheduled = 0.002,
         beta1: Scheduled = 0,
         beta2: Scheduled = 0.99,
-        first: Player = "generator",
+        first: interfaces.Player = "generator",
         discriminator_repeats: Scheduled = 1,
         fresh_reals: bool = False,
         share_fakes: bool = False,
@@ -86,44 +92,70 @@ class GANModule(LightningModule):
         self.automatic_optimization = False
         self.generator, self.discriminator, self.loss = generator, discriminator, loss
         self.regularizers = cast(Mapping[str, Regularizer], nn.ModuleDict(regularizers))
-        self.augmentations = cast(Mapping[str, Augmentation], nn.ModuleDict(augmentations))
+        ordered = sorted((augmentations or {}).items(), key=lambda item: not item[1].runs_first)
+        self.augmentations = cast(Mapping[str, Augmentation], nn.ModuleDict(dict(ordered)))
         check_parts(self)
+        check_betas(beta1, beta2)
         if share_fakes and (first != "discriminator" or fresh_reals):
             raise UserError("variant.share_fakes needs variant.first=discriminator and no fresh_reals.")
         self.average = deepcopy(generator).requires_grad_(False).eval()
-        self.phases = derive_phases(
-            self.regularizers,
-            first=first,
-            discriminator_repeats=discriminator_repeats,
-            fresh_reals=fresh_reals,
-        )
-        self.adam = {
-            player: Adam(lr, beta1, beta2, lazy_ratio(self.phases, player))
-            for player, lr in zip(PLAYERS, (generator_lr, discriminator_lr), strict=True)
-        }
-        self.share_fakes, self.ema_half_life_kimg, self.ema_rampup = (
-            share_fakes,
-            ema_half_life_kimg,
-            ema_rampup,
-        )
+        self.players = {name: Player(getattr(self, name)) for name in ADVERSARIES}
+        self.generator_lr, self.discriminator_lr, self.betas = generator_lr, discriminator_lr, (beta1, beta2)
+        self.first, self.discriminator_repeats = first, discriminator_repeats
+        self.fresh_reals, self.share_fakes = fresh_reals, share_fakes
+        self.ema_half_life_kimg, self.ema_rampup = ema_half_life_kimg, ema_rampup
+        self.phases = self._derive_phases()
         self.mixing = StyleMixing()
         self.growth: Growth | None = None
-        self.micro_batch: Scheduled | None = None  # the most images in one pass
+        self.micro_batch: Scheduled | Literal["auto"] | None = None  # the most images in one pass
         self.acceleration = Acceleration()
+        # Where this fit will stop, which tells whether compiling repays.
+        self.planned_kimg: float | None = None
+        self.planned_seconds: float | None = None
         self.about: dict[str, Any] = {}  # saved with checkpoints, as `Snapshot.about`
         self.clock = Clock(resolution=generator.spec.resolution)
         self.reals_drawn = 0
-        self.tally, self.non_finite = Tally(), NonFiniteSteps()
+        self.means, self.skipped_steps = Means(), SkippedSteps()
+        self.logs_metrics = True  # unless a callback calls `read_metrics` on a clock of its own
+        self.step: Step | None = None  # during a fit
         self._saved_random: list[dict[str, Tensor]] = []
 
+    def add_player(
+        self,
+        name: str,
+        network: nn.Module,
+        terms: Mapping[str, Regularizer] | None = None,
+        *,
+        lr: Scheduled = 0.002,
+    ) -> None:
+        """It steps after the other two, and learns from the regularisers whose `player` is this name."""
+        self.add_module(name, network)
+        setattr(self, f"{name}_lr", lr)
+        self.players[name] = Player(network)
+        cast(nn.ModuleDict, self.regularizers).update(terms or {})
+        self.phases = self._derive_phases()
+
+    def _derive_phases(self) -> list[Phase]:
+        return derive_phases(
+            sorted(self.players, key=lambda name: name != self.first),
+            self.loss,
+            self.regularizers,
+            discriminator_repeats=self.discriminator_repeats,
+            fresh_reals=self.fresh_reals,
+        )
+
     # Hooks for variants
+
+    def prepare(self, batch: Batch) -> Batch:
+        """Add extras to a step's full-size reals. This runs before the phases, and is never replayed."""
+        return batch
 
     def average_decay(self, clock: Clock) -> float:
         """The share of the averaged generator that survives this step."""
         return half_life_decay(clock, value_at(self.ema_half_life_kimg, clock), self.ema_rampup)
 
     def on_stage_change(self, before: Stage, after: Stage) -> None:
-        """A fade has begun or ended, or the resolution has changed. By default Adam starts afresh."""
+        """A fade has begun or ended, or the resolution has changed. By default optimisers restart."""
         for optimizer in self.trainer.optimizers:
             optimizer.state.clear()
 
@@ -131,13 +163,17 @@ class GANModule(LightningModule):
 
     def training_step(self, batch: Any) -> None:
         spec, stage = self.generator.spec, self._enter_stage()
-        phases = due(self.phases, self.clock)
-        reals, labels = (part.to(self.dtype) for part in unpack(batch, spec))
-        count = sum(phase.fresh_reals for phase in phases)
+        reals = unpack(batch, spec, self.dtype)
+        count = sum(phase.fresh_reals for phase in due(self.phases, self.clock))
         size = len(reals) // count
         self.clock = replace(self.clock, batch=size * ranks.count())
-        draws = zip(fit_to_stage(reals, spec, stage).split(size), labels.split(size), strict=True)
-        self.make_step().run(phases, list(draws))
+        if self.step is None:
+            check_range(batch)
+            self._start()
+        assert self.step is not None
+        reals = self.prepare(reals)
+        reals = replace(reals, images=fit_to_stage(reals.images, spec, stage))
+        self.step.run(due(self.phases, self.clock), reals.split(size))
 
         self._running.settle()
         for augmentation in self.augmentations.values():
@@ -145,10 +181,60 @@ class GANModule(LightningModule):
         update_average(self.average, self.generator, self.average_decay(self.clock))
         self.reals_drawn += count * self.clock.batch
         self.clock = self.clock_after(self.clock)
+        self._tune_optimizers()
+        count_step(self.trainer)
+        self._log()
 
-    def make_step(self) -> Step:
-        """The benchmark puts a timed one here."""
-        return Step(self)
+    def _start(self) -> None:
+        """With the first batch, whose size some defaults follow."""
+        parts = [self, self.loss, *self.regularizers.values(), *self.augmentations.values()]
+        derive_defaults(parts, self.generator.spec, self.clock.batch)
+        self._tune_optimizers()
+        averaged = set(self.average.buffers())
+        self._running = RunningBuffers(buffer for buffer in self.buffers() if buffer not in averaged)
+        self.step = Step(self)
+
+    def _tune_optimizers(self) -> None:
+        """Ahead of the step, so that a callback reads the rates that it will use."""
+        for name, player in self.players.items():
+            ratio = lazy_ratio(self.phases, name)
+            beta1, beta2 = (value_at(beta, self.clock) ** ratio for beta in self.betas)
+            player.tune(value_at(getattr(self, f"{name}_lr"), self.clock) * ratio, (beta1, beta2))
+
+    # Logging
+
+    def read_metrics(self) -> dict[str, float]:
+        """The means since the last call, and the present rates. All ranks must call this together."""
+        self.skipped_steps.check()
+        metrics = {"kimg": self.clock.kimg, **self.means.read(), "non_finite_steps": self.skipped_steps.count}
+        for name, optimizer in zip(self.players, self.trainer.optimizers, strict=True):
+            metrics[f"lr/{name}"] = float(optimizer.param_groups[0]["lr"])
+        for name, augmentation in self.augmentations.items():
+            metrics |= {f"{name}/{key}": value for key, value in augmentation.report(self.clock).items()}
+        if self.growth:
+            stage = self.stage_at(self.clock.images)
+            metrics |= {"growth/resolution": stage.resolution, "growth/alpha": stage.alpha}
+        return metrics
+
+    def figures(self) -> dict[str, float]:
+        return self.read_metrics()
+
+    def _log(self) -> None:
+        """Logging takes a third of a millisecond a value, so between rows only monitored ones are logged."""
+        interval = self.logs_metrics and self.trainer.log_every_n_steps  # type: ignore[attr-defined]
+        metrics: dict[str, float | Tensor] = {}
+        for callback in self.trainer.callbacks if self.logs_metrics else []:  # type: ignore[attr-defined]
+            name = getattr(callback, "monitor", None)
+            if name == "kimg":
+                metrics[name] = self.clock.kimg
+            elif isinstance(name, str) and name in self.means.latest:
+                metrics[name] = self.means.latest[name].get(name)
+        if interval and self.clock.steps % interval == 0:
+            metrics |= {name: float(value) for name, value in self.read_metrics().items()}
+        elif self.clock.steps % 32 == 0:
+            self.skipped_steps.check()
+        if metrics:
+            self.log_dict(metrics)
 
     # The clock
 
@@ -161,8 +247,15 @@ class GANModule(LightningModule):
         stage = self.stage_at(images)
         return Clock(images, clock.steps + 1, clock.batch, stage.resolution, stage.kimg)
 
+    def remaining(self) -> tuple[float, float]:
+        """The steps left to this fit, or 0 if that is unknown, and the most seconds that it may take."""
+        limits = [self.trainer.max_steps - self.trainer.global_step] if self.trainer.max_steps > 0 else []
+        if self.planned_kimg:
+            limits.append((self.planned_kimg * 1000 - self.clock.images) / self.clock.batch)
+        return max(min(limits, default=0), 0), self.planned_seconds or math.inf
+
     def upcoming_reals(self, batch: Scheduled) -> Iterator[list[range]]:
-        """For each step to come, the places in the stream of reals that each of its draws takes."""
+        """For each step to come, the positions in the stream of reals that each of its draws takes."""
         position = self.reals_drawn
         clock = replace(self.clock, resolution=self.stage_at(self.clock.images).resolution)
         while True:
@@ -197,28 +290,21 @@ class GANModule(LightningModule):
 
     def configure_callbacks(self) -> list[Callback]:
         check_trainer(self.trainer)  # the earliest hook: no rank has connected yet
+        check_players(self)
         return []
 
     def configure_optimizers(self) -> list[torch.optim.Optimizer]:
-        optimizers = []
-        for player in PLAYERS:
-            owners = [
-                getattr(self, player),
-                *(term for term in self.regularizers.values() if term.player == player),
-            ]
-            optimizers.append(self.adam[player].build([p for owner in owners for p in owner.parameters()]))
-        return optimizers
+        """One for each player, in the order of `players`."""
+        return [
+            player.build(term for term in self.regularizers.values() if term.player == name)
+            for name, player in self.players.items()
+        ]
 
     def on_train_start(self) -> None:
         self.train()
-        self.acceleration.prepare(self.average, self.device)
-        self._running = RunningBuffers(
-            self.generator,
-            self.discriminator,
-            self.loss,
-            *self.regularizers.values(),
-            *self.augmentations.values(),
-        )
+        self.step = None
+        self.clock = replace(self.clock, resolution=self.stage_at(self.clock.images).resolution)
+        self._tune_optimizers()
         if self._saved_random:
             same_ranks = len(self._saved_random) == ranks.count()
             set_random_state(self._saved_random[ranks.rank() if same_ranks else 0], self.device)
@@ -226,30 +312,30 @@ class GANModule(LightningModule):
             torch.manual_seed(int(torch.randint(2**62, [])) + ranks.rank())
         self._saved_random = []
 
-    def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
-        if self.clock.steps == 1:
-            warn_if_unscaled(batch)
-        interval = max(self.trainer.log_every_n_steps, 1)  # type: ignore[attr-defined]
-        if self.loggers and self.clock.steps % interval == 0:
-            figures = self.figures()
-            for logger in self.loggers:
-                logger.log_metrics(figures, self.clock.steps)
-        elif self.clock.steps % 32 == 0:
-            self.non_finite.check()
+    def teardown(self, stage: str) -> None:
+        if self.step:
+            self.step.release()
+        self.step = None
 
-    def figures(self) -> dict[str, float]:
-        """The means since the last call. All ranks must call this together."""
-        self.non_finite.check()
-        figures = {"kimg": self.clock.kimg, **self.tally.read(), "non_finite_steps": self.non_finite.skipped}
-        for name, augmentation in self.augmentations.items():
-            figures |= {f"{name}/{key}": value for key, value in augmentation.report(self.clock).items()}
-        if self.growth:
-            stage = self.stage_at(self.clock.images)
-            figures |= {"growth/resolution": stage.resolution, "growth/alpha": stage.alpha}
-        return figures
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"step": None}  # graphs cannot be copied
+
+    @classmethod
+    def load_from_checkpoint(  # type: ignore[override]
+        cls, checkpoint_path: str | os.PathLike[str], map_location: Any = "cpu", **given: Any
+    ) -> Self:
+        """The module as it was saved. Keywords replace its parts, such as `loss`, or its settings."""
+        given.pop("weights_only", None)  # it always is
+        checkpoint = read_checkpoint(user_path(checkpoint_path))
+        with torch.random.fork_rng(devices=[]):
+            module = cast(Self, rebuild(cls, checkpoint[HEADER], given))
+        module.on_load_checkpoint(checkpoint)
+        module.load_state_dict(checkpoint["state_dict"])
+        module._saved_random = []
+        return module.to(map_location or "cpu")
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self.non_finite.check()
+        self.skipped_steps.check()
         networks = {"generator": self.generator, "discriminator": self.discriminator}
         checkpoint[HEADER] = {
             "format_version": FORMAT_VERSION,
@@ -258,11 +344,12 @@ class GANModule(LightningModule):
                 role: dict(zip(("name", "settings"), describe(net), strict=True))
                 for role, net in networks.items()
             },
+            "parts": describe_parts(self),
             "about": self.about | {"kimg": self.clock.kimg},
             "clock": asdict(self.clock),
             "reals_drawn": self.reals_drawn,
-            "non_finite_steps": self.non_finite.skipped,
-            "random": ranks.gather(random_state(self.device)),
+            "non_finite_steps": self.skipped_steps.count,
+            "random": self._saved_random or ranks.gather(random_state(self.device)),
         }
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -270,4 +357,4 @@ class GANModule(LightningModule):
         header = checkpoint[HEADER]
         self.about = {key: value for key, value in header["about"].items() if key != "kimg"}
         self.clock, self.reals_drawn = Clock(**header["clock"]), header["reals_drawn"]
-        self.non_finite, self._saved_random = NonFiniteSteps(header["non_finite_steps"]), header["random"]
+        self.skipped_steps, self._saved_random = SkippedSteps(header["non_finite_steps"]), header["random"]

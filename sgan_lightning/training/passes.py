@@ -1,159 +1,183 @@
 """One micro-batch on its way through one phase."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from sgan_lightning.interfaces import Discriminator, Generator, Judgement, StyleGenerator
-from sgan_lightning.training.acceleration import EAGER, Acceleration
-from sgan_lightning.training.pairing import judge_together, may_judge_together
+from sgan_lightning.errors import UserError
+from sgan_lightning.interfaces import (
+    Discriminator,
+    Generator,
+    ImageKind,
+    Judgement,
+    Network,
+    StyleGenerator,
+    TrunkDiscriminator,
+    declares,
+)
+from sgan_lightning.training.batches import Batch
+from sgan_lightning.training.compiling import Call, call_eagerly
+from sgan_lightning.training.pairing import judge_together
 from sgan_lightning.training.phases import Phase
 
 if TYPE_CHECKING:
     from sgan_lightning.training.module import GANModule
 
 
-@dataclass(frozen=True)
-class Fakes:
-    latents: Tensor
-    images: Tensor
-
-
 class TrainingPass:
-    """Implements `interfaces.Pass`. It lives for one phase, so no result outlasts the weights it came from.
+    """Implements `interfaces.Pass`. It lives for one phase, so no result outlasts its weights."""
 
-    The exception is asked for: with `keep_graph`, `drawn` can be `shared` with the generator's phase.
-    """
-
-    def __init__(
-        self,
-        module: "GANModule",
-        phase: Phase,
-        reals: Tensor,
-        labels: Tensor,
-        *,
-        keep_graph: bool = False,
-        shared: Fakes | None = None,
-        acceleration: Acceleration = EAGER,
-    ) -> None:
-        self.module, self.phase, self.labels = module, phase, labels
+    def __init__(self, module: "GANModule", phase: Phase, batch: Batch, call: Call = call_eagerly) -> None:
+        self.module, self.phase, self.player, self._call = module, phase, phase.player, call
         self.clock, self.generator, self.discriminator = module.clock, module.generator, module.discriminator
-        self._differentiated = {kind for term in phase.regularizers.values() for kind in term.input_gradients}
-        self._keep_graph, self._shared, self._acceleration = keep_graph, shared, acceleration
-        self.reals = reals.detach().requires_grad_("reals" in self._differentiated)
+        self._differentiated = {kind for term in phase.terms.values() for kind in term.input_gradients}
+        self.reals = batch.images.detach().requires_grad_("reals" in self._differentiated)
+        self.labels, self.extras = batch.labels, batch.extras
+
+    def network(self, player: str) -> nn.Module:
+        return self.module.players[player].network
 
     @cached_property
     def latents(self) -> Tensor:
-        if self._shared is not None:
-            return self._shared.latents
-        return torch.randn(
-            len(self.reals), self.generator.z_dim, device=self.reals.device, dtype=self.reals.dtype
-        )
-
-    @cached_property
-    def drawn(self) -> Fakes:
-        if self._shared is not None:
-            return self._shared
-        run = self._acceleration.run
-        with torch.set_grad_enabled(self._keep_graph or self.phase.player == "generator"):
-            if not isinstance(self.generator, StyleGenerator):
-                return Fakes(self.latents, run(_generate, self.generator, self.latents, self.labels))
-            track = self.phase.adversarial and self.phase.player == "discriminator"
-            ws = self.styles(self.latents, self.labels, track)
-            return Fakes(self.latents, run(_synthesize, self.generator, ws, track))
+        reals = self.reals
+        return torch.randn(len(reals), self.generator.z_dim, device=reals.device, dtype=reals.dtype)
 
     @cached_property
     def fakes(self) -> Tensor:
-        if self.phase.player == "generator":
-            return self.drawn.images
-        return self.drawn.images.detach().requires_grad_("fakes" in self._differentiated)
+        if self.player == "generator":
+            return self._generate()
+        with torch.no_grad():
+            return self._generate().requires_grad_("fakes" in self._differentiated)
 
     @cached_property
     def augmented_reals(self) -> Tensor:
-        return self.augment(self.reals)
+        return self.augment(self.reals, "reals")
 
     @cached_property
     def augmented_fakes(self) -> Tensor:
-        return self.augment(self.fakes)
+        return self.augment(self.fakes, "fakes")
+
+    @cached_property
+    def real_features(self) -> list[Tensor]:
+        return self._call_for("reals")(_extract, self.discriminator, self.augmented_reals)
+
+    @cached_property
+    def fake_features(self) -> list[Tensor]:
+        return self._call_for("fakes")(_extract, self.discriminator, self.augmented_fakes)
 
     @cached_property
     def real_judgement(self) -> Judgement:
-        return self._judge(self.augmented_reals, self.labels, twice="reals" in self._differentiated)
+        return self._paired[0] if self._paired else self._judgement("reals")
 
     @cached_property
     def fake_judgement(self) -> Judgement:
-        return self._judge(self.augmented_fakes, self.labels, twice="fakes" in self._differentiated)
+        return self._paired[1] if self._paired else self._judgement("fakes")
 
     def styles(self, z: Tensor, labels: Tensor, track: bool = False) -> Tensor:
         assert isinstance(self.generator, StyleGenerator)
-        return self.module.mixing(self.generator, z, labels, track)
+        return self.module.mixing(
+            self.generator, z, labels, track, **self._extras_for(self.generator, len(z))
+        )
 
-    def augment(self, images: Tensor) -> Tensor:
+    def augment(self, images: Tensor, kind: ImageKind | None = None) -> Tensor:
         for augmentation in self.module.augmentations.values():
-            images = augmentation(images, self.clock)
+            images = augmentation.in_pass(images, self, kind)
         return images
 
-    def judge(self, images: Tensor, labels: Tensor) -> Judgement:
-        return self.discriminator(self.augment(images), labels)
+    def judge(self, images: Tensor, labels: Tensor, *, augment: bool = True) -> Judgement:
+        extras = self._extras_for(self.discriminator, len(images))
+        return self.discriminator(self.augment(images) if augment else images, labels, **extras)
 
-    def terms(self) -> Iterator[tuple[str, Tensor]]:
-        """Each of the phase's terms, as a scalar."""
-        if self.phase.adversarial:
-            yield self.phase.player, self._adversarial()
-        for name, regularizer in self.phase.regularizers.items():
-            yield name, regularizer(self)
+    def terms(self) -> dict[str, Tensor]:
+        return {name: term(self) for name, term in self.phase.terms.items()}
 
-    def _judge(self, images: Tensor, labels: Tensor, twice: bool = False) -> Judgement:
-        """Only an eager pass can be differentiated `twice`."""
-        return (EAGER if twice else self._acceleration).run(_judge, self.discriminator, images, labels)
+    def share(self) -> dict[str, Any]:
+        """Compute now, with their graphs, the results that stay valid while the discriminator learns."""
+        fakes = self._generate()
+        shared = {"latents": self.latents, "fakes": fakes}
+        self.fakes = fakes.detach().requires_grad_("fakes" in self._differentiated)
+        if isinstance(self.discriminator, TrunkDiscriminator) and not self._differentiated:
+            augmented = self.augment(fakes, "fakes")
+            features = self._call(_extract, self.discriminator, augmented)
+            self.augmented_fakes, self.fake_features = augmented.detach(), [x.detach() for x in features]
+            shared |= {"augmented_fakes": augmented, "fake_features": features}
+            shared |= {"augmented_reals": self.augmented_reals, "real_features": self.real_features}
+        return shared
 
-    def _judge_both(self) -> None:
+    def take(self, shared: Mapping[str, Any]) -> None:
+        """Use what an earlier pass over the same reals has shared, as if it had been computed here."""
+        names = ("latents", "fakes") if self._differentiated else shared
+        vars(self).update({name: shared[name] for name in names})
+
+    def _generate(self) -> Tensor:
+        if not isinstance(self.generator, StyleGenerator):
+            extras = self._extras_for(self.generator)
+            return self._call(_forward, self.generator, self.latents, self.labels, extras)
+        track = self.phase.name == "discriminator"
+        return self._call(_synthesize, self.generator, self.styles(self.latents, self.labels, track), track)
+
+    def _judgement(self, kind: ImageKind) -> Judgement:
+        call, extras = self._call_for(kind), self._extras_for(self.discriminator)
+        if isinstance(self.discriminator, TrunkDiscriminator):
+            features = self.real_features if kind == "reals" else self.fake_features
+            return call(_judge_features, self.discriminator, features, self.labels, extras)
+        images = self.augmented_reals if kind == "reals" else self.augmented_fakes
+        return call(_judge, self.discriminator, images, self.labels, extras)
+
+    @cached_property
+    def _paired(self) -> tuple[Judgement, Judgement] | None:
         """Not under a gradient penalty, whose second derivative would cost double."""
-        group = self.discriminator.group_size
-        if may_judge_together(self.discriminator) and not (self._differentiated or len(self.reals) % group):
-            fakes, reals = self.augmented_fakes, self.augmented_reals
-            self.real_judgement, self.fake_judgement = judge_together(
-                self._judge, reals, fakes, self.labels, group
+        network, group = self.discriminator, self.discriminator.group_size
+        pairs = declares(network, "judges_together") and not isinstance(network, TrunkDiscriminator)
+        if not pairs or self.phase.name != "discriminator" or self._differentiated or len(self.reals) % group:
+            return None
+        fakes, reals = (
+            self.augmented_fakes,
+            Batch(self.augmented_reals, self.labels, self._extras_for(network)),
+        )
+        return judge_together(
+            lambda both: self._call(_judge, network, both.images, both.labels, both.extras),
+            reals,
+            fakes,
+            group,
+        )
+
+    def _call_for(self, kind: ImageKind) -> Call:
+        """Only an eager pass can be differentiated twice."""
+        return call_eagerly if kind in self._differentiated else self._call
+
+    def _extras_for(self, network: Network, count: int | None = None) -> dict[str, Tensor]:
+        if missing := [name for name in network.extras if name not in self.extras]:
+            raise UserError(
+                f"{type(network).__name__} needs '{missing[0]}' for each image, which neither the data nor "
+                f"the {type(self.module).__name__} variant gives. Use that network's own recipe."
             )
-
-    def _adversarial(self) -> Tensor:
-        if self.phase.player == "discriminator":
-            self._judge_both()
-        loss, fake = self.module.loss, self.fake_judgement.logits
-        if self.phase.player == "discriminator":
-            real = self.real_judgement.logits
-            heads = [loss.discriminator(real[head], fake[head]) for head in fake]
-        elif loss.relativistic:
-            heads = [loss.generator(self.real_judgement.logits[head], fake[head]) for head in fake]
-        else:
-            heads = [loss.generator(None, logits) for logits in fake.values()]
-        return torch.stack([head.mean() for head in heads]).sum()
-
-    @torch.no_grad()
-    def diagnostics(self) -> dict[str, Tensor]:
-        """How the discriminator's main phase went."""
-        real, fake = self.real_judgement, self.fake_judgement
-        figures = {"logits/real": real.score.mean(), "logits/fake": fake.score.mean()}
-        heads = [self.module.loss.overfitting(real.logits[head], fake.logits[head]) for head in real.logits]
-        if known := [head for head in heads if head is not None]:
-            figures["logits/overfitting"] = torch.stack(known).mean()
-        return figures
+        return {name: self.extras[name][:count] for name in network.extras}
 
 
-# What is compiled.
+# What is compiled. Each has its own code, because the compiler keeps only a few versions of one function.
 
 
-def _generate(generator: Generator, z: Tensor, labels: Tensor) -> Tensor:
-    return generator(z, labels)
+def _forward(generator: Generator, z: Tensor, labels: Tensor, extras: Mapping[str, Tensor]) -> Tensor:
+    return generator(z, labels, **extras)
 
 
 def _synthesize(generator: StyleGenerator, ws: Tensor, track: bool) -> Tensor:
     return generator.synthesize(ws, track=track)
 
 
-def _judge(discriminator: Discriminator, images: Tensor, labels: Tensor) -> Judgement:
-    return discriminator(images, labels)
+def _judge(network: Discriminator, images: Tensor, labels: Tensor, extras: Mapping[str, Tensor]) -> Judgement:
+    return network(images, labels, **extras)
+
+
+def _extract(network: TrunkDiscriminator, images: Tensor) -> list[Tensor]:
+    return network.extract(images)
+
+
+def _judge_features(
+    network: TrunkDiscriminator, features: list[Tensor], labels: Tensor, extras: Mapping[str, Tensor]
+) -> Judgement:
+    return network.judge(features, labels, **extras)

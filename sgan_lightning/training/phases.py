@@ -1,12 +1,14 @@
 """A step is a list of phases, derived from the parts."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from sgan_lightning.errors import UserError
-from sgan_lightning.interfaces import Clock, Player, Regularizer, Scheduled, value_at
+from sgan_lightning.interfaces import Clock, Loss, Regularizer, Scheduled, value_at
+from sgan_lightning.training.adversarial import Adversarial
 
-PLAYERS: tuple[Player, Player] = ("generator", "discriminator")
+ADVERSARIES = ("generator", "discriminator")
+LATE = 10**12  # images: every schedule has ended and every network is fully grown
 
 
 @dataclass(frozen=True)
@@ -14,49 +16,60 @@ class Phase:
     """One optimiser step of one player. Its terms are weighted by its interval."""
 
     name: str
-    player: Player
-    regularizers: Mapping[str, Regularizer]
-    adversarial: bool = False
+    player: str
+    terms: Mapping[str, Regularizer]
     interval: int = 1
     repeats: Scheduled = 1
     fresh_reals: bool = False
 
+    @property
+    def is_main(self) -> bool:
+        return self.name == self.player
+
 
 def derive_phases(
+    players: Sequence[str],
+    loss: Loss,
     regularizers: Mapping[str, Regularizer],
     *,
-    first: Player,
     discriminator_repeats: Scheduled,
     fresh_reals: bool,
 ) -> list[Phase]:
-    """For each player in turn: its loss with the every-step regularisers, then each lazy one alone."""
+    """For each player in turn: its every-step terms together, then each lazy one alone."""
     for name, term in regularizers.items():
-        if getattr(term, "player", None) not in PLAYERS or name in PLAYERS:
+        if not isinstance(getattr(term, "player", None), str) or name in players:
             raise UserError(f"The regulariser '{name}' must name its player, and cannot be named after one.")
     phases = []
-    for player in sorted(PLAYERS, key=lambda player: player != first):
+    for player in players:
         own = {name: term for name, term in regularizers.items() if term.player == player}
-        main = Phase(player, player, {name: term for name, term in own.items() if term.interval == 1}, True)
+        if player in ADVERSARIES:
+            own = {player: Adversarial(player, loss), **own}
+        main = Phase(player, player, {name: term for name, term in own.items() if term.interval == 1})
         if player == "discriminator":
             phases.append(replace(main, repeats=discriminator_repeats, fresh_reals=True))
         else:
-            phases.append(replace(main, fresh_reals=fresh_reals))
+            phases.append(replace(main, fresh_reals=fresh_reals and player == "generator"))
         lazy = {name: term for name, term in own.items() if term.interval > 1}
-        phases += [Phase(name, player, {name: term}, interval=term.interval) for name, term in lazy.items()]
-    return phases
+        phases += [Phase(name, player, {name: term}, term.interval) for name, term in lazy.items()]
+    return [phase for phase in phases if phase.terms]
 
 
-def due(phases: list[Phase], clock: Clock) -> list[Phase]:
-    """This step's phases with repeats written out, each holding only the terms that are active."""
-    steps = []
+def active(phases: Sequence[Phase], *clocks: Clock) -> list[Phase]:
+    """The phases, each holding only the terms that are active at one of these clocks."""
+    found = []
     for phase in phases:
-        if clock.steps % phase.interval == 0:
-            active = {name: term for name, term in phase.regularizers.items() if term.active(clock)}
-            if active or phase.adversarial:
-                steps += [replace(phase, regularizers=active)] * max(round(value_at(phase.repeats, clock)), 1)
-    return steps
+        terms = {name: term for name, term in phase.terms.items() if any(map(term.active, clocks))}
+        if terms:
+            found.append(phase if len(terms) == len(phase.terms) else replace(phase, terms=terms))
+    return found
 
 
-def lazy_ratio(phases: list[Phase], player: Player) -> float:
+def due(phases: Sequence[Phase], clock: Clock) -> list[Phase]:
+    """This step's active phases, with repeats written out."""
+    now = active([phase for phase in phases if clock.steps % phase.interval == 0], clock)
+    return [phase for phase in now for _ in range(max(round(value_at(phase.repeats, clock)), 1))]
+
+
+def lazy_ratio(phases: Sequence[Phase], player: str) -> float:
     """k / (k + 1): the main phase's share of a player's optimiser steps (StyleGAN2, appendix B)."""
-    return 1 / sum(1 / phase.interval for phase in phases if phase.player == player)
+    return 1 / max(sum(1 / phase.interval for phase in phases if phase.player == player), 1)

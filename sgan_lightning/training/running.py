@@ -1,30 +1,48 @@
 """Running means: the buffers that a step changes, and the average of the generator."""
 
+from collections import defaultdict
+from collections.abc import Iterable
+
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from sgan_lightning import ranks
 from sgan_lightning.interfaces import Clock
 
 
 class RunningBuffers:
-    """Finds the buffers that a step changed in place, and keeps them finite and equal on all ranks."""
+    """Keeps buffers finite and equal on all ranks.
 
-    def __init__(self, *modules: nn.Module) -> None:
-        self.buffers = [
-            buffer for module in modules for buffer in module.buffers() if buffer.is_floating_point()
-        ]
-        self.settled = [buffer.clone() for buffer in self.buffers]
-        self.versions = [buffer._version for buffer in self.buffers]
+    It takes every buffer, because neither BatchNorm nor a replayed graph marks the ones that it changes.
+    """
 
-    @torch.no_grad()
+    def __init__(self, buffers: Iterable[Tensor]) -> None:
+        by_type = defaultdict(list)
+        for buffer in buffers:
+            if buffer.is_floating_point() and buffer.numel() and 0 not in buffer.stride():
+                by_type[buffer.dtype].append(buffer.detach())
+        self.groups = [_Flattened(group) for group in by_type.values()]
+
     def settle(self) -> None:
-        changed = [i for i, buffer in enumerate(self.buffers) if buffer._version != self.versions[i]]
-        ranks.average([self.buffers[i] for i in changed])
-        for i in changed:
-            buffer, settled = self.buffers[i], self.settled[i]
-            settled.copy_(buffer.where(buffer.isfinite(), settled))
-            self.versions[i] = buffer.copy_(settled)._version
+        for group in self.groups:
+            group.settle()
+
+
+class _Flattened:
+    def __init__(self, buffers: list[Tensor]) -> None:
+        self.buffers, self.settled = buffers, torch.cat([buffer.flatten() for buffer in buffers])
+        self.flat = self.settled.clone()
+        parts = self.flat.split([buffer.numel() for buffer in buffers])
+        self.views = [part.view(buffer.shape) for part, buffer in zip(parts, buffers, strict=True)]
+
+    def settle(self) -> None:
+        torch._foreach_copy_(self.views, self.buffers)
+        if ranks.count() > 1:  # by averaging the changes, constants stay exactly as they are
+            ranks.average([self.flat.sub_(self.settled)])
+            self.flat.add_(self.settled)
+        torch.where(self.flat.isfinite(), self.flat, self.settled, out=self.flat)
+        self.settled.copy_(self.flat)
+        torch._foreach_copy_(self.buffers, self.views)
 
 
 def half_life_decay(clock: Clock, half_life_kimg: float, rampup: float | None) -> float:

@@ -34,3 +34,10 @@ def check_trainer(trainer: Trainer) -> None:
             f"Trainer(precision='{trainer.precision}') would also round the augmentation's matrices and the "
             "gradient penalties. Leave it at '32-true': the networks use half precision where it is safe."
         )
+
+
+def count_step(trainer: Trainer) -> None:
+    """Make `global_step` count training steps. Lightning would count each player's, and none in a replay."""
+    progress = trainer.fit_loop.epoch_loop.manual_optimization.optim_step_progress
+    progress.increment_ready()
+    progress.increment_completed()

@@ -4,10 +4,15 @@ import pytest
 import torch
 
 from sgan_lightning import registry
-from sgan_lightning.interfaces import ImageSpec
-from sgan_lightning.training.pairing import judge_together, may_judge_together
+from sgan_lightning.interfaces import ImageSpec, declares
+from sgan_lightning.training import Batch
+from sgan_lightning.training.pairing import judge_together
 
 SPEC = ImageSpec(3, 8, 8, ("a", "b", "c"))
+
+
+def may_judge_together(discriminator):
+    return declares(discriminator, "judges_together")
 
 
 def build(name, **settings):
@@ -22,7 +27,9 @@ def test_one_pass_says_what_two_would(name, group):
     labels = torch.eye(3, dtype=torch.float64)[torch.randint(3, [12])]
     assert may_judge_together(D)
     with torch.no_grad():
-        together = judge_together(D, reals, fakes, labels, D.group_size)
+        together = judge_together(
+            lambda both: D(both.images, both.labels), Batch(reals, labels), fakes, D.group_size
+        )
         for judgement, images in zip(together, (reals, fakes), strict=True):
             torch.testing.assert_close(asdict(judgement), asdict(D(images, labels)))
 
@@ -32,7 +39,7 @@ def test_a_group_as_large_as_any_batch_keeps_them_apart():
 
 
 @pytest.mark.parametrize("name", ["pggan", "stylegan2"])
-def test_a_subclass_is_not_taken_at_its_parents_word(name):
+def test_a_subclass_does_not_inherit_the_declaration(name):
     class Changed(registry.load("discriminators", name)):
         pass
 

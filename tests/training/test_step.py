@@ -3,12 +3,13 @@ from collections import Counter
 import pytest
 import torch
 from lightning import Trainer
-from torch.utils.data import DataLoader, TensorDataset
+from lightning.pytorch.loggers import CSVLogger
+from torch.utils.data import TensorDataset
 
 from sgan_lightning import load
 from sgan_lightning.data.module import ImageDataModule
 from sgan_lightning.errors import UserError
-from sgan_lightning.interfaces import Clock, Loss, Regularizer, Schedule, Stage
+from sgan_lightning.interfaces import Clock, Loss, Schedule, Stage
 from sgan_lightning.training import GANModule, Growth, StyleMixing
 from sgan_lightning.training.growth import fit_to_stage
 from sgan_lightning.training.phases import due
@@ -17,17 +18,9 @@ from sgan_plugins.losses import Hinge, NonSaturating, Wasserstein
 from sgan_plugins.regularizers.path_length import PathLength
 from sgan_plugins.regularizers.r1 import R1
 from sgan_plugins.variants.stylegan2 import StyleGAN2ADA
-from small import networks
+from small import QUIET, Probe, fit, networks
 
 pytestmark = pytest.mark.filterwarnings("ignore:::lightning")
-QUIET = {"accelerator": "cpu", "enable_progress_bar": False, "enable_model_summary": False}
-
-
-def fit(module, steps, images=None, batch=4, **options):
-    images = torch.rand(32, 1, 8, 8) * 2 - 1 if images is None else images
-    trainer = Trainer(max_steps=steps, logger=False, enable_checkpointing=False, **QUIET | options)
-    trainer.fit(module, DataLoader(images, batch_size=batch))
-    return trainer
 
 
 def count_passes(module):
@@ -35,17 +28,6 @@ def count_passes(module):
     module.generator.mapping.register_forward_hook(lambda *_: calls.update(["G"]))
     module.discriminator.register_forward_hook(lambda *_: calls.update(["D"]))
     return calls
-
-
-class Probe(Regularizer):
-    def __init__(self, player, penalty, interval=1):
-        super().__init__()
-        self.player, self.penalty, self.interval = player, penalty, interval
-        self.scale = torch.nn.Parameter(torch.ones([]))
-        self.register_buffer("running", torch.zeros([]))
-
-    def forward(self, batch):
-        return self.penalty(self, batch)
 
 
 def test_phases_follow_from_the_parts():
@@ -135,7 +117,7 @@ def test_the_average_has_its_half_life():
         module.average.mapping.fc0.weight, (before + module.generator.mapping.fc0.weight) / 2
     )
     assert torch.equal(module.average.mapping.w_avg, module.generator.mapping.w_avg)
-    ramped = GANModule(*networks(), Hinge())
+    ramped = GANModule(*networks(), Hinge(), ema_half_life_kimg=10)
     assert [ramped.average_decay(Clock(images, batch=5)) for images in (0, 100)] == [0, 0.5]
 
 
@@ -151,8 +133,8 @@ def poisoned(steps):
 def test_a_non_finite_step_is_skipped_and_counted():
     module = poisoned({1, 3})
     trainer = fit(module, 6)
-    figures = module.figures()
-    assert (figures["non_finite_steps"], figures["loss/poison"]) == (2, 0)
+    metrics = module.read_metrics()
+    assert (metrics["non_finite_steps"], metrics["loss/poison"]) == (2, 0)
     assert all(value.isfinite().all() for value in module.state_dict().values())
     assert module.regularizers["poison"].running == 4
     assert next(iter(trainer.optimizers[1].state.values()))["step"] == 4
@@ -210,7 +192,7 @@ def test_a_variant_built_by_hand_trains_logs_and_saves_in_a_users_trainer(tmp_pa
     data = ImageDataModule("sample", batch=4, resolution=8, max_images=22, conditional=True)
     G, D = networks(classes=data.spec.classes)
     module = StyleGAN2ADA(G, D, NonSaturating(), {"r1": R1(gamma=0.1)}, {"ada": ADA(data.spec)})
-    trainer = Trainer(max_epochs=2, default_root_dir=tmp_path, log_every_n_steps=2, **QUIET)
+    trainer = Trainer(max_epochs=2, logger=CSVLogger(tmp_path), log_every_n_steps=2, **QUIET)
     trainer.fit(module, data)
     assert trainer.global_step == module.clock.steps == 11
     assert "loss/generator" in next(tmp_path.rglob("metrics.csv")).read_text()

@@ -18,7 +18,8 @@ class R3GANDiscriminator(Discriminator):
         embedding_dim: Features of the class embedding; null is the lowest resolution's width.
         channel_base: The width at resolution r is channel_base / r.
         channel_max: The greatest width.
-        widths: Replaces those two: one width, or a list from the lowest resolution up.
+        channel_min: The least width.
+        widths: Replaces those three: one width, or a list from the lowest resolution up.
         blocks: Residual blocks at each resolution: one number, or such a list.
         expansion: How many times wider a block is inside.
         group_width: Channels in each group of a 3×3 convolution: one number, or such a list.
@@ -26,6 +27,7 @@ class R3GANDiscriminator(Discriminator):
     """
 
     f: Tensor
+    replayable = True
 
     def __init__(
         self,
@@ -34,6 +36,7 @@ class R3GANDiscriminator(Discriminator):
         embedding_dim: PositiveInt | None = None,
         channel_base: PositiveInt = 24576,
         channel_max: PositiveInt = 768,
+        channel_min: PositiveInt = 1,
         widths: PerLevel | None = None,
         blocks: PerLevel = 2,
         expansion: PositiveInt = 2,
@@ -45,6 +48,7 @@ class R3GANDiscriminator(Discriminator):
             spec,
             channel_base=channel_base,
             channel_max=channel_max,
+            channel_min=channel_min,
             widths=widths,
             blocks=blocks,
             expansion=expansion,

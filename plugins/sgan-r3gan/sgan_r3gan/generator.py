@@ -20,7 +20,8 @@ class R3GANGenerator(Generator):
         embedding_dim: Features of the class embedding that joins it; null is z_dim.
         channel_base: The width at resolution r is channel_base / r.
         channel_max: The greatest width.
-        widths: Replaces those two: one width, or a list from the lowest resolution up.
+        channel_min: The least width.
+        widths: Replaces those three: one width, or a list from the lowest resolution up.
         blocks: Residual blocks at each resolution: one number, or such a list.
         expansion: How many times wider a block is inside.
         group_width: Channels in each group of a 3×3 convolution: one number, or such a list.
@@ -28,6 +29,7 @@ class R3GANGenerator(Generator):
     """
 
     f: Tensor
+    replayable = True
 
     def __init__(
         self,
@@ -37,6 +39,7 @@ class R3GANGenerator(Generator):
         embedding_dim: PositiveInt | None = None,
         channel_base: PositiveInt = 24576,
         channel_max: PositiveInt = 768,
+        channel_min: PositiveInt = 1,
         widths: PerLevel | None = None,
         blocks: PerLevel = 2,
         expansion: PositiveInt = 2,
@@ -48,6 +51,7 @@ class R3GANGenerator(Generator):
             spec,
             channel_base=channel_base,
             channel_max=channel_max,
+            channel_min=channel_min,
             widths=widths,
             blocks=blocks,
             expansion=expansion,

@@ -34,6 +34,7 @@ def plan(
     *,
     channel_base: int,
     channel_max: int,
+    channel_min: int,
     widths: PerLevel | None,
     blocks: PerLevel,
     expansion: int,
@@ -43,7 +44,7 @@ def plan(
     """The levels from the lowest resolution up."""
     resolutions = spec.pyramid()
     if widths is None:
-        widths = tuple(max(min(channel_base // resolution, channel_max), 1) for resolution in resolutions)
+        widths = tuple(min(max(channel_base // side, channel_min), channel_max) for side in resolutions)
     rows = zip(
         _spread("widths", widths, resolutions),
         _spread("group_width", group_width, resolutions),

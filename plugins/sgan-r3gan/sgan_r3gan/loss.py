@@ -10,6 +10,7 @@ class Relativistic(Loss):
     """RpGAN: each fake is ranked against one real, so no single boundary can satisfy the discriminator."""
 
     relativistic = True
+    replayable = True
 
     def generator(self, real: Tensor | None, fake: Tensor) -> Tensor:
         assert real is not None

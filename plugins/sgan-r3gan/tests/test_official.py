@@ -12,9 +12,10 @@ from sgan_lightning.interfaces import Clock, ImageSpec
 from sgan_lightning.models import read_snapshot, restore
 from sgan_lightning.models.pickles import PickledModule, read_pickle
 from sgan_lightning.nn import lowpass
+from sgan_plugins.regularizers.r1 import squared_gradient_norm
 from sgan_r3gan import snapshots
 from sgan_r3gan.loss import Relativistic
-from sgan_r3gan.penalties import R1R2, R2, steepness
+from sgan_r3gan.penalties import R1R2, R2
 
 FORWARD, DERIVATIVE = 1e-4, 3e-3
 GAMMA, SEED_CLASS = 2, 1
@@ -85,8 +86,12 @@ def test_losses(batch, vectors):
 
 
 def test_penalties(batch, vectors):
-    assert_matches(steepness(batch.real_judgement, batch.reals), vectors["r1_penalty"], DERIVATIVE)
-    assert_matches(steepness(batch.fake_judgement, batch.fakes), vectors["r2_penalty"], DERIVATIVE)
+    assert_matches(
+        squared_gradient_norm(batch.real_judgement.score, batch.reals), vectors["r1_penalty"], DERIVATIVE
+    )
+    assert_matches(
+        squared_gradient_norm(batch.fake_judgement.score, batch.fakes), vectors["r2_penalty"], DERIVATIVE
+    )
     assert_matches(R2(gamma=6)(batch), 3 * vectors["r2_penalty"].mean(), DERIVATIVE)
 
 

@@ -6,7 +6,16 @@ import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor
 
-from sgan_lightning.interfaces import Clock, Judgement, Pass, Regularizer, Scheduled, value_at
+from sgan_lightning.interfaces import (
+    Clock,
+    Judgement,
+    Pass,
+    Regularizer,
+    Scheduled,
+    device_scalar,
+    guarded,
+    value_at,
+)
 from sgan_plugins.augmentations.diffaugment import translate
 
 
@@ -24,6 +33,7 @@ class BalancedConsistency(Regularizer):
     """
 
     player = "discriminator"
+    replayable = True
 
     def __init__(
         self,
@@ -43,14 +53,16 @@ class BalancedConsistency(Regularizer):
 
     def forward(self, batch: Pass) -> Tensor:
         penalty = batch.reals.new_zeros([])
-        if weight := value_at(self.real_weight, batch.clock):
-            penalty += weight * self.inconsistency(batch, batch.augmented_reals, batch.real_judgement)
-        if weight := value_at(self.fake_weight, batch.clock):
-            penalty += weight * self.inconsistency(batch, batch.augmented_fakes, batch.fake_judgement)
+        if guarded(lambda clock: value_at(self.real_weight, clock) > 0, batch.clock):
+            change = self.inconsistency(batch, batch.augmented_reals, batch.real_judgement)
+            penalty = penalty + device_scalar(self.real_weight, batch.clock, change) * change
+        if guarded(lambda clock: value_at(self.fake_weight, clock) > 0, batch.clock):
+            change = self.inconsistency(batch, batch.augmented_fakes, batch.fake_judgement)
+            penalty = penalty + device_scalar(self.fake_weight, batch.clock, change) * change
         return penalty
 
     def inconsistency(self, batch: Pass, images: Tensor, before: Judgement) -> Tensor:
-        after = batch.discriminator(self.transform(images.detach()), batch.labels)
+        after = batch.judge(self.transform(images.detach()), batch.labels, augment=False)
         changes = [after.logits[head] - logits for head, logits in before.logits.items()]
         return torch.stack([change.square().mean() for change in changes]).sum()
 

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from sgan_lightning.errors import UserError
-from sgan_lightning.interfaces import Clock, ImageSpec, Pass, Regularizer, Scheduled, value_at
+from sgan_lightning.interfaces import Clock, ImageSpec, Pass, Regularizer, Scheduled, device_scalar, value_at
 from sgan_lightning.nn import Dense, normalize
 from sgan_plugins.architectures.backbone import SMALL_VIT, Backbone, BackboneChoice
 
@@ -23,6 +23,7 @@ class ClassifierGuidance(Regularizer):
     """
 
     player = "generator"
+    replayable = True
 
     def __init__(
         self,
@@ -52,7 +53,7 @@ class ClassifierGuidance(Regularizer):
         return value_at(self.weight, clock) > 0
 
     def forward(self, batch: Pass) -> Tensor:
-        weight = value_at(self.weight, batch.clock)
+        weight = device_scalar(self.weight, batch.clock, batch.reals)
         if self.head is None:
             return weight * F.cross_entropy(self.backbone.classify(batch.fakes), batch.labels)
         # The head learns from reals alone; from fakes it would learn to agree with the generator.

@@ -13,6 +13,7 @@ class LabelCrossEntropy(Regularizer):
     """Both players want fakes classified as their labels; the discriminator learns from reals too."""
 
     uses_class_logits = True
+    replayable = True
 
     def __init__(self, player: Player, weight: float) -> None:
         super().__init__()

@@ -7,7 +7,7 @@ from pydantic import Field
 from torch import Tensor
 
 from sgan_lightning import ranks
-from sgan_lightning.interfaces import Pass, Regularizer, Scheduled, value_at
+from sgan_lightning.interfaces import Pass, Regularizer, Scheduled, device_scalar
 
 
 class LeCam(Regularizer):
@@ -22,6 +22,7 @@ class LeCam(Regularizer):
     """
 
     player = "discriminator"
+    replayable = True
     real_anchor: Tensor
     fake_anchor: Tensor
 
@@ -42,4 +43,4 @@ class LeCam(Regularizer):
         gaps = [logits - self.fake_anchor for logits in real.logits.values()]
         gaps += [self.real_anchor - logits for logits in fake.logits.values()]
         penalty = torch.stack([gap.relu().square().mean() for gap in gaps]).sum()
-        return value_at(self.weight, batch.clock) * penalty
+        return device_scalar(self.weight, batch.clock, penalty) * penalty

@@ -16,6 +16,7 @@ from sgan_lightning.interfaces import (
     Regularizer,
     Scheduled,
     StyleGenerator,
+    device_scalar,
     value_at,
 )
 from sgan_lightning.nn import input_gradient
@@ -39,6 +40,7 @@ class PathLength(Regularizer):
     """
 
     player = "generator"
+    replayable = True
     mean: Tensor
 
     def __init__(
@@ -72,7 +74,7 @@ class PathLength(Regularizer):
             images, ws, torch.randn(images.shape, device=images.device, dtype=images.dtype)
         )
         lengths = lengths * math.sqrt(generator.num_ws / generator.active_ws)  # a mean over the rows in use
-        return value_at(self.weight, batch.clock) * self.penalty(lengths).mean()
+        return device_scalar(self.weight, batch.clock, lengths) * self.penalty(lengths).mean()
 
     def penalty(self, lengths: Tensor) -> Tensor:
         """Moves the running mean, then measures from it; the gradient passes through both."""

@@ -4,8 +4,9 @@ import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 
-from sgan_lightning.interfaces import Pass, Regularizer, Scheduled, value_at
+from sgan_lightning.interfaces import Pass, Regularizer, Scheduled, device_scalar
 from sgan_lightning.nn import input_gradient
+from sgan_plugins.regularizers.r1 import enlargement
 
 
 class GradientPenalty(Regularizer):
@@ -18,6 +19,7 @@ class GradientPenalty(Regularizer):
     """
 
     player = "discriminator"
+    replayable = True
 
     def __init__(
         self, *, weight: Scheduled = 10, target: PositiveFloat = 1, interval: PositiveInt = 1
@@ -30,7 +32,8 @@ class GradientPenalty(Regularizer):
         blends = reals.lerp(fakes, torch.rand_like(reals[:, :1, :1, :1])).requires_grad_()
         gradient = input_gradient(batch.judge(blends, batch.labels).score, blends)
         slopes = torch.linalg.vector_norm(gradient, dim=(1, 2, 3))  # unlike sqrt, differentiable at 0
-        return value_at(self.weight, batch.clock) * (slopes / self.target - 1).square().mean()
+        penalty = (slopes / (self.target * enlargement(batch)) - 1).square().mean()
+        return device_scalar(self.weight, batch.clock, penalty) * penalty
 
 
 class Drift(Regularizer):
@@ -41,10 +44,13 @@ class Drift(Regularizer):
     """
 
     player = "discriminator"
+    replayable = True
 
     def __init__(self, *, weight: Scheduled = 0.001) -> None:
         super().__init__()
         self.weight = weight
 
     def forward(self, batch: Pass) -> Tensor:
-        return value_at(self.weight, batch.clock) * batch.real_judgement.score.square().mean()
+        return (
+            device_scalar(self.weight, batch.clock, batch.reals) * batch.real_judgement.score.square().mean()
+        )

@@ -83,9 +83,9 @@ class StyleGANXL(GANModule):
         """Start each class's embedding from its images in these batches of (images, labels)."""
         if (embedder := self.embedder) is None:
             raise UserError("Class embeddings need conditional networks and a backbone in `embedding`.")
-        pairs = (unpack(batch, self.generator.spec) for batch in batches)
         like = embedder.mean
-        means = class_means((embedder.embed(images.to(like)), labels.to(like)) for images, labels in pairs)
+        unpacked = (unpack(batch, self.generator.spec) for batch in batches)
+        means = class_means((embedder.embed(each.images.to(like)), each.labels.to(like)) for each in unpacked)
         for generator in (self.generator, self.average):
             generator.class_table.fill(means)
 

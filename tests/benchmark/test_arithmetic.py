@@ -2,7 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from sgan_lightning.runs.arithmetic import FlopCounter
+from sgan_lightning.benchmark.arithmetic import FlopCounter
 from sgan_plugins.architectures.stylegan3.nonlinearity import FilteredLeakyReLU
 
 

@@ -8,12 +8,13 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
+
+from sgan_lightning.nn.dispatch import OperatorMode
 
 aten = torch.ops.aten
 
 
-class FlopCounter(TorchDispatchMode):
+class FlopCounter(OperatorMode):
     """Counts the convolutions and matrix products within a `with` block, by their type of number.
 
     PyTorch's own counter hooks into modules in a way that gradient penalties cannot pass.

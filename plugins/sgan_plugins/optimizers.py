@@ -1,0 +1,75 @@
+"""Optimisers. Their rates and betas are the variant's."""
+
+from typing import Annotated, Any, TypeAlias
+
+import torch
+from pydantic import Field, NonNegativeFloat, PositiveFloat
+from torch import nn
+
+from sgan_lightning.interfaces import Optimizer
+
+Momentum: TypeAlias = Annotated[float, Field(ge=0, lt=1)]
+
+
+class Adam(Optimizer):
+    """Adam (Kingma and Ba, 2015).
+
+    Args:
+        eps: Added to the root of the squared gradients.
+    """
+
+    def __init__(self, *, eps: PositiveFloat = 1e-8) -> None:
+        self.eps = eps
+
+    def build(self, parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
+        return torch.optim.Adam(parameters, eps=self.eps, fused=True)
+
+
+class AdamW(Adam):
+    """Adam with decoupled weight decay (Loshchilov and Hutter, 2019).
+
+    Args:
+        weight_decay: The share of each weight that a step takes away, over the rate.
+    """
+
+    def __init__(self, *, weight_decay: NonNegativeFloat = 0.01, **settings: Any) -> None:
+        super().__init__(**settings)
+        self.weight_decay = weight_decay
+
+    def build(self, parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
+        return torch.optim.AdamW(parameters, eps=self.eps, weight_decay=self.weight_decay, fused=True)
+
+
+class RMSprop(Optimizer):
+    """RMSprop (Tieleman and Hinton, 2012), with beta1 as its momentum and beta2 as its decay.
+
+    Args:
+        eps: Added to the root of the squared gradients.
+    """
+
+    def __init__(self, *, eps: PositiveFloat = 1e-8) -> None:
+        self.eps = eps
+
+    def build(self, parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
+        return torch.optim.RMSprop(parameters, eps=self.eps)
+
+    def tune(self, group: dict[str, Any], lr: float, betas: tuple[float, float]) -> None:
+        # Above 0, so that the state has a momentum from the start, in case a schedule raises it later.
+        group.update(lr=lr, momentum=max(betas[0], 1e-30), alpha=betas[1])
+
+
+class Muon(Optimizer):
+    """Muon (Jordan et al., 2024): orthogonalised steps for matrices and kernels, and AdamW for the rest.
+
+    Args:
+        momentum: Of the orthogonalised steps.
+        weight_decay: As for adamw.
+    """
+
+    def __init__(self, *, momentum: Momentum = 0.5, weight_decay: NonNegativeFloat = 0) -> None:
+        self.momentum, self.weight_decay = momentum, weight_decay
+
+    def build(self, parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
+        from timm.optim import Muon  # PyTorch's own takes nothing but matrices
+
+        return Muon(parameters, momentum=self.momentum, weight_decay=self.weight_decay)

@@ -1,0 +1,124 @@
+"""One benchmark: real steps, then their arithmetic, then generating."""
+
+import platform
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, cast
+
+import torch
+from lightning import LightningModule, Trainer
+from torch import Tensor
+
+from sgan_lightning.benchmark.arithmetic import FlopCounter, peak_flops_per_s
+from sgan_lightning.benchmark.stopwatch import WARM_UP_STEPS, Stopwatch, peak_memory_mb
+from sgan_lightning.config.compose import compose, merge
+from sgan_lightning.config.experiment import Experiment
+from sgan_lightning.config.layers import ConfigSource
+from sgan_lightning.data import open_images
+from sgan_lightning.data.module import ImageDataModule
+from sgan_lightning.interfaces import Clock, Generator, StyleGenerator, value_at
+from sgan_lightning.runs import transfer
+from sgan_lightning.runs.assembly import build_module, build_trainer, quiet_lightning
+from sgan_lightning.training import GANModule
+from sgan_lightning.training.batches import Batch, check_batches
+from sgan_lightning.training.compiling import call_eagerly
+from sgan_lightning.training.eager import Eager
+from sgan_lightning.training.phases import LATE, active, due
+from sgan_lightning.training.replayability import obstacles
+
+HELD_P = 0.5
+
+
+def benchmark(*configs: ConfigSource, steps: int = 32) -> dict[str, Any]:
+    """Time real steps on one device, late in the schedules, with adaptive augmentation held at p = 0.5."""
+    config = compose(configs, transfer.inherited)
+    source = config.get("data", {}).get("source", "sample")
+    data = {"source": source, "max_images": 256, "expected_images": None}
+    experiment = Experiment.validate(merge(config, {"data": data, "trainer": {"devices": 1, "num_nodes": 1}}))
+    images = open_images(experiment.data)
+    memory_after_imports = peak_memory_mb(torch.device("cpu"))  # the plugins' and the data reader's too
+    experiment = experiment.derive(images.spec, len(images))
+    module, settings = build_module(experiment, images.spec), experiment.train
+    check_batches(settings.batch, settings.micro_batch, module.discriminator.group_size, 1)
+    module.clock = Clock(LATE, resolution=images.spec.resolution)
+    module.micro_batch, module.planned_kimg = settings.micro_batch, module.clock.kimg + settings.kimg
+    for augmentation in module.augmentations.values():
+        augmentation.hold(HELD_P)
+
+    batch = round(value_at(settings.batch, module.clock))
+    with quiet_lightning():
+        trainer = build_trainer(experiment)
+        trainer.callbacks.append(watch := _Measurements(steps))  # type: ignore[attr-defined]
+        trainer.fit(module, ImageDataModule(images, batch=batch, endless=True))
+
+    device, per_second = watch.device, watch.images / watch.seconds
+    flops_per_image = sum(watch.flops.values()) * watch.steps / watch.images
+    peak = peak_flops_per_s(device, max(watch.flops, key=watch.flops.__getitem__), watch.now)
+    floor = memory_after_imports if device.type != "cuda" else 0
+    return {
+        "train_images_per_s": per_second,
+        "seconds_per_kimg": 1000 / per_second,
+        "kimg": settings.kimg,
+        "total_seconds": watch.startup_seconds + settings.kimg * 1000 / per_second,
+        "startup_seconds": watch.startup_seconds,
+        "generate_images_per_s": watch.generate_images_per_s,
+        "seconds_per_step": watch.seconds_per_step(),
+        "replayable": watch.replayable,
+        "replayed": watch.replayed,
+        "compiled": watch.paths.eager.call is not call_eagerly,
+        "peak_memory_mb": watch.peak_memory_mb,
+        "memory_above_imports_mb": watch.peak_memory_mb and watch.peak_memory_mb - (floor or 0),
+        "gflop_per_image": flops_per_image / 1e9,
+        "peak_gflop_per_s": peak / 1e9,
+        "share_of_peak": flops_per_image * per_second / peak,
+        "batch": batch,
+        "micro_batch": len(watch.micro_batch),
+        "size": [images.spec.channels, images.spec.height, images.spec.width],
+        "device": torch.cuda.get_device_name(device)
+        if device.type == "cuda"
+        else f"{device.type} ({platform.machine()})",
+        "threads": torch.get_num_threads(),
+        "torch": torch.__version__,
+    }
+
+
+class _Measurements(Stopwatch):
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """While the module is still on its device."""
+        module, eager = cast(GANModule, pl_module), self.paths.eager
+        self.paths.release()
+        found = obstacles(eager, eager.with_learners(active(module.phases, module.clock)))
+        self.replayable = {name: not parts for name, parts in found.items()}
+        self.flops = _flops_per_step(replace(eager, call=call_eagerly), self.micro_batch)
+        self.generate_images_per_s = _generating_rate(eager, self.micro_batch.labels, self.steps, self.now)
+
+
+def _flops_per_step(eager: Eager, batch: Batch) -> dict[torch.dtype, float]:
+    """Counted eagerly, because a compiler or a replay would hide the operators."""
+    module, flops = eager.module, defaultdict[torch.dtype, float](float)
+    for phase in eager.with_learners(due(module.phases, replace(module.clock, steps=0))):
+        with FlopCounter() as counter:
+            eager.accumulate(phase, batch)
+        for dtype, count in counter.flops.items():
+            flops[dtype] += count * eager.count / phase.interval
+    return flops
+
+
+@torch.no_grad()
+def _generating_rate(eager: Eager, labels: Tensor, steps: int, now: Callable[[], float]) -> float:
+    """With the kernels and the compiler that training used."""
+    generator, count = eager.module.average, max(steps // 2, 1)
+    z = torch.randn(len(labels), generator.z_dim, device=labels.device)
+    with eager.kernels:
+        for repeats in (WARM_UP_STEPS, count):
+            began = now()
+            for _ in range(repeats):
+                eager.call(_sample, generator, z, labels)
+    return count * len(z) / (now() - began)
+
+
+def _sample(generator: Generator, z: Tensor, labels: Tensor) -> Tensor:
+    return (
+        generator(z, labels, noise="const") if isinstance(generator, StyleGenerator) else generator(z, labels)
+    )

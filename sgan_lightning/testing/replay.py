@@ -1,0 +1,130 @@
+"""The contract of a part that declares itself replayable."""
+
+from copy import deepcopy
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from sgan_lightning.config import schema
+from sgan_lightning.interfaces import (
+    Augmentation,
+    Clock,
+    Discriminator,
+    Generator,
+    Growable,
+    ImageSpec,
+    Loss,
+    Regularizer,
+    Schedule,
+    Stage,
+    declares,
+)
+from sgan_lightning.testing.probes import BATCH, seeded, some_images, some_labels
+from sgan_lightning.testing.tape import TapeRecorder
+from sgan_lightning.testing.toys import SPEC, ToyDiscriminator, ToyGenerator, ToyLoss
+from sgan_lightning.training import Batch, GANModule
+from sgan_lightning.training.dry_run import MismatchError, compare, outcomes
+from sgan_lightning.training.eager import Eager
+from sgan_lightning.training.graphs import Replayed
+from sgan_lightning.training.host_work import HostWorkError, RefuseHostWork
+from sgan_lightning.training.phases import Phase, active
+
+REPLAYS = 6
+ADVICE = (
+    "Draw on the input's device, keep shapes fixed, and take what changes between steps from `device_scalar` "
+    "or `guarded`; or remove `replayable`."
+)
+
+
+def toy_module(*parts: nn.Module | None, spec: ImageSpec = SPEC) -> GANModule:
+    """These parts, with toys for the rest."""
+
+    def given(kind: type) -> list[Any]:
+        return [part for part in parts if isinstance(part, kind)]
+
+    spec = next((network.spec for network in given(Generator) + given(Discriminator)), spec)
+    (generator, *_), (discriminator, *_), (loss, *_) = (
+        given(Generator) or [ToyGenerator(spec)],
+        given(Discriminator) or [ToyDiscriminator(spec)],
+        given(Loss) or [ToyLoss()],
+    )
+    terms = {f"term{index}": term for index, term in enumerate(given(Regularizer))}
+    if discriminator.classifies:
+        terms["classes"] = _ClassLogits()
+    augmentations = {f"augmentation{index}": each for index, each in enumerate(given(Augmentation))}
+    return GANModule(generator, discriminator, loss, terms, augmentations).train()
+
+
+class _ClassLogits(Regularizer):
+    player, uses_class_logits = "discriminator", True
+
+    def forward(self, batch: Any) -> Tensor:
+        return batch.real_judgement.class_logits.square().mean()
+
+
+@seeded()
+def check_replay(
+    part: nn.Module,
+    *others: nn.Module | None,
+    spec: ImageSpec = SPEC,
+    clock: Clock | None = None,
+    extras: dict[str, Tensor] | None = None,
+) -> None:
+    """If it declares `replayable`, its replays must follow eager passes as draws, clocks and fades change."""
+    if not declares(part, "replayable"):
+        return
+    part, *copies = deepcopy([part, *others])  # type: ignore[assignment]
+    _put_on_schedules(part, clock or Clock())
+    module = toy_module(part, *copies, spec=spec)
+    spec, group = module.generator.spec, module.discriminator.group_size
+    count = max(BATCH // group, 1) * group
+    module.clock = replace(clock or Clock(resolution=spec.resolution), batch=count)
+    batch = Batch(some_images(spec, count), some_labels(spec, count), extras or {})
+    try:
+        _compare_replays(module, batch)
+        if all(declares(other, "replayable") for other in others if other is not None):
+            _run_off_the_host(module, batch)
+    except (HostWorkError, MismatchError) as error:
+        raise AssertionError(f"{type(part).__name__} is not replayable: {error}. {ADVICE}") from error
+
+
+def _put_on_schedules(part: nn.Module, clock: Clock) -> None:
+    """A number that could have been a schedule would hide a frozen value."""
+    for name, parameter in schema.parameters(type(part)).items():
+        value = getattr(part, name, None)
+        if "Schedule" in repr(parameter.annotation) and type(value) in (int, float) and value:
+            setattr(part, name, Schedule("kimg", {clock.kimg: value, clock.kimg + REPLAYS: value / 4}))
+
+
+def _runner(module: GANModule) -> tuple[Eager, list[Phase]]:
+    eager = Eager(module, dict(zip(module.players, module.configure_optimizers(), strict=True)))
+    return eager, eager.with_learners(active(module.phases, module.clock))
+
+
+def _compare_replays(module: GANModule, batch: Batch) -> None:
+    (eager, phases), replayed = _runner(module), None
+    for step in range(REPLAYS):
+        for network in (module.generator, module.discriminator):
+            if isinstance(network, Growable):
+                network.stage = Stage(network.spec.resolution, (step + 1) / REPLAYS, step)
+        if replayed is None or not replayed.holds(module.clock):
+            replayed = Replayed(eager, phases, batch, TapeRecorder(batch.images.device))
+        batch = replace(batch, images=some_images(module.generator.spec, len(batch)))
+        compare(outcomes(replayed, phases, batch, step), outcomes(eager, phases, batch, step), 1e-4)
+        for augmentation in module.augmentations.values():
+            augmentation.observe(torch.ones([]))
+            augmentation.update(replace(module.clock, batch=20_000))
+        module.clock = replace(module.clock, images=module.clock.images + 1000, steps=module.clock.steps + 1)
+
+
+def _run_off_the_host(module: GANModule, batch: Batch) -> None:
+    """On a CPU, the host and the device are one. The meta device tells them apart."""
+    meta = torch.device("meta")
+    eager, phases = _runner(module.to(meta))
+    batch = batch.map(lambda tensor: tensor.to(meta))
+    for first in (True, False):  # the first pass may copy its tables to the device
+        with RefuseHostWork(meta, allow_copies=first):
+            for phase in phases:
+                eager.accumulate(phase, batch)

@@ -1,0 +1,49 @@
+"""Values gathered on the device, so that a step never waits to read one."""
+
+from collections import defaultdict, deque
+from functools import partial
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from sgan_lightning import ranks
+
+MAX_UNREAD = 20_000  # nobody may be reading
+
+
+class Values(NamedTuple):
+    """Scalars, stacked so that keeping them costs one copy."""
+
+    names: tuple[str, ...]
+    stack: Tensor
+
+    def get(self, name: str) -> Tensor:
+        return self.stack[self.names.index(name)]
+
+
+class Means:
+    """The mean of each value since the last read, leaving out non-finite ones."""
+
+    def __init__(self) -> None:
+        self.unread: dict[tuple[str, ...], deque[Tensor]] = defaultdict(partial(deque, maxlen=MAX_UNREAD))
+        self.latest: dict[str, Values] = {}
+
+    def add(self, values: Values) -> None:
+        self.unread[values.names].append(values.stack)
+        self.latest |= dict.fromkeys(values.names, values)
+
+    def read(self) -> dict[str, float]:
+        """All ranks must call this together."""
+        columns = defaultdict(list)
+        for names, rows in self.unread.items():
+            for name, column in zip(names, torch.stack(list(rows)).T, strict=True):
+                columns[name].append(column)
+        self.unread.clear()
+        if not columns:
+            return {}
+        joined = (torch.cat(parts) for parts in columns.values())
+        means = torch.stack([values.where(values.isfinite(), torch.nan).nanmean() for values in joined])
+        ranks.average([means])
+        means = means.cpu()
+        return {name: float(mean) for name, mean in zip(columns, means, strict=True) if mean.isfinite()}

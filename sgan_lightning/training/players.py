@@ -1,0 +1,97 @@
+"""Who learns, and one step of its optimiser."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from sgan_lightning import registry
+from sgan_lightning.interfaces import Clock, Optimizer, device_scalar
+from sgan_lightning.interfaces.replay import HostInputs
+
+
+@dataclass
+class Player:
+    """A network and the plugin that builds its optimiser. Its terms' parameters learn with it."""
+
+    network: nn.Module
+    optimizer: Optimizer = field(default_factory=lambda: registry.load("optimizers", "adam")())
+    built: torch.optim.Optimizer | None = None
+
+    def build(self, terms: Iterable[nn.Module]) -> torch.optim.Optimizer:
+        parameters = dict.fromkeys(p for owner in (self.network, *terms) for p in owner.parameters())
+        self.built = self.optimizer.build(list(parameters))
+        for group in self.built.param_groups:
+            group["kind"] = type(self.built).__name__
+        self.built.register_load_state_dict_pre_hook(_keep_settings)
+        return self.built
+
+    def tune(self, lr: float, betas: tuple[float, float]) -> None:
+        """An optimiser from a variant's own `configure_optimizers` is not `built`, and keeps its settings."""
+        for group in self.built.param_groups if self.built else []:
+            self.optimizer.tune(group, lr, betas)
+
+
+def _keep_settings(optimizer: torch.optim.Optimizer, saved: dict[str, Any]) -> dict[str, Any]:
+    """A branch may change an optimiser's settings, or its kind, whose state then starts afresh."""
+    groups = optimizer.state_dict()["param_groups"]
+    ours, theirs = (
+        [(group.get("kind", "Adam"), len(group["params"])) for group in each]
+        for each in (groups, saved["param_groups"])
+    )
+    return {"state": saved["state"] if ours == theirs else {}, "param_groups": groups}
+
+
+def learning(optimizer: torch.optim.Optimizer) -> list[Tensor]:
+    return [p for group in optimizer.param_groups for p in group["params"] if p.requires_grad]
+
+
+def gradients_of(optimizer: torch.optim.Optimizer) -> list[Tensor]:
+    return [p.grad for p in learning(optimizer) if p.grad is not None]
+
+
+def stays_on_device(optimizer: torch.optim.Optimizer) -> bool:
+    """Fused Adam takes its rate, and the order to skip a step, as device tensors."""
+    is_adam = type(optimizer) in (torch.optim.Adam, torch.optim.AdamW)
+    return is_adam and all(group["fused"] for group in optimizer.param_groups)
+
+
+def step_if_finite(optimizer: torch.optim.Optimizer) -> Tensor:
+    """Returns the gradients' norm. If that is not finite, neither weights nor state have changed."""
+    norm = nn.utils.get_total_norm(gradients_of(optimizer))
+    if stays_on_device(optimizer):
+        optimizer.found_inf = (~norm.isfinite()).float()  # type: ignore[attr-defined]
+        with _rates_on_device(optimizer, norm):
+            optimizer.step()
+    elif norm.isfinite():
+        optimizer.step()
+    return norm
+
+
+@contextmanager
+def _rates_on_device(optimizer: torch.optim.Optimizer, like: Tensor) -> Iterator[None]:
+    """Outside the step, rates stay the plain numbers that callbacks and checkpoints expect."""
+    before = [{key: group[key] for key in ("lr", "capturable")} for group in optimizer.param_groups]
+    for group in optimizer.param_groups:
+        rate = device_scalar(lambda _, group=group: float(group["lr"]), Clock(), like)  # type: ignore[misc]
+        group.update(lr=rate.float(), capturable=like.is_cuda and HostInputs.current is not None)
+    try:
+        yield
+    finally:
+        for group, settings in zip(optimizer.param_groups, before, strict=True):
+            group.update(settings)
+
+
+@contextmanager
+def frozen(parameters: list[Tensor]) -> Iterator[None]:
+    """Spare the cost of a player's weight gradients while another learns through it."""
+    for parameter in parameters:
+        parameter.requires_grad_(False)
+    try:
+        yield
+    finally:
+        for parameter in parameters:
+            parameter.requires_grad_(True)

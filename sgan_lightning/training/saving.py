@@ -1,0 +1,77 @@
+"""A module's parts as names and settings in a checkpoint, and the module built again from them."""
+
+from typing import TYPE_CHECKING, Any
+
+from sgan_lightning import registry
+from sgan_lightning.config import schema
+from sgan_lightning.errors import UserError
+from sgan_lightning.interfaces import ImageSpec, Part
+
+if TYPE_CHECKING:
+    from sgan_lightning.training.module import GANModule
+
+COLLECTIONS = ("regularizers", "augmentations")
+
+
+def describe_parts(module: "GANModule") -> dict[str, Any]:
+    """Laid out as in a config. The networks are described apart, as they are in a model file."""
+    parts = {"variant": _describe("variants", module), "loss": _describe("losses", module.loss)}
+    for group in COLLECTIONS:
+        parts[group] = {key: _describe(group, part) for key, part in getattr(module, group).items()}
+    optimizers = {name: _describe("optimizers", player.optimizer) for name, player in module.players.items()}
+    return parts | {"optimizers": optimizers}
+
+
+def _describe(group: str, part: Part) -> dict[str, Any]:
+    """The name is None if it is no plugin, or has a setting that is not plain data."""
+    known = schema.parameters(type(part))
+    settings = {name: part._keywords.get(name, parameter.default) for name, parameter in known.items()}
+    try:
+        return {"name": registry.name_of(group, type(part))} | schema.plain(settings)
+    except ValueError:
+        return {"name": None}
+
+
+def rebuild(cls: type["GANModule"], header: dict[str, Any], given: dict[str, Any]) -> "GANModule":
+    """`given` holds parts and settings of the variant, which replace the saved ones."""
+    spec = ImageSpec(**header["spec"] | {"classes": tuple(header["spec"]["classes"])})
+    saved, given = header.get("parts") or header["about"].get("config") or {}, dict(given)
+
+    def build(group: str, entry: dict[str, Any], key: str | None = None) -> Any:
+        settings = dict(entry)
+        name = settings.pop("name", key)
+        return schema.build(group, name, settings, spec) if name in registry.names(group) else None
+
+    networks = {
+        role: {"name": header[role]["name"], **header[role]["settings"]}
+        for role in ("generator", "discriminator")
+    }
+    parts = []
+    for role, group in (("generator", "generators"), ("discriminator", "discriminators"), ("loss", "losses")):
+        parts.append(given.pop(role) if role in given else build(group, (saved | networks).get(role, {})))
+        if parts[-1] is None:
+            raise _needs(role)
+    own = [group for group in COLLECTIONS if group in given]
+    for group in COLLECTIONS:
+        entries = {} if group in own else saved.get(group, {})
+        built = {key: build(group, entry, key) for key, entry in entries.items()}
+        parts.append(given.pop(group, {key: part for key, part in built.items() if part is not None}))
+
+    settings = dict(saved.get("variant", {}))
+    name = settings.pop("name", None)
+    if name and issubclass(variant := registry.load("variants", name), cls):
+        cls = variant
+    module = schema.construct(cls, settings | given, *parts, path="variant")
+    for group in set(COLLECTIONS).difference(own):
+        if saved.get(group, {}).keys() - getattr(module, group).keys():  # after the variant has added its own
+            raise _needs(group)
+    for player, entry in saved.get("optimizers", {}).items():
+        module.players[player].optimizer = build("optimizers", entry) or module.players[player].optimizer
+    return module
+
+
+def _needs(argument: str) -> UserError:
+    return UserError(
+        f"The checkpoint does not name an installed plugin for its {argument}. Install it, or pass your "
+        f"own: load_from_checkpoint(path, {argument}=...)."
+    )
