@@ -17,11 +17,14 @@ def compare(
             help="The folder for the page and the CSV file; by default a sweep's own, or runs/comparison."
         ),
     ] = None,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace a page or CSV file that is there.")
+    ] = False,
 ) -> None:
     """Compare runs: what differs, their scores over seeds, and their samples."""
     from sgan_lightning import studies
 
-    show(studies.compare(*runs, out=out))
+    show(studies.compare(*runs, out=out, overwrite=overwrite))
 
 
 def show(comparison: "Comparison") -> None:

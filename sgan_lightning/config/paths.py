@@ -72,7 +72,7 @@ def _public(node: Any) -> Any:
         return {key: _public(value) for key, value in node.items()}
     if isinstance(node, list):
         return [_public(value) for value in node]
-    return public_name(str(node)) if isinstance(node, str) else node
+    return public_name(node) if isinstance(node, str) else node
 
 
 def digest(path: PurePath | str) -> str | None:

@@ -8,8 +8,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from sgan_lightning.config.paths import public_name
 from sgan_lightning.runs import Run
 from sgan_lightning.studies.history import History, Measure, Reading
+
+PAGE, CSV = "comparison.html", "comparison.csv"
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +49,10 @@ class Result:
         return len(self.readings) - self.count
 
     @property
+    def flattered(self) -> bool:
+        return any(reading.flattered for reading in self.readings)
+
+    @property
     def mean(self) -> float | None:
         return statistics.fmean(self.values) if self.count else None
 
@@ -62,10 +69,10 @@ class Comparison:
     """What `compare` returns."""
 
     def __init__(self, runs: Sequence[Run], folder: Path) -> None:
-        self.page_file, self.csv_file = folder / "comparison.html", folder / "comparison.csv"
+        self.page_file, self.csv_file = folder / PAGE, folder / CSV
         named = list(zip(runs, _numbered(run.path.resolve().name for run in runs), strict=True))
         self.runs = [History(run, name) for run, name in named if run.started]
-        self.not_started = [name for run, name in named if not run.started]
+        self.not_started = [public_name(name) for run, name in named if not run.started]
 
     @cached_property
     def differences(self) -> list[str]:
@@ -88,10 +95,16 @@ class Comparison:
 
     @cached_property
     def measures(self) -> dict[Measure, str]:
-        """Each with its title, which tells apart the protocols of one score."""
+        """Each with its title, which tells apart the protocols of one score. Flattered ones come last."""
         measures = list(dict.fromkeys(measure for run in self.runs for measure in run.readings))
         titles = _numbered((measure.name for measure in measures), "{} (protocol {})")
-        return dict(zip(measures, titles, strict=True))
+        flattered = {
+            measure
+            for run in self.runs
+            for measure, readings in run.readings.items()
+            if any(reading.flattered for reading in readings)
+        }
+        return dict(sorted(zip(measures, titles, strict=True), key=lambda item: item[0] in flattered))
 
     @cached_property
     def results(self) -> list[Result]:
@@ -107,6 +120,8 @@ class Comparison:
     def ranking(self, measure: Measure) -> tuple[list[Result], list[Result]]:
         """The groups at one kimg, best first; and, unranked, those with no finite score there.
 
+        A flattered score is ranked only if the comparison has no other kind.
+
         That kimg is the latest that the most groups share. Groups with a finished run count first, or
         one that failed early would hold the rest back to its last score.
         """
@@ -116,6 +131,8 @@ class Comparison:
         kimg = max(votes, key=lambda kimg: (votes[kimg], kimg))
         shown = {result.group: result for result in sorted(results, key=lambda result: result.kimg == kimg)}
         ranked = [result for result in shown.values() if result.kimg == kimg and result.count]
+        if not all(result.flattered for result in self.results):
+            ranked = [result for result in ranked if not result.flattered]
         ranked.sort(key=lambda result: result.mean or 0, reverse=measure.better == "higher")
         return ranked, [result for result in shown.values() if result not in ranked]
 

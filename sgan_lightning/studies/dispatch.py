@@ -1,6 +1,7 @@
 """Trains a sweep's runs, each in a process of its own, so that a crash or a leak ends with its run."""
 
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -8,9 +9,12 @@ from collections import deque
 from collections.abc import Sequence
 from contextlib import ExitStack
 
+import torch
+
 from sgan_lightning.console import progress, say, warn
 from sgan_lightning.devices import choose_device
-from sgan_lightning.runs.folder import write_text
+from sgan_lightning.files import write_text
+from sgan_lightning.runs import Run
 from sgan_lightning.runs.signals import StopRequest
 from sgan_lightning.studies.planning import PLANNED, Job
 
@@ -38,7 +42,13 @@ def start(job: Job, overrides: Sequence[str], threads: int | None) -> subprocess
             stdout=log,
             stderr=log,
             env=share | dict(os.environ),
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
+
+
+def ask_to_stop(process: subprocess.Popen[bytes]) -> None:
+    """On Windows SIGTERM kills at once, and only Ctrl-Break, sent to its own group, lets a run save."""
+    process.send_signal(getattr(signal, "CTRL_BREAK_EVENT", signal.SIGTERM))
 
 
 class Dispatcher:
@@ -52,22 +62,24 @@ class Dispatcher:
         self.stop = StopRequest()
 
     def train(self) -> None:
-        total, shown = sum(round(job.experiment.train.kimg * 1000) for job in self.waiting), 0
+        total, shown = 100 * len(self.waiting), 0
         seen: dict[str, int] = {}
         with ExitStack() as stack:
             stack.enter_context(self.stop)
             stack.callback(self._stop_all)
-            advance = stack.enter_context(progress(f"Training {len(self.waiting)} run(s), in images", total))
+            advance = stack.enter_context(
+                progress(f"Training {len(self.waiting)} run(s), in percent of one", total)
+            )
             while (self.waiting or self.running) and not self.stop.received:
                 self._fill()
                 time.sleep(POLL_SECONDS)
-                seen |= {job.name: _images_seen(job) for job, _ in self.running.values()}
+                seen |= {job.name: _percent_done(job.run) for job, _ in self.running.values()}
                 advance(sum(seen.values()) - shown)
                 shown = sum(seen.values())
                 self._collect()
 
     def _fill(self) -> None:
-        threads = max((os.cpu_count() or 1) // len(self.slots), 1) if len(self.slots) > 1 else None
+        threads = max(torch.get_num_threads() // len(self.slots), 1) if len(self.slots) > 1 else None
         for slot, overrides in enumerate(self.slots):
             if slot not in self.running and self.waiting:
                 job = self.waiting.popleft()
@@ -89,13 +101,13 @@ class Dispatcher:
 
     def _stop_all(self) -> None:
         for _, process in self.running.values():
-            process.terminate()
+            ask_to_stop(process)
         for _, process in self.running.values():
             process.wait()
 
 
-def _images_seen(job: Job) -> int:
-    return round(1000 * max((row["kimg"] for row in job.run.rows), default=0))
+def _percent_done(run: Run) -> int:
+    return min(round(100 * rows[-1]["kimg"] / run.experiment.train.kimg), 100) if (rows := run.rows) else 0
 
 
 def _cause(job: Job, status: int) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
+from sgan_lightning.config.paths import public_name
 from sgan_lightning.config.sections import COLLECTIONS
 from sgan_lightning.runs import Run
 
@@ -24,11 +25,12 @@ class Reading(NamedTuple):
     seconds: float
     value: float | None  # None if it was not finite
     caveat: str | None
+    flattered: bool  # scored by a network that the run also trained against
 
 
 class History:
     def __init__(self, run: Run, name: str) -> None:
-        self.run, self.name = run, name
+        self.run, self.name = run, public_name(name)
         self.experiment, self.rows, self.finished = run.experiment, run.rows, run.finished
         self.seed: int = self.experiment.config["seed"]
         last = self.rows[-1] if self.rows else {}
@@ -42,7 +44,13 @@ class History:
         for row in self.rows:
             for name in (key for key in row if f"{key}/protocol" in row):
                 measure, kimg = Measure(name, row[f"{name}/better"], row[f"{name}/protocol"]), row["due_kimg"]
-                found[measure][kimg] = Reading(kimg, row["seconds"], row[name], row.get(f"{name}/caveat"))
+                found[measure][kimg] = Reading(
+                    kimg,
+                    row["seconds"],
+                    row[name],
+                    row.get(f"{name}/caveat"),
+                    row.get(f"{name}/flattered", False),
+                )
         return {measure: sorted(by_kimg.values()) for measure, by_kimg in found.items()}
 
     @cached_property

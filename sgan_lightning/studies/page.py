@@ -5,6 +5,8 @@ import io
 from collections.abc import Callable, Iterator, Sequence
 from xml.etree.ElementTree import Element, tostring
 
+from matplotlib.colors import hsv_to_rgb, to_hex
+
 from sgan_lightning import images
 from sgan_lightning.console import progress, warn
 from sgan_lightning.errors import UserError
@@ -29,13 +31,7 @@ table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { text-align: left; padding: .25em 1.4em .25em 0; border-bottom: 1px solid #e1e4e8 }
 .charts { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(400px, 100%), 1fr)); gap: 1em }
 figure { margin: 0 0 .6em }
-svg text { font-size: 11px; fill: #59616c }
-svg line { stroke: #e9ebee }
-polyline { fill: none; stroke: currentColor; stroke-width: 1.6 }
-circle { fill: currentColor; stroke: currentColor }
-.unfinished polyline { stroke-dasharray: 5 4 }
-.unfinished circle { fill: white }
-g:hover polyline { stroke-width: 3.5 }
+svg { width: 100%; height: auto }
 .legend span { display: inline-block; margin-right: 1.2em; padding-left: .4em; border-left: 1em solid }
 img { display: block; width: 100%; image-rendering: pixelated }
 .classes { display: flex; text-align: center }
@@ -88,6 +84,8 @@ def _score(comparison: Comparison, measure: Measure) -> Iterator[Element]:
 
     yield from _table(tables.ranking_table(comparison, measure))
     longest, title = max(run.seconds for run in comparison.runs), comparison.measures[measure]
+    if any(result.flattered for result in comparison.results if result.measure == measure):
+        title += " (flattered where marked above)"
     unit, name = (3600, "hours") if longest > 7200 else (60, "minutes") if longest > 180 else (1, "seconds")
     plots = [(against("kimg", 1), "kimg", title), (against("seconds", unit), f"{name} of training", title)]
     yield from _charts(comparison, plots)
@@ -107,7 +105,7 @@ def _charts(comparison: Comparison, plots: Sequence[tuple[Points, str, str]]) ->
     charts = []
     for points, x_label, y_label in plots:
         lines = [
-            Line(run.name, colour, not run.finished, points(run))
+            Line(colour, not run.finished, points(run))
             for group, colour in colours.items()
             for run in group.runs
         ]
@@ -121,7 +119,7 @@ def _charts(comparison: Comparison, plots: Sequence[tuple[Points, str, str]]) ->
 
 
 def _colour(index: int) -> str:
-    return COLOURS[index] if index < len(COLOURS) else f"hsl({index * 137.5 % 360:g} 60% 38%)"
+    return COLOURS[index] if index < len(COLOURS) else to_hex(hsv_to_rgb((index * 0.382 % 1, 0.75, 0.6)))
 
 
 def _samples(comparison: Comparison) -> Iterator[Element]:

@@ -11,13 +11,14 @@ from pathlib import Path
 from typing import Any, Self
 
 from sgan_lightning.config import schema
-from sgan_lightning.config.compose import compose, overrides
-from sgan_lightning.config.experiment import Experiment, flatten
+from sgan_lightning.config.compose import compose, flatten, overrides
+from sgan_lightning.config.experiment import Experiment
 from sgan_lightning.config.layers import Config, ConfigSource, builtins, is_override, read_file, takes_text
 from sgan_lightning.config.sections import COLLECTIONS
 from sgan_lightning.console import say
 from sgan_lightning.errors import UserError
 from sgan_lightning.files import user_path
+from sgan_lightning.interfaces import Held
 from sgan_lightning.runs import Run, transfer
 from sgan_lightning.runs.folder import kimg_of
 from sgan_lightning.studies.space import Arm, Point, Space, arm_arguments, as_override
@@ -37,9 +38,13 @@ class Job:
 
     @property
     def finished(self) -> bool:
-        """By the sweep's train.kimg, which may have been raised since the run's own."""
-        checkpoints = self.run.checkpoints
-        return bool(checkpoints) and kimg_of(checkpoints[-1]) >= self.experiment.train.last_kimg
+        """By the sweep's train.kimg, which may have changed since the run's own."""
+        if not (self.run.started and self.run.checkpoints):
+            return False
+        recorded = self.run.experiment
+        wanted = self.experiment.continuing(recorded).train.last_kimg
+        stopped_early = wanted == recorded.train.last_kimg and self.run.finished
+        return stopped_early or kimg_of(self.run.checkpoints[-1]) >= wanted
 
 
 @dataclass
@@ -136,7 +141,10 @@ class Design:
         for section in point.keys() & COLLECTIONS:
             if isinstance(chosen := point[section] or {}, dict):
                 config[section] = {key: (config[section] or {}).get(key) for key in chosen}
-        return Experiment.validate(config)
+        experiment = Experiment.validate(config)
+        if isinstance(experiment.data.source, Held):
+            raise UserError("Each run is a process of its own, so data.source cannot be a Python object.")
+        return experiment
 
 
 class Problems:
@@ -167,7 +175,7 @@ def _own_file(argument: str | Path) -> Config:
 
 
 def _refuse_misread_names(file: Path, section: Config) -> None:
-    """YAML has by now made `off` a boolean and 007 the number 7, and the spelling is lost."""
+    """YAML has by now made `off` a boolean and 007 a number, so the spelling is lost."""
     arms, grid, drawn = (section.get(key) for key in ("arms", "grid", "random"))
     names = [name for name in arms if type(name) is not int] if isinstance(arms, dict) else []
     for key, values in (item for node in (grid, drawn) if isinstance(node, dict) for item in node.items()):

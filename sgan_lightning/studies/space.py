@@ -7,12 +7,11 @@ import random
 import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias
 
-import yaml
 from pydantic import PositiveInt
 
-from sgan_lightning.config import schema
+from sgan_lightning.config import schema, syntax
 from sgan_lightning.config.layers import read_override
 from sgan_lightning.errors import UserError
 
@@ -102,8 +101,12 @@ def arm_arguments(arm: Arm) -> list[str]:
     """An arm as arguments of `sgan train`."""
     if isinstance(arm, dict):
         return [as_override(key, value) for key, value in arm.items()]
+    if not isinstance(arm, str):
+        return arm or []
+    words = shlex.shlex(arm, posix=True)
+    words.whitespace_split, words.commenters, words.escape = True, "", ""  # C:\data keeps its backslash
     try:
-        return shlex.split(arm) if isinstance(arm, str) else arm or []
+        return list(words)
     except ValueError as error:
         raise UserError(f"The arm '{arm}' cannot be split into arguments: {error}.") from None
 
@@ -128,15 +131,9 @@ def read_values(option: str) -> tuple[str, Any]:
                 f"'{option}' is not a range. Write {key}={kind}:LOW:HIGH with two numbers."
             ) from None
         return key, {kind: [low, high]}
-    listing = f"[{text}]"
-    try:
-        # Parsed only to find the commas that no bracket or quote encloses.
-        nodes = cast(yaml.Node, yaml.compose(listing)).value
-    except (yaml.YAMLError, RecursionError):
-        nodes = []
-    if not nodes:
+    if not (items := syntax.split_list(text)):
         raise UserError(f"'{option}' is not a list of values. Write KEY=A,B,C, quoting any unusual text.")
-    return key, [_value(key, listing[node.start_mark.index : node.end_mark.index]) for node in nodes]
+    return key, [_value(key, item) for item in items]
 
 
 def _value(key: str, text: str) -> Any:

@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from sgan_lightning.config.layers import ConfigSource
+from sgan_lightning.console import warn
 from sgan_lightning.errors import UserError
 from sgan_lightning.files import out_folder
 from sgan_lightning.runs import Run
-from sgan_lightning.studies.comparing import compare
+from sgan_lightning.studies.comparing import compare, is_replaceable
 from sgan_lightning.studies.comparison import Comparison
 from sgan_lightning.studies.dispatch import Dispatcher, placement
 from sgan_lightning.studies.planning import Design, Job
@@ -24,7 +25,7 @@ class Sweep:
 
     path: Path
     jobs: list[Job]
-    failures: dict[str, str] = field(default_factory=dict)  # each failed run's name, and its last words
+    failures: dict[str, str] = field(default_factory=dict)  # each failed run's name, and its log's last line
     comparison: Comparison | None = None
 
     @property
@@ -77,5 +78,8 @@ def sweep(
     dispatcher.train()
     result = Sweep(folder, jobs, dispatcher.failures)
     if index is None and not dispatcher.stop.received and any(run.started for run in result.runs):
-        result.comparison = compare(*result.runs, out=folder)
+        try:
+            result.comparison = compare(*result.runs, out=folder, overwrite=is_replaceable(folder))
+        except UserError as error:
+            warn(f"The runs are not compared: {error}")
     return result

@@ -48,7 +48,7 @@ def differences_table(comparison: Comparison) -> Table:
 
 def ranking_table(comparison: Comparison, measure: Measure) -> Table:
     ranked, unranked = comparison.ranking(measure)
-    rows = [[str(place), *_cells(result)] for place, result in enumerate(ranked, 1)]
+    rows = [[str(rank), *_cells(result)] for rank, result in enumerate(ranked, 1)]
     rows += [["–", *_cells(result)] for result in unranked]
     caveats = {reading.caveat or "" for result in ranked + unranked for reading in result.readings}
     return Table(
@@ -61,19 +61,22 @@ def ranking_table(comparison: Comparison, measure: Measure) -> Table:
 
 def results_table(comparison: Comparison) -> Table:
     """Every score at every kimg, with numbers as numbers."""
-    figures = ("kimg", "seconds", "mean", "deviation", "count", "not_finite")
+    numbers = ("kimg", "seconds", "mean", "deviation", "count", "not_finite")
     rows = [
         [
             result.group.name,
             comparison.measures[result.measure],
-            *(getattr(result, figure) for figure in figures),
+            *(getattr(result, name) for name in numbers),
             result.group.unfinished,
             result.measure.better,
             result.measure.protocol,
+            result.flattered,
         ]
         for result in comparison.results
     ]
-    return Table("Results", ["experiment", "score", *figures, "unfinished", "better", "protocol"], rows)
+    return Table(
+        "Results", ["experiment", "score", *numbers, "unfinished", "better", "protocol", "flattered"], rows
+    )
 
 
 def write_csv(table: Table, path: Path) -> None:
@@ -103,13 +106,14 @@ def _drawn(table: Table) -> Iterator[RenderableType]:
 
 def _cells(result: Result) -> list[str]:
     counts = {"unfinished": result.group.unfinished, "not finite": result.not_finite}
+    notes = [f"{count} {what}" for what, count in counts.items() if count] + ["flattered"] * result.flattered
     return [
         result.group.name,
         f"{result.kimg:g}",
         "–" if result.mean is None else f"{result.mean:.5g}",
         "–" if result.deviation is None else f"{result.deviation:.3g}",
         str(result.count),
-        ", ".join(f"{count} {what}" for what, count in counts.items() if count),
+        ", ".join(notes),
     ]
 
 

@@ -1,11 +1,15 @@
+import io
 import json
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 import yaml
+from PIL import Image
 
 from sgan_lightning.cli import main
+from sgan_lightning.runs import Run
 from small import tiny
 
 
@@ -92,3 +96,42 @@ def test_a_mistake_is_a_message_and_leaves_nothing_behind(sgan, tmp_path, monkey
     assert words in printed.err
     assert printed.out == ""
     assert not list(tmp_path.rglob("*.yaml"))
+
+
+def test_version(sgan):
+    assert sgan("--version").out == f"sgan-lightning {version('sgan-lightning')}\n"
+
+
+@pytest.mark.parametrize("arguments", [["plugins"], ["plugins", "r1"], ["config", "wandb.name=γ-猫"]])
+def test_output_that_is_redirected_under_cp1252_is_whole(sgan, monkeypatch, arguments):
+    expected, file = sgan(*arguments).out, io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True)
+    monkeypatch.setattr(sys, "stdout", file)
+    sgan(*arguments)
+    assert file.buffer.getvalue().decode("utf-8") == expected
+
+
+@pytest.mark.parametrize("name", ["d${x", "d${train.batch}", pytest.param("caf\udce9", id="latin-1")])
+def test_a_run_starts_and_resumes_in_a_folder_of_any_name(sgan, tmp_path, monkeypatch, name):
+    (tmp_path / name).mkdir()
+    monkeypatch.chdir(tmp_path / name)
+    for shade in range(4):
+        Image.new("L", (16, 16), 50 * shade).save(f"{shade}.png")
+    out = tmp_path / f"run-{name}"
+    sgan("train", *tiny(), "data.source=.", "data.conditional=false", "train.kimg=0.004", "--out", out)
+    monkeypatch.chdir(tmp_path)
+    assert Run(out).experiment.data.source == str((tmp_path / name).resolve())
+    sgan("resume", out, "train.kimg=0.008")
+    sgan("compare", out, "--out", "report")
+    assert "Traceback" not in sgan("config", out / "missing.yaml", status=1).err
+
+
+@pytest.mark.parametrize(
+    "arguments", [["plugins", "--json"], ["config", "stylegan-xl", "data.resolution=64"]]
+)
+def test_inspecting_skips_the_heavy_libraries_and_prints_the_same(sgan, arguments):
+    heavy = {"torchmetrics", "torchvision", "torch._dynamo", "scipy.signal", "matplotlib", "timm", "wandb"}
+    code = f"import sys; from sgan_lightning.cli import app; app({arguments}, standalone_mode=False); "
+    code += f"sys.exit(' '.join({heavy} & sys.modules.keys()) or 0)"
+    result = subprocess.run([sys.executable, "-X", "utf8", "-c", code], capture_output=True, encoding="utf-8")
+    assert result.returncode == 0, result.stderr
+    assert result.stdout == sgan(*arguments).out

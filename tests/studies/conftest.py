@@ -56,7 +56,7 @@ def commands(monkeypatch):
         except Exception as error:
             status = 1
             stderr.write(f"Error: {error}\n".encode())
-        return SimpleNamespace(poll=lambda: status, terminate=lambda: None, wait=lambda: status)
+        return SimpleNamespace(poll=lambda: status, send_signal=lambda _: None, wait=lambda: status)
 
     fake = SimpleNamespace(Popen=popen, DEVNULL=None)
     monkeypatch.setattr(dispatch, "subprocess", fake)

@@ -11,7 +11,7 @@ from PIL import Image
 
 from sgan_lightning import compare, train
 from sgan_lightning.errors import UserError
-from sgan_lightning.studies.charts import Axis
+from sgan_lightning.studies.charts import Line, chart
 
 
 class Page(HTMLParser):
@@ -122,8 +122,46 @@ def test_a_run_with_no_score_or_model_yet(base, tmp_path):
         compare(run, tmp_path / "typo")
 
 
-@pytest.mark.parametrize("values", [(0, 0), (5, 5), (-3, 0.1), (0.3, 0.31), (2, 400), (1e-9, 1e9)])
-def test_an_axis_encloses_its_values(values):
-    axis = Axis(values, 0, 100, may_be_log=True)
-    assert 0 <= axis.place(values[0]) <= axis.place(values[1]) <= 100
-    assert 2 <= len(axis.ticks) <= 20
+@pytest.mark.parametrize(
+    ("values", "log"), [((0, 0), False), ((-3, 9), False), ((2, 400), True), ((1e-9, 1e9), True)]
+)
+def test_a_chart_draws_its_lines_and_says_when_its_scale_is_logarithmic(values, log):
+    figure = chart([Line("#0072b2", True, list(enumerate(values))), Line("#d55e00", False, [])], "kimg", "fd")
+    assert figure.find("figcaption").text == "fd" + ", log scale" * log
+    (line,) = (path for path in figure.iter("path") if "dasharray" in path.get("style", ""))
+    assert "#0072b2" in line.get("style")
+    assert len(list(figure.iter("text"))) > 5
+
+
+def test_nothing_is_replaced_unasked_but_a_folders_own_comparison(scored, sgan, tmp_path):
+    study, report = tmp_path / "study", tmp_path / "report"
+    first = scored(study / "a", [1])
+    compare(study)
+    second = scored(study / "b", [2], "loss=hinge")
+    assert len(read_csv(compare(study))) == 2
+
+    page = compare(first, out=report).page_file
+    before = page.read_bytes()
+    assert "--overwrite" in sgan("compare", second.path, "--out", report, status=1).err
+    assert "--overwrite" in sgan("compare", second.path, "--out", study, status=1).err
+    assert page.read_bytes() == before
+    sgan("compare", second.path, "--out", report, "--overwrite")
+    assert page.read_bytes() != before
+
+    (study / "comparison.csv").write_text("experiment,score,my notes")
+    sgan("compare", study, status=1)
+    assert (study / "comparison.csv").read_text() == "experiment,score,my notes"
+
+
+def test_a_flattered_score_is_marked_and_not_ranked_beside_another(scored, sgan, tmp_path):
+    flattered = scored(tmp_path / "a", [1])
+    rows = [json.dumps(row | {"fd/flattered": True}) + "\n" for row in flattered.rows]
+    flattered.metrics_file.write_text("".join(rows))
+    assert ranks(compare(tmp_path)) == [[[("a", 0.008, 1)], []]]
+
+    scored(tmp_path / "b", [2], "loss=hinge")
+    comparison = compare(tmp_path)
+    assert ranks(comparison) == [[[("b", 0.008, 2)], [("a", 0.008, 1)]]]
+    assert [row["flattered"] for row in read_csv(comparison)] == ["True", "False"]
+    assert "flattered" in Page(comparison.page_file).texts
+    assert "flattered" in sgan("compare", tmp_path).out

@@ -155,3 +155,20 @@ def test_a_file_is_no_place_for_a_sweep(tmp_path):
     (tmp_path / "notes").touch()
     with pytest.raises(UserError, match="notes is a file"):
         sweep("demo/fast", grid={"seed": [0]}, out=tmp_path / "notes" / "study")
+
+
+@pytest.mark.parametrize("path", ["C:\\data\\photos", "\\\\server\\new\\", "caf\udce9", "d${x"])
+def test_paths_reach_a_run_as_they_were_written(path):
+    for options in (
+        {"arms": {"a": f"data.source={path}"}},
+        {"arms": {"a": f'seed=1 data.source="{path}"'}},
+        {"arms": {"a": {"data.source": path}}},
+        {"grid": dict([read_values(f"data.source='{path}'")])},
+    ):
+        assert [run["data"]["source"] for run in plan(**options).values()] == [path]
+    assert read_values("data.source=C:\\a,D:\\b")[1] == ["C:\\a", "D:\\b"]
+
+
+def test_a_python_object_cannot_be_swept_over():
+    with pytest.raises(UserError, match="cannot be a Python object"):
+        plan({"data": {"source": object()}}, grid={"seed": [0]})

@@ -1,12 +1,14 @@
 import signal
 import subprocess
 import time
+from unittest.mock import MagicMock, call
 
 import pytest
 
 from sgan_lightning import sweep, train
 from sgan_lightning.errors import UserError
 from sgan_lightning.runs import Run, launch
+from sgan_lightning.studies import dispatch
 from small import SGAN, assert_same_training
 
 
@@ -84,3 +86,15 @@ def test_real_processes_run_side_by_side_and_a_signal_saves_them_all(base, tmp_p
     assert result.finished
     assert "Resuming" in (runs[0].path / "train.log").read_text()
     assert result.comparison.page_file.is_file()
+
+
+def test_on_windows_a_run_is_asked_to_stop_with_ctrl_break(base, tmp_path, monkeypatch):
+    process = MagicMock(**{"poll.side_effect": KeyboardInterrupt})
+    popen = MagicMock(return_value=process)
+    monkeypatch.setattr(dispatch, "subprocess", MagicMock(Popen=popen, CREATE_NEW_PROCESS_GROUP=512))
+    monkeypatch.setattr(dispatch, "POLL_SECONDS", 0)
+    monkeypatch.setattr(signal, "CTRL_BREAK_EVENT", 1, raising=False)
+    with pytest.raises(KeyboardInterrupt):
+        sweep(*base, grid={"seed": [0]}, out=tmp_path)
+    assert popen.call_args.kwargs["creationflags"] == 512
+    assert process.method_calls[-2:] == [call.send_signal(1), call.wait()]

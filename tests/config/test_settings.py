@@ -1,0 +1,151 @@
+"""Path settings, derived settings, and the sections that hold optimisers."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import pytest
+from pydantic import BaseModel
+
+from sgan_lightning import registry
+from sgan_lightning.config.compose import compose, merge, overrides
+from sgan_lightning.config.experiment import Experiment
+from sgan_lightning.config.paths import public_name
+from sgan_lightning.errors import UserError
+from sgan_lightning.interfaces import Derived, ImageSpec, LocalPath
+from sgan_lightning.runs.launch import preview
+
+SPEC = ImageSpec(3, 32, 32)
+
+
+@dataclass(frozen=True)
+class Teacher:
+    file: Path
+
+
+class Critic(BaseModel):
+    file: LocalPath
+
+
+class Guided:
+    def __init__(
+        self,
+        *,
+        mask: Path | None = None,
+        table: LocalPath | None = None,
+        teachers: dict[str, Teacher] | None = None,
+        critics: tuple[Critic, ...] = (),
+        weights: str = "equal",
+        every: Annotated[int, Derived(lambda spec, batch, images: images // batch)] = 7,
+        until: Annotated[float, Derived(lambda spec, batch, kimg: kimg / 2)] = 1,
+        width: Annotated[int, Derived(lambda spec, images, factor=3: factor * images)] = 1,
+    ): ...
+
+
+class Variant:
+    default_kimg = Derived(lambda spec, batch, images: images / 10)
+
+
+@pytest.fixture(autouse=True)
+def plugins(monkeypatch, tmp_path):
+    load, own = registry.load, {"guided": Guided, "brief": Variant}
+    monkeypatch.setattr(registry, "load", lambda group, name: own.get(name) or load(group, name))
+    monkeypatch.chdir(tmp_path)
+    Path("private").mkdir()
+    for name, content in {"a.pt": "one", "copy.pt": "one", "b.pt": "two"}.items():
+        Path("private", name).write_text(content)
+
+
+def guided(**settings):
+    return preview({"regularizers": {"guided": settings}})
+
+
+PATH_SETTINGS = pytest.mark.parametrize(
+    "holding",
+    [
+        lambda path: {"mask": path},
+        lambda path: {"table": path},
+        lambda path: {"teachers": {"first": {"file": path}}},
+        lambda path: {"critics": [{"file": path}]},
+    ],
+    ids=["Path", "LocalPath", "dataclass", "model"],
+)
+
+
+@PATH_SETTINGS
+def test_a_path_is_made_absolute_and_cut_when_shared(holding, tmp_path):
+    experiment = guided(**holding("private/a.pt"))
+    assert experiment.with_absolute_paths() == guided(**holding(str(tmp_path.resolve() / "private" / "a.pt")))
+    assert (
+        experiment.shareable()
+        == experiment.with_absolute_paths().shareable()
+        == guided(**holding("a.pt")).config
+    )
+
+
+@PATH_SETTINGS
+def test_a_path_is_identified_by_its_content(holding):
+    first = guided(**holding("private/a.pt")).with_absolute_paths()
+    digests, shared = json.loads(json.dumps(first.digests())), Experiment.recorded(first.shareable())
+    first = Experiment.recorded(first.config)
+    assert first.changes_from(shared, digests) == []
+    assert guided(**holding("private/copy.pt")).continuing(first).changes_from(shared, digests) == []
+    (change,) = guided(**holding("private/b.pt")).continuing(first).changes_from(shared, digests)
+    assert "content differs" in change
+    Path("private/a.pt").write_text("swapped")
+    assert first.changes_from(shared, digests) == [change]
+
+
+def test_a_settings_name_means_nothing():
+    experiment = guided(weights="private")
+    assert experiment.with_absolute_paths().config == experiment.config
+    assert experiment.changes_from(guided(), {}) == ["regularizers.guided.weights: equal there, private here"]
+
+
+@pytest.mark.parametrize(
+    ("text", "public"),
+    [
+        ("/home/me/a.pt", "a.pt"),
+        ("~/me/a.pt", "a.pt"),
+        ("C:\\Users\\me\\a.pt", "a.pt"),
+        ("https://me:secret@example.org/a.pt?token=1", "https://example.org/a.pt"),
+        ("hf://owner/repo/a.pt", "hf://owner/repo/a.pt"),
+        ("owner/set", "owner/set"),
+    ],
+)
+def test_nothing_private_is_shared_even_from_plain_text(text, public):
+    assert (
+        public_name(text) == guided(weights=text).shareable()["regularizers"]["guided"]["weights"] == public
+    )
+
+
+def test_rules_may_follow_the_number_of_images_and_the_length():
+    experiment = preview({"regularizers": {"guided": {}}}, "variant=brief", "train.batch=8")
+    waiting, derived = experiment.derive(SPEC).config, experiment.derive(SPEC, 400).config
+    assert (waiting["train"]["kimg"], derived["train"]["kimg"]) == ("auto", 40)
+    for config, expected in ((waiting, ["auto", "auto", 24]), (derived, [50, 20, 24])):
+        assert [config["regularizers"]["guided"][key] for key in ("every", "until", "width")] == expected
+    assert preview().derive(SPEC).train.kimg == 5000
+
+
+def test_a_setting_added_since_a_run_began_keeps_its_plain_default():
+    config = guided().derive(SPEC, 400).config
+    del config["regularizers"]["guided"]["every"], config["optimizers"]
+    earlier = Experiment.recorded(config)
+    resumed = guided().continuing(earlier).derive(SPEC, 400)
+    assert resumed.config["regularizers"]["guided"]["every"] == 7
+    assert resumed.changes_from(earlier, {}) == []
+
+
+def test_a_python_object_travels_with_the_config_and_stays_out_of_files():
+    array = np.zeros((4, 8, 8), np.uint8)
+    experiment = Experiment.validate(compose(["fast", {"data": {"source": array}}, "data.mirror=true"]))
+    assert experiment.derive(SPEC).with_absolute_paths().data.source.value is array
+    assert "source: '<Python: ndarray>'" in experiment.to_yaml()
+    assert type(experiment.shareable()["data"]["source"]) is str
+    again = merge(experiment.shareable(), overrides([{"data": {"source": array}}]))
+    assert Experiment.validate(again).data.source.value is array
+    with pytest.raises(UserError, match="only numbers, text"):
+        preview({"train": {"kimg": object()}})
