@@ -1,14 +1,22 @@
 """Merges layers, left to right, into one plain config."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import reduce
 from typing import Any, TypeAlias, cast
 
 from omegaconf import MISSING, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from sgan_lightning.config.layers import Config, ConfigSource, Layer, is_override, read_layers, read_override
+from sgan_lightning.config.layers import (
+    Config,
+    ConfigSource,
+    Layer,
+    is_override,
+    read_layers,
+    read_mapping,
+    read_override,
+)
 from sgan_lightning.config.sections import COLLECTIONS, COMPONENTS, implied_name
 from sgan_lightning.errors import UserError
 
@@ -50,7 +58,7 @@ def compose(arguments: Sequence[ConfigSource], inherit: Inherit | None = None) -
 def overrides(changes: Iterable[ConfigSource]) -> Config:
     """Overrides and dicts as one layer, so that a new plugin's name may come after its settings."""
     layers = (
-        read_override(str(change)) if isinstance(change, str) else read_layers([change])[-1].config
+        read_mapping(change) if isinstance(change, Mapping) else read_override(str(change))
         for change in changes
     )
     return reduce(lambda base, layer: _overlay(base, _spelled_out(layer), renames=False), layers, {})

@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterable
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 from omegaconf import MISSING
+from pydantic import Field
 
 from sgan_lightning import registry
 from sgan_lightning.config import paths, schema, syntax
@@ -29,6 +30,7 @@ from sgan_lightning.interfaces import Clock, Derived, ImageSpec, value_at
 PLUGINS = (*COMPONENTS, *COLLECTIONS)
 ORDER = ("seed", "data", *PLUGINS, "train", "trainer", "wandb")
 A_FILE = "a file"
+SEED = schema.Parameter(Annotated[int, Field(ge=0, lt=2**32)], 0, "")
 
 
 @dataclass(frozen=True)
@@ -39,9 +41,11 @@ class Experiment:
     def validate(cls, config: Config) -> Self:
         """Report every problem at once, before any data is read."""
         problems = [_unknown_section(str(key)) for key in config if key not in ORDER]
-        filled: Config = {"seed": config.get("seed", 0)}
-        if type(filled["seed"]) is not int or not 0 <= filled["seed"] < 2**32:
-            problems.append(f"seed: got {filled['seed']!r}, expected a whole number from 0 to 2^32 - 1.")
+        filled: Config = {}
+        try:
+            filled["seed"] = SEED.parse(config.get("seed", SEED.default))
+        except ValueError as error:
+            problems.append(f"seed: {error}")
         for section in ORDER[1:]:
             node = _mapping(config.get(section), section, problems)
             if section in SETTINGS:

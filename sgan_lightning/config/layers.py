@@ -74,8 +74,10 @@ def read_override(argument: str) -> Config:
     key, _, text = argument.partition("=")
     if not re.fullmatch(r"\w[\w-]*(\.[\w-]+)*", key) or not text:
         raise UserError(f"'{argument}' is not an override. Write KEY=VALUE, such as train.kimg=100.")
-    if takes_text(key) and text != "null" and text[0] not in "'\"":
-        value: Any = text  # a folder called 2024 or "a #1" is not YAML
+    if text in ("null", "None"):  # the second is how W&B's agent spells it
+        value: Any = None
+    elif takes_text(key) and text[0] not in "'\"":
+        value = text  # a folder called 2024 or "a #1" is not YAML
     else:
         try:
             value = syntax.parse(text)
@@ -102,7 +104,7 @@ def read_file(path: Path) -> Config:
     return config
 
 
-def _read_mapping(source: Mapping[str, Any]) -> Config:
+def read_mapping(source: Mapping[str, Any]) -> Config:
     config = cast(Config, OmegaConf.to_container(source) if OmegaConf.is_config(source) else dict(source))
     data = config.get("data")
     if isinstance(data, Mapping) and not isinstance(data.get("source"), str | os.PathLike | None):
@@ -116,7 +118,7 @@ def _read_mapping(source: Mapping[str, Any]) -> Config:
 def _expand(source: ConfigSource, folder: Path, chain: tuple[Path, ...], seen: set[Path]) -> Iterator[Layer]:
     builtin = False
     if isinstance(source, Mapping):
-        config = _read_mapping(source)
+        config = read_mapping(source)
         chain = (Path(),)  # its parents are parents too
     else:
         path, builtin = _locate(str(source), folder, chain)

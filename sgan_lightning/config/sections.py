@@ -65,9 +65,9 @@ class TrainerSettings:
         deterministic: Ask PyTorch for deterministic algorithms.
         detect_anomaly: Have autograd find the operation that made a NaN.
         profiler: One of Lightning's profilers.
-        compile: Run the networks through torch.compile in the main phases. Meant for a GPU.
-        cuda_graphs: Replay those passes as CUDA graphs, with or without `compile`.
-        triton: Use the Triton kernel for StyleGAN3's filtered nonlinearity.
+        compile: Use torch.compile; auto does on a GPU, in a run long enough to repay it.
+        cuda_graphs: Replay each phase as a CUDA graph; auto does where that passes its check.
+        triton: Use the Triton kernels; auto uses those that pass their check on this GPU.
     """
 
     accelerator: Literal["auto", "cpu", "gpu", "cuda", "mps"] = "auto"
@@ -77,9 +77,9 @@ class TrainerSettings:
     deterministic: bool | Literal["warn"] = False
     detect_anomaly: bool = False
     profiler: Literal["simple", "advanced", "pytorch"] | None = None
-    compile: bool | Literal["auto"] = False
-    cuda_graphs: bool | Literal["auto"] = False
-    triton: bool | Literal["auto"] = False
+    compile: bool | Literal["auto"] = "auto"
+    cuda_graphs: bool | Literal["auto"] = "auto"
+    triton: bool | Literal["auto"] = "auto"
 
 
 @dataclass(frozen=True, kw_only=True)

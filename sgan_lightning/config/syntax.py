@@ -17,6 +17,12 @@ _NUMBERS = {
     "int": r"[-+]?(\d[\d_]*|0x[\da-fA-F]+)$",
     "float": r"([-+]?(\d[\d_]*\.?[\d_]*|\.\d[\d_]*)([eE][-+]?\d+)?|[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN))$",
 }
+_HINTS = {
+    "double-quoted": "Put a path with backslashes in 'single quotes'.",
+    "'\\t'": "Indent with spaces, not tabs.",
+    "'`'": "Remove the ``` lines.",
+    "\N{NO-BREAK SPACE}": "The text has no-break spaces, as when copied from a web page: retype them.",
+}
 
 
 class _Loader(yaml.SafeLoader):
@@ -72,8 +78,8 @@ def parse(text: str, *, is_config: bool = False) -> Any:
     except (yaml.YAMLError, ValueError) as error:
         lines = [line.strip().removeprefix('in "<unicode string>", ') for line in str(error).splitlines()]
         cause = " ".join(line for line in lines if line != "^")
-        hint = " Put a path with backslashes in 'single quotes'." if "double-quoted" in cause else ""
-        raise UserError(cause + hint) from None
+        hints = [hint for sign, hint in _HINTS.items() if sign in cause or sign in text]
+        raise UserError(". ".join([cause, *hints])) from None
 
 
 def split_list(text: str) -> list[str]:

@@ -123,6 +123,8 @@ def test_all_mistakes_are_reported_together():
         ("train: {batch: {by: kimg, values: {0: 4, 0: 8}}}", "utf-8", "duplicate key 0"),
         ('data: {source: "C:\\data"}', "utf-8", "single quotes"),
         ("train:\n\tkimg: 1", "utf-8", "line 2"),
+        ("train:\n\tbatch: 1", "utf-8", "not tabs"),
+        ("seed:\xa01\ntrain: {}", "utf-8", "no-break spaces"),
         ("extends: my.yaml", "utf-8", "circle"),
         ("seed: " + "[" * 40 + "]" * 40, "utf-8", "nested more than 32"),
         ("seed: " + "[" * 4000 + "]" * 4000, "utf-8", "nested more than 32"),
@@ -259,3 +261,29 @@ def test_stylegan3_has_its_authors_gamma(recipe, resolution, gamma):
 def test_a_run_keeps_the_gamma_that_it_began_with():
     earlier = preview("stylegan3-t", "data.resolution=256", "regularizers.r1.gamma=0.4")
     assert preview("stylegan3-t").continuing(earlier).changes_from(earlier, {}) == []
+
+
+def test_a_seed_is_read_as_other_numbers_are(write):
+    assert preview(write("seed: '12'")).config["seed"] == 12
+    assert all("seed" in refusal(f"seed={text}") for text in ("-1", "1.5", "yes", "4294967296", "1:30"))
+
+
+def test_none_from_a_wandb_agent_is_null():
+    assert preview("data.split=None", "augmentations.ada=None") == preview("augmentations.ada=null")
+    assert preview("data.split='None'").data.split == "None"
+
+
+def test_adam_is_the_same_experiment_whether_or_not_it_is_named():
+    base = preview("fast")
+    assert (
+        preview("fast", "optimizers.generator=adam", "optimizers.discriminator={}").changes_from(base, {})
+        == []
+    )
+    decayed = {"optimizers": {"generator": {"name": "adamw", "weight_decay": 0.5}}}
+    assert "optimizers.generator.name: absent there, adamw here" in preview("fast", decayed).changes_from(
+        base, {}
+    )
+    assert preview("fast", decayed, "optimizers.generator=rmsprop") == preview(
+        "fast", "optimizers.generator.name=rmsprop"
+    )
+    assert preview("fast", decayed, "optimizers.generator=null") == base
