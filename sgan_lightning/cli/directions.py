@@ -21,12 +21,14 @@ from sgan_lightning.cli.options import (
 def directions(
     model: ModelArgument,
     out: Annotated[Path, Option(help="The folder for the directions and their contact sheets.")],
-    method: Annotated[str, Option(help="ganspace, sefa, dimensions or interfacegan.")] = "ganspace",
+    method: Annotated[str, Option(help="ganspace, sefa, dimensions, interfacegan or text.")] = "ganspace",
     count: Annotated[int, Option(min=1, help="How many to find, without labels.")] = 8,
     dimensions: Annotated[
         str | None, Option(help="Axes of W, such as 3,10-12.", show_default="the widest")
     ] = None,
-    attribute: Annotated[str | None, Option(help="InterFaceGAN: what the direction leads to.")] = None,
+    attribute: Annotated[
+        str | None, Option(help="What the direction leads to: an attribute, or a prompt.")
+    ] = None,
     against: Annotated[str | None, Option(help="What it leads away from.", show_default="all else")] = None,
     keep: Annotated[
         list[str] | None, Option(metavar="NAME", help="An attribute to leave as it is; repeatable.")
@@ -39,6 +41,9 @@ def directions(
     ] = None,
     data: Annotated[str | None, Option(help="Or labelled real images, to fit a classifier to.")] = None,
     features: Annotated[str, Option(help="The extractor that it is fitted on.")] = "resnet18",
+    weights: Annotated[
+        str | None, Option(help="A file of its weights or CLIP's, in place of a download.")
+    ] = None,
     layers: Annotated[str | None, Option(help=f"Those to edit: {LAYERS}.", show_default="all")] = None,
     samples: Annotated[int, Option(help="Random latents to learn from.")] = 5000,
     seeds: Annotated[str, Option(help=f"Shown in the sheets: {POINTS}.")] = "0-3",
@@ -65,6 +70,7 @@ def directions(
         classifier=classifier,
         data=data,
         features=features,
+        weights=weights,
         layers=layers,
         label=label,
         samples=samples,
@@ -74,10 +80,9 @@ def directions(
         overwrite=overwrite,
     )
     for direction in found:
-        about = direction.about
-        quality = (
-            f"separates {about['accuracy']:.0%} of held-out latents"
-            if "accuracy" in about
-            else f"{about['share']:.1%} of the total"
-        )
-        say(f"{out / direction.name}.npz: {quality}")
+        about, line = direction.about, f"{out / direction.name}.npz"
+        if "accuracy" in about:
+            line += f": separates {about['accuracy']:.0%} of held-out latents"
+        elif "share" in about:
+            line += f": {about['share']:.1%} of the total"
+        say(line)

@@ -20,7 +20,7 @@ from sgan_lightning.cli.options import (
 
 def edit(
     model: ModelArgument,
-    direction: Annotated[Path, Argument(help="An .npz from `sgan directions`.")],
+    direction: Annotated[Path, Argument(help="From `sgan directions`, or an .npy, .npz or .pt.")],
     out: Annotated[Path, Option(help="The folder to write to.")],
     points: Annotated[
         list[str] | None,

@@ -8,12 +8,13 @@ from typer import Option
 
 from sgan_lightning.cli.options import (
     LAYERS,
+    POINTS,
     ClassOption,
     DeviceOption,
     ModelArgument,
     NoiseOption,
     PsiOption,
-    parse_seeds,
+    parse_points,
 )
 from sgan_lightning.errors import UserError
 
@@ -40,13 +41,16 @@ def parse_shift(text: str) -> tuple[float, float]:
 def generate(
     model: ModelArgument,
     out: Annotated[Path, Option(help="The folder to write to.")],
-    seeds: Annotated[str | None, Option(help="Such as 0-63,100.", show_default="0-63")] = None,
+    seeds: Annotated[
+        list[str] | None,
+        Option("--seeds", "--latents", metavar="LIST", help=f"What to draw: {POINTS}.", show_default="0-63"),
+    ] = None,
     psi: PsiOption = 1,
     cutoff: Annotated[int | None, Option(min=0, help="Truncate only this many layers.")] = None,
     layers: Annotated[str | None, Option(help=f"Truncate only these: {LAYERS}.")] = None,
     centre: Annotated[
         str | None,
-        Option(metavar="class|saved", help="Truncate towards the class's centre, or the one in the model."),
+        Option(metavar="cluster|class|saved", help="Which centre of W to truncate towards."),
     ] = None,
     label: ClassOption = None,
     noise: NoiseOption = "const",
@@ -60,25 +64,26 @@ def generate(
     device: DeviceOption = "auto",
 ) -> None:
     """Write seed0000.png and so on, a grid, or a whole data set."""
-    if count and (seeds is not None or grid):
+    if count and (seeds or grid):
         raise UserError("--count writes a data set from seed 0 on, so it takes neither --seeds nor --grid.")
     if shares is not None and (not count or label is not None):
         raise UserError("--shares goes with --count, and in place of --class.")
-    chosen = parse_seeds("0-63" if seeds is None else seeds)
+    chosen = parse_points(*seeds or ["0-63"])
     portions = None if shares is None else parse_shares(shares)
     options: dict[str, Any] = {"psi": psi, "cutoff": cutoff, "layers": layers, "centre": centre}
     options |= {"noise": noise, "translate": parse_shift(translate), "rotate": rotate}
 
+    from sgan_lightning import latent
     from sgan_lightning.console import say
-    from sgan_lightning.models import load, write_dataset, write_grid, write_images
+    from sgan_lightning.models import load, write_dataset
 
     loaded = load(model, device)
-    if grid:
-        say(f"The grid is {write_grid(loaded, out, chosen, label=label, **options)}")
-        return
     if count:
-        new = write_dataset(loaded, out, count, shares=portions if label is None else {label: 1}, **options)
+        new = write_dataset(loaded, out, count, shares=portions, label=label, **options)
+        kept = count - new
     else:
-        new = write_images(loaded, out, chosen, label=label, **options)
-    kept = (count or len(set(chosen))) - new
+        new, kept = latent.generate(loaded, chosen, out=out, grid=grid, label=label, **options)
+    if grid:
+        say(f"The grid is {out / 'grid.png'}")
+        return
     say(f"Wrote {new:,} image{'s' * (new != 1)} to {out}" + (f"; {kept:,} already there" if kept else ""))

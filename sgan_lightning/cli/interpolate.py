@@ -1,7 +1,6 @@
 """`sgan interpolate`."""
 
 import re
-from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -10,10 +9,13 @@ from sgan_lightning.cli.options import (
     POINTS,
     ClassOption,
     DeviceOption,
+    FpsOption,
     ModelArgument,
     NoiseOption,
     OverwriteOption,
     PsiOption,
+    ScaleOption,
+    VideoOption,
     parse_points,
 )
 from sgan_lightning.errors import UserError
@@ -27,7 +29,7 @@ def parse_grid(text: str) -> tuple[int, int]:
 
 def interpolate(
     model: ModelArgument,
-    out: Annotated[Path, Option(help="The .mp4 or .gif to write.")],
+    out: VideoOption,
     through: Annotated[
         list[str] | None,
         Option(
@@ -44,12 +46,12 @@ def interpolate(
     seconds: Annotated[
         float | None, Option(help="Of the whole video.", show_default="two for each stop")
     ] = None,
-    fps: Annotated[float, Option(help="Frames a second.")] = 25,
+    fps: FpsOption = 25,
     grid: Annotated[
         str, Option(metavar="COLUMNSxROWS", help="Walks side by side, which share out the stops.")
     ] = "1x1",
     loop: Annotated[bool, Option(help="Return to the start.")] = True,
-    scale: Annotated[int, Option(min=1, help="Enlarge each pixel this many times.")] = 1,
+    scale: ScaleOption = 1,
     label: ClassOption = None,
     psi: PsiOption = 1,
     noise: NoiseOption = "const",

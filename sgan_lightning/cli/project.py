@@ -27,7 +27,9 @@ def project(
     steps: Annotated[
         int | None, Option(min=1, help="Of the search.", show_default="300 to 1,000, by the model's size")
     ] = None,
-    label: Annotated[str | None, Option("--class", help="A name or number; by default the nearest.")] = None,
+    label: Annotated[
+        str | None, Option("--class", "--label", help="A name or number; by default the nearest.")
+    ] = None,
     fit_noise: Annotated[bool, Option(help="Fit the noise maps too, or keep the model's own.")] = True,
     tune: Annotated[bool, Option("--tune", help="Then tune a copy of the model to the images.")] = False,
     tune_steps: Annotated[
@@ -35,7 +37,9 @@ def project(
     ] = None,
     attribute: Annotated[bool, Option("--attribute", help="Judge whether the model made each.")] = False,
     seed: Annotated[int, Option(min=0, help="Draws the samples that the search starts from.")] = 0,
-    weights: Annotated[str | None, Option(help="A file of VGG-16's weights, in place of a download.")] = None,
+    weights: Annotated[
+        str | None, Option(help="A file of VGG-16's weights, in place of a 553 MB download.")
+    ] = None,
     overwrite: OverwriteOption = False,
     device: DeviceOption = "auto",
     as_json: Annotated[bool, Option("--json", help="Print the errors as JSON.")] = False,

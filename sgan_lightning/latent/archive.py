@@ -1,21 +1,29 @@
-"""The file behind latents and directions: an .npz of plain arrays, and a JSON record of their model."""
+"""Files of latents and directions: our .npz with its JSON record, and those of other programs."""
 
 import json
-from collections.abc import Mapping
+import re
+import zipfile
+from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
-from zipfile import is_zipfile
 
 import numpy as np
 import torch
+from safetensors.torch import load_file
 from torch import Tensor
 
+from sgan_lightning.console import say
 from sgan_lightning.errors import UserError
 from sgan_lightning.files import replacing, user_path
 from sgan_lightning.models import Model
 from sgan_lightning.models.limits import damage_reported
+from sgan_lightning.models.pickles import read_pickle
 
 FORMAT_VERSION = 1
+SUFFIXES = (".npz", ".npy", ".pt", ".pth")
+MAX_BYTES = 2 << 30
+MAX_ENTRIES = 100_000
 
 
 def write_archive(path: str | Path, tensors: Mapping[str, Tensor | None], record: Mapping[str, Any]) -> Path:
@@ -36,25 +44,122 @@ def check_file(path: Path) -> None:
 
 
 def read_archive(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    """Its arrays as float32, and its record, which is empty if another program wrote it."""
+    """Its arrays as float32, under names such as `a/b` if nested; and its record, if it is one of ours."""
     check_file(path)
-    if not is_zipfile(path):
-        raise UserError(f"{path} is not a whole .npz file, which is how latents and directions are saved.")
-    with damage_reported(path), np.load(path, allow_pickle=False) as archive:
-        record = dict(json.loads(archive["record"].item())) if "record" in archive else {}
+    _check_size(path, path.stat().st_size)
+    with damage_reported(path):
+        entries = _flattened(_content(path))
+        text = entries.get("record")
+        is_ours = isinstance(text, np.ndarray) and text.dtype.kind == "U"
+        record = dict(json.loads(entries["record"].item())) if is_ours else {}
         if record.get("format_version", 0) > FORMAT_VERSION:
             raise UserError(f"{path} was saved by a newer sgan-lightning. Upgrade to open it.")
-        names = [name for name in archive if name != "record"]
-        tensors = {name: torch.from_numpy(archive[name].astype(np.float32)) for name in names}
-    if not all(value.isfinite().all() for value in tensors.values()):
-        raise UserError(f"{path} holds NaN or infinity.")
-    return tensors, record
+    return {
+        name: value.float() if isinstance(value, Tensor) else torch.from_numpy(value.astype(np.float32))
+        for name, value in entries.items()
+        if isinstance(value, Tensor) or (isinstance(value, np.ndarray) and value.dtype.kind in "biuf")
+    }, record
 
 
-def check_model(model: Model, fingerprint: str, what: object) -> None:
-    """Pivotal tuning leaves W in place, so a model also takes what was made for its `about["tuned_from"]`."""
-    if fingerprint not in (model.fingerprint, model.about.get("tuned_from")):
+def find_array(tensors: Mapping[str, Tensor], keys: Sequence[str]) -> Tensor | None:
+    """The array under the first of `keys` that is there. Several, as in a list, are stacked."""
+    for key in keys:
+        if found := [value for name, value in tensors.items() if key in name.lower().split("/")]:
+            return _stacked(found)
+    return None
+
+
+def only_array(tensors: Mapping[str, Tensor]) -> Tensor | None:
+    """The one array, or the stack of a list of them or of one for each image's name."""
+    listed = all(re.search(r"(^|/)\d+$|\.(png|jpe?g)$", name.lower()) for name in tensors)
+    return _stacked(list(tensors.values())) if len(tensors) == 1 or listed else None
+
+
+def check_finite(value: Tensor, what: object) -> None:
+    if not value.isfinite().all():
+        raise UserError(f"{what} holds NaN or infinity.")
+
+
+def belongs_to(model: Model, fingerprint: str) -> bool:
+    """Pivotal tuning leaves W in place, so a tuned model's parent counts as the model itself."""
+    return fingerprint in (model.fingerprint, model.about.get("tuned_from"))
+
+
+@cache  # once, however many files there are
+def note_other_model(kind: str, made_for: str, used_with: str) -> None:
+    say(
+        f"Note: using {kind} of the model {made_for} with {used_with}. "
+        "That is meaningful if both come from one run, or one was fine-tuned from the other."
+    )
+
+
+def _content(path: Path) -> Any:
+    """The content decides the format. Nothing in the file is run."""
+    with path.open("rb") as file:
+        if file.read(6) == np.lib.format.MAGIC_PREFIX:
+            file.seek(0)
+            return _plain(_read_npy(file), path)
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            _check_size(path, sum(member.file_size for member in archive.infolist()))
+            names = [name for name in archive.namelist() if name.endswith(".npy")]
+            if arrays := {name.removesuffix(".npy"): _read_npy(archive.open(name)) for name in names}:
+                return _plain(
+                    {key: value for key, value in arrays.items() if value is not None} or None, path
+                )
+    if path.suffix.lower() == ".safetensors":
+        return load_file(path)
+    if (content := read_pickle(path)) is None:
         raise UserError(
-            f"{what} belongs to the model {fingerprint}, and this is {model.fingerprint}. Each checkpoint "
-            "of a run, and each tuned.safetensors, is a model of its own. Use that model, or make it again."
+            f"{path} is not an .npz, .npy or .pt file, which is how latents and directions are saved."
+        )
+    return content
+
+
+def _read_npy(file: Any) -> np.ndarray | None:
+    """None for an array of Python objects."""
+    try:
+        return np.lib.format.read_array(file, allow_pickle=False)
+    except ValueError as error:
+        if "allow_pickle" in str(error):
+            return None
+        raise
+
+
+def _plain(content: Any, path: Path) -> Any:
+    if content is None:
+        raise UserError(
+            f"{path} holds pickled Python objects, such as a dict, which could run code. "
+            "Save the arrays themselves, with numpy.savez(FILE, w=array) or torch.save."
+        )
+    return content
+
+
+def _flattened(content: Any) -> dict[str, Any]:
+    entries, pending = {}, [("", content)]
+    for name, value in pending:
+        if isinstance(value, dict | list | tuple):
+            items = value.items() if isinstance(value, dict) else enumerate(value)
+            pending += [
+                (f"{name}/{key}"[-200:].lstrip("/"), item)
+                for key, item in items
+                if isinstance(key, str | int)
+            ]
+        else:
+            entries[name] = value
+        if len(pending) > MAX_ENTRIES:
+            raise ValueError(f"it has over {MAX_ENTRIES:,} entries")
+    return entries
+
+
+def _stacked(arrays: list[Tensor]) -> Tensor | None:
+    if len({array.shape for array in arrays}) != 1:
+        return None
+    return arrays[0] if len(arrays) == 1 else torch.stack(arrays)
+
+
+def _check_size(path: Path, size: int) -> None:
+    if size > MAX_BYTES:
+        raise UserError(
+            f"{path} holds {size / 2**30:,.1f} GiB; latents and directions may take {MAX_BYTES >> 30}."
         )

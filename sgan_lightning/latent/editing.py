@@ -8,18 +8,18 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from sgan_lightning import images
 from sgan_lightning.console import progress
 from sgan_lightning.errors import UserError
-from sgan_lightning.files import user_path
-from sgan_lightning.latent.archive import check_model
+from sgan_lightning.files import refuse_existing, user_path
 from sgan_lightning.latent.direction import Direction, opened_direction
-from sgan_lightning.latent.latents import Latents, render
+from sgan_lightning.latent.latents import Latents, for_model, render
 from sgan_lightning.latent.points import AnyModel, Points, gather, opened
-from sgan_lightning.latent.sheets import captioned, check_grid, refuse_existing, save_picture
+from sgan_lightning.latent.sheets import captioned, save_picture
 from sgan_lightning.models import Model
 from sgan_lightning.models.layers import Layers, rows_of
 from sgan_lightning.models.model import Label
+from sgan_lightning.models.output.pictures import check_grid
+from sgan_lightning.models.output.provenance import generated_files, png_writer
 
 STRENGTHS = (-3, -2, -1, 0, 1, 2, 3)
 SHOWN = 8
@@ -29,7 +29,7 @@ def move(
     model: Model, latents: Latents, direction: Direction, strength: float, layers: Layers | None = None
 ) -> Latents:
     """By `strength` steps, in `layers` or else in the direction's own."""
-    check_model(model, direction.model, f"The direction '{direction.name}'")
+    latents, direction = for_model(model, latents), opened_direction(direction, model)
     step, layers = strength * direction.vector, direction.layers if layers is None else layers
     if not step.isfinite().all():
         raise UserError("The strength must be a finite number. Most edits take from -3 to 3.")
@@ -40,7 +40,7 @@ def move(
     rows = rows_of(model.style_generator("a choice of layers"), "all" if layers is None else layers)
     assert latents.ws is not None
     ws = latents.ws.clone()
-    ws[:, rows] += step.to(ws)
+    ws[:, rows] += step.to(ws).expand_as(ws[0])[rows]
     return replace(latents, ws=ws, z=None, about=about)
 
 
@@ -58,8 +58,6 @@ def edit(
     overwrite: bool = False,
 ) -> Latents:
     """Move seeds or latents along a direction, by `strength` steps.
-
-    A step is one standard deviation, or for InterFaceGAN half the way from one side's mean to the other's.
 
     The folder `out` gets edited0000.png and so on, their latents in edited.npz, and before-after.png.
     """
@@ -111,8 +109,13 @@ def _write_edit(
     shown = [render(model, latents[:SHOWN], noise=noise) for latents in (before, after)]
     save_picture(model, captioned(torch.cat(shown), [""] * len(shown[0]), ["before", "after"]), sheet_path)
     after.save(latents_path)
-    with progress("Editing", len(paths)) as advance:
-        for index, path in enumerate(paths):
-            (pixels,) = render(model, after[index], noise=noise, seed=index)
-            save_picture(model, images.to_picture(pixels), path)
-            advance(1)
+    for path in generated_files(out, r"edited\d{4,}\.png"):  # an earlier edit may have had more
+        path.unlink()
+    with progress("Editing", len(paths)) as advance, png_writer() as save:
+        for start in range(0, len(paths), model.batch_size):
+            batch = slice(start, start + model.batch_size)
+            for path, pixels in zip(
+                paths[batch], render(model, after[batch], noise=noise, seed=start), strict=True
+            ):
+                save(pixels, path, {"model": model.fingerprint})
+                advance(1)

@@ -9,21 +9,20 @@ from PIL import Image
 from sgan_lightning import images
 from sgan_lightning.console import progress
 from sgan_lightning.errors import UserError
-from sgan_lightning.files import user_path
-from sgan_lightning.latent.archive import check_model
-from sgan_lightning.latent.latents import Latents, render
+from sgan_lightning.files import refuse_existing, user_path
+from sgan_lightning.latent.latents import Latents, for_model, render
 from sgan_lightning.latent.points import AnyModel, Points, gather, opened
-from sgan_lightning.latent.sheets import check_grid, refuse_existing, save_picture
+from sgan_lightning.latent.sheets import save_picture
 from sgan_lightning.models import Model
 from sgan_lightning.models.layers import Layers, rows_of
 from sgan_lightning.models.model import Label
+from sgan_lightning.models.output.pictures import check_grid
 
 
 def mix_styles(model: Model, base: Latents, donor: Latents, layers: Layers) -> Latents:
     """`base`, with `layers` taken from `donor`, which holds one latent or as many."""
     rows = rows_of(model.style_generator("style mixing"), layers)
-    for latents in (base, donor):
-        check_model(model, latents.model, "The latent")
+    base, donor = for_model(model, base), for_model(model, donor)
     if len(donor) not in (1, len(base)):
         raise UserError(f"Give one donor, or one for each of the {len(base)} latents, not {len(donor)}.")
     assert base.ws is not None and donor.ws is not None

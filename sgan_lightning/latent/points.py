@@ -1,5 +1,6 @@
-"""Latents as users name them: by seed, by saved file, or by a PNG that `sgan generate` wrote."""
+"""Latents as users name them: a seed, SEED:CLASS, a saved file, or a PNG that `sgan generate` wrote."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, islice
 from numbers import Integral
@@ -12,8 +13,8 @@ from torch import Tensor
 from sgan_lightning.data.decoding import SUFFIXES
 from sgan_lightning.errors import UserError
 from sgan_lightning.files import user_path
-from sgan_lightning.latent.archive import check_file, check_model
-from sgan_lightning.latent.latents import Latents, latents_of, load_latents, with_noise
+from sgan_lightning.latent.archive import belongs_to, check_file
+from sgan_lightning.latent.latents import Latents, for_model, latents_of, load_latents, with_noise
 from sgan_lightning.models import Model, load
 from sgan_lightning.models.model import Label
 from sgan_lightning.models.output.provenance import read_provenance
@@ -37,26 +38,41 @@ def gather(model: Model, points: Points, *, label: Label = None, psi: float = 1)
 
 def open_points(model: Model, points: Points, *, label: Label = None, psi: float = 1) -> Iterator[Latents]:
     """As `gather`, but a file or a run of seeds at a time."""
+    listed = list_points(points, MAX_POINTS)
+    for are_seeds, run in groupby(listed, lambda point: as_seed(point) is not None):
+        if are_seeds:
+            seeds, labels = zip(*(as_seed(point, label) or () for point in run), strict=True)
+            yield latents_of(model, seeds, label=list(labels), psi=psi)
+        else:
+            yield from (_open(model, point, label, psi) for point in run)
+
+
+def list_points(points: Points, most: int) -> list[Point]:
     given: Any = points.tolist() if isinstance(points, Tensor) else points
     several = isinstance(given, Iterable) and not isinstance(given, str)
-    listed = list(islice(given, MAX_POINTS + 1)) if several else [given]
-    if not 1 <= len(listed) <= MAX_POINTS:
-        raise UserError(f"Give from 1 to {MAX_POINTS:,} seeds or latents.")
-    for are_seeds, run in groupby(listed, lambda point: isinstance(point, Integral)):
-        if are_seeds:
-            yield latents_of(model, list(run), label=label, psi=psi)
-        else:
-            yield from (_open(model, point) for point in run)
+    listed = list(islice(given, most + 1)) if several else [given]
+    if not 1 <= len(listed) <= most:
+        raise UserError(f"Give from 1 to {most:,} seeds or latents.")
+    return listed
 
 
-def _open(model: Model, point: object) -> Latents:
+def as_seed(point: object, label: Label = None) -> tuple[int, Label] | None:
+    """A seed and its class, which "7:iris" gives in place of `label`. None for any other point."""
+    if isinstance(point, Integral):
+        return int(point), label
+    match = re.fullmatch(r"(\d{1,18}):(.*)", point) if isinstance(point, str) else None
+    return (int(match[1]), match[2].strip()) if match else None
+
+
+def _open(model: Model, point: object, label: Label, psi: float) -> Latents:
     if isinstance(point, Latents):
-        check_model(model, point.model, "The latent")
-        return point
+        return for_model(model, point)
     if not isinstance(point, str | Path):
         raise UserError(f"Give seeds, latents or their files, not a {type(point).__name__}.")
     path = user_path(point)
-    return _of_picture(model, path) if path.suffix.lower() in SUFFIXES else load_latents(path, model)
+    if path.suffix.lower() in SUFFIXES:
+        return _of_picture(model, path)
+    return load_latents(path, model, label=label, psi=psi)
 
 
 def _of_picture(model: Model, path: Path) -> Latents:
@@ -67,7 +83,11 @@ def _of_picture(model: Model, path: Path) -> Latents:
             f"{path} does not record one seed. Give the .npz that was saved with it, "
             "or find a latent for it with `sgan project`."
         )
-    check_model(model, made_by["model"], path)
+    if not belongs_to(model, made_by["model"]):
+        raise UserError(
+            f"{path} was drawn by the model {made_by['model']}, and this is {model.fingerprint}. "
+            f"A PNG records only its seed, {made_by['seed']}: give that, or a saved latent."
+        )
     if "translate" in made_by or "rotate" in made_by:
         raise UserError(f"{path} was translated or rotated, which a latent cannot hold. Give its seed.")
     seed, psi, layers = int(made_by["seed"]), float(made_by["psi"]), made_by.get("layers")

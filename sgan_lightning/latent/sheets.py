@@ -1,18 +1,16 @@
 """Latents as pictures, and those pictures as files."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
 from sgan_lightning import images
-from sgan_lightning.errors import UserError
-from sgan_lightning.files import out_folder
 from sgan_lightning.latent.latents import render
 from sgan_lightning.latent.points import AnyModel, Points, gather, opened
 from sgan_lightning.models import Model
-from sgan_lightning.models.output.pictures import MAX_GRID_PIXELS
+from sgan_lightning.models.output.pictures import check_grid
 from sgan_lightning.models.output.provenance import save_png
 
 CELL_SIDES = 64, 256  # in a captioned sheet, images are brought to within these
@@ -51,21 +49,5 @@ def captioned(pixels: Tensor, columns: Sequence[str], rows: Sequence[str] = ()) 
     return sheet
 
 
-def check_grid(model: Model, cells: int) -> None:
-    if cells > (most := MAX_GRID_PIXELS // (model.spec.height * model.spec.width)):
-        raise UserError(f"A grid holds up to {most:,} images of this size. Give fewer seeds.")
-
-
-def refuse_existing(paths: Iterable[Path], overwrite: bool) -> None:
-    """Even `overwrite` cannot put a file inside a file, or in the place of a folder."""
-    for path in paths:
-        out_folder(path.parent)
-        if path.is_dir():
-            raise UserError(f"{path} is a folder, where a file is needed. Choose another --out.")
-        if not overwrite and path.exists():
-            raise UserError(f"{path} already exists. Choose another place, or give --overwrite.")
-
-
 def save_picture(model: Model, image: Image.Image, path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
     save_png(image, path, {"model": model.fingerprint})

@@ -1,6 +1,5 @@
 """Smooth walks through latents, as videos."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -15,14 +14,12 @@ from sgan_lightning.errors import UserError
 from sgan_lightning.files import user_path
 from sgan_lightning.latent.latents import Latents, render
 from sgan_lightning.latent.points import AnyModel, Points, gather, opened
-from sgan_lightning.latent.sheets import refuse_existing
 from sgan_lightning.latent.video import Video
 from sgan_lightning.models import Model
 from sgan_lightning.models.model import Label
 
 KEYS_PER_CELL = 4
 SECONDS_PER_STEP = 2
-MAX_FRAMES = 1_000_000
 
 
 class Spline:
@@ -35,8 +32,9 @@ class Spline:
         ends = "periodic" if loop else "clamped"
         self.curve, self.device = CubicSpline(range(values.shape[1]), values, 1, ends), keys.device
 
-    def __call__(self, place: float) -> Tensor:
-        return torch.from_numpy(self.curve(place)).float().to(self.device)
+    def __call__(self, times: np.ndarray) -> Tensor:
+        """[len(times) × cells, ...]: all the cells at each time in turn."""
+        return torch.from_numpy(self.curve(times)).transpose(0, 1).flatten(0, 1).float().to(self.device)
 
 
 class Walk:
@@ -65,22 +63,25 @@ class Walk:
             return Spline(values.unflatten(0, (cells, -1)), loop)
 
         self.model, self.keys, self.space, self.loop, self.psi = model, keys, space, loop, psi
+        self.cells = cells
         self.steps = len(keys) // cells - (not loop)
         self.point, self.radius = spline(points), spline(points.norm(dim=-1, keepdim=True))
         self.labels = spline(keys.labels)
         self.noise = {name: spline(maps) for name, maps in keys.noise.items()}
 
     def frames(self, count: int) -> Iterator[Latents]:
-        """A loop's last frame leads into its first; any other walk ends on its last key."""
-        return map(self.at, np.linspace(0, self.steps, count, endpoint=not self.loop))
+        """In batches of whole frames. A loop leads back into its first, and others end on the last key."""
+        times = np.linspace(0, self.steps, count, endpoint=not self.loop)
+        size = max(self.model.batch_size // self.cells, 1)
+        return (self.at(times[start : start + size]) for start in range(0, count, size))
 
-    def at(self, place: float) -> Latents:
-        point, labels = self.point(place), self.labels(place)
-        here = replace(self.keys, labels=labels, noise={name: at(place) for name, at in self.noise.items()})
+    def at(self, times: np.ndarray) -> Latents:
+        point, labels = self.point(times), self.labels(times)
+        here = replace(self.keys, labels=labels, noise={name: at(times) for name, at in self.noise.items()})
         if self.space == "w":
             return replace(here, ws=point, z=None)
         # Gaussian latents lie near a sphere, and a chord would pass where the model has never been.
-        z = torch.nn.functional.normalize(point) * self.radius(place)
+        z = torch.nn.functional.normalize(point) * self.radius(times)
         return replace(here, z=z, ws=self.model.styles(z, labels, self.psi) if self.model.has_w else None)
 
 
@@ -101,12 +102,12 @@ def interpolate(
     noise: str = "const",
     overwrite: bool = False,
 ) -> Path:
-    """Write a walk to a .gif or an .mp4, which it returns.
+    """Write a walk to `out`, which it returns.
 
     Args:
         model: A MODEL, or a loaded one.
         through: Seeds and latents; by default four seeds for each cell.
-        out: The video.
+        out: An .mp4, .webm or .gif, or a folder for the frames.
         space: z or w, where the path runs; by default in W if there is one.
         seconds: Of the whole video; by default two from each key to the next.
         fps: Frames a second.
@@ -125,19 +126,18 @@ def interpolate(
     if space == "w":
         model.style_generator("a walk in W")
     model.check_options(noise=noise)
-    video = Video(user_path(out), (rows * model.spec.height, columns * model.spec.width), fps, scale)
-    refuse_existing([video.path], overwrite)
+    size = rows * model.spec.height, columns * model.spec.width
+    video = Video(user_path(out), size, fps, scale, overwrite)
     through = range(KEYS_PER_CELL * columns * rows) if through is None else through
     walk = Walk(model, gather(model, through, label=label, psi=psi), columns * rows, space, loop, psi)
-    count = (SECONDS_PER_STEP * walk.steps if seconds is None else seconds) * fps
-    if not math.isfinite(count) or not 2 <= round(count) <= MAX_FRAMES:
-        raise UserError(f"The seconds and the frame rate must give from 2 to {MAX_FRAMES:,} frames.")
+    count = video.count_frames(SECONDS_PER_STEP * walk.steps if seconds is None else seconds)
 
     def frames() -> Iterator[Tensor]:
-        for index, latents in enumerate(walk.frames(round(count))):
-            yield images.grid(render(model, latents, noise=noise, seed=index), columns)
-            advance(1)
+        for index, latents in enumerate(walk.frames(count)):
+            for cells in render(model, latents, noise=noise, seed=index).split(walk.cells):
+                yield images.grid(cells, columns)
+                advance(1)
 
-    with progress("Rendering frames", round(count)) as advance:
-        video.write(frames())
+    with progress("Rendering frames", count) as advance:
+        video.write(frames(), {"model": model.fingerprint})
     return video.path

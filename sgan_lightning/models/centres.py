@@ -7,7 +7,7 @@ from torch import Tensor
 
 from sgan_lightning.interfaces import StyleGenerator
 
-Centre: TypeAlias = Literal["class", "saved"]
+Centre: TypeAlias = Literal["cluster", "class", "saved"]
 
 SAMPLES = 4096
 
@@ -23,11 +23,15 @@ class ClassCentres:
         self.known: dict[int, Tensor] = {}
 
     def __call__(self, labels: Tensor) -> Tensor:
-        """[N, num_classes] to [N, w_dim]."""
+        """[N, num_classes] to [N, w_dim]. A label that is no mixture of classes keeps the saved centre."""
         used = labels.any(0).nonzero().flatten().tolist()
         for index in set(used) - set(self.known):
             self.known[index] = self._estimate(index, labels)
-        return labels[:, used] @ torch.stack([self.known[index] for index in used]).to(labels)
+        saved = self.generator.w_centre(labels).expand(len(labels), -1)
+        if not used:
+            return saved
+        mixed = labels[:, used] @ torch.stack([self.known[index] for index in used]).to(labels)
+        return mixed.where((labels.sum(1, keepdim=True) - 1).abs() < 1e-3, saved)
 
     @torch.no_grad()
     def _estimate(self, index: int, like: Tensor) -> Tensor:

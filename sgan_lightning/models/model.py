@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
+from numbers import Real
 from pathlib import Path
 from typing import Any, Self, cast, get_args
 
@@ -16,21 +17,26 @@ from torch import Tensor
 from sgan_lightning import images
 from sgan_lightning.devices import choose_device, own_randomness
 from sgan_lightning.errors import UserError, suggest
+from sgan_lightning.files import user_path
 from sgan_lightning.interfaces import Generator, Snapshot, StyleGenerator
 from sgan_lightning.models.centres import Centre, ClassCentres
+from sgan_lightning.models.labels import Label as Label
+from sgan_lightning.models.labels import Vector, find_class, no_class, parse_vector, vector_text
 from sgan_lightning.models.layers import Layers, rows_of
+from sgan_lightning.models.limits import damage_reported
 from sgan_lightning.models.noise import NoiseMaps, draw_maps, parse_noise, using_maps
 from sgan_lightning.models.reading import read_snapshot
 from sgan_lightning.models.saved import restore
 from sgan_lightning.nn import full_precision
 
-Label = int | str | None
-
 
 def load(model: str | Path, device: str | torch.device = "auto") -> "Model":
-    """Open a run folder, a checkpoint, a file in any installed format, or hf://OWNER/REPO/FILE."""
+    """Open a run folder, a checkpoint, a file in any installed format, or an https:// or hf:// address."""
     target = choose_device(device)
-    return Model.from_snapshot(read_snapshot(model), target)
+    loaded = Model.from_snapshot(read_snapshot(model), target)
+    if "://" not in str(model) and user_path(model).is_file():
+        loaded.path = user_path(model).absolute()
+    return loaded
 
 
 def check_seeds(seeds: Sequence[int]) -> None:
@@ -39,6 +45,8 @@ def check_seeds(seeds: Sequence[int]) -> None:
 
 
 class Model:
+    path: Path | None = None  # the local file that `load` was given
+
     def __init__(self, generator: Generator, about: dict[str, Any] | None = None) -> None:
         self.generator, self.spec, self.about = generator, generator.spec, about or {}
 
@@ -51,8 +59,10 @@ class Model:
 
     @property
     def batch_size(self) -> int:
-        """Images drawn at once. It is fixed for a model, because rounding depends on it."""
-        return min(max(512 // self.spec.resolution, 1), 16)
+        """Images drawn at once. It is fixed for a model and a device, because rounding depends on it."""
+        if self.device.type == "cpu":  # larger batches overflow its caches
+            return min(max(256 // self.spec.resolution, 1) ** 2, 16)
+        return min(max(2**21 // self.spec.resolution**2, 1), 64)
 
     @property
     def device(self) -> torch.device:
@@ -79,49 +89,100 @@ class Model:
     def latents(self, seeds: Sequence[int]) -> Tensor:
         """z for each seed, by the official convention."""
         check_seeds(seeds)
-        draws = [np.random.RandomState(seed).randn(self.generator.z_dim) for seed in seeds]
-        return torch.from_numpy(np.stack(draws)).float().to(self.device)
+        random, draws = np.random.RandomState(), np.empty((len(seeds), self.generator.z_dim), np.float32)
+        for row, seed in zip(draws, seeds, strict=True):
+            random.seed(seed)
+            row[:] = random.randn(len(row))
+        return torch.from_numpy(draws).to(self.device)
 
-    def class_index(self, label: Label, seed: int = 0) -> int | None:
-        """A class by name or number. With none given, seeds take the classes in turn."""
-        classes = self.spec.classes
+    @cached_property
+    def label_sample(self) -> Tensor | None:
+        """[K, num_classes]: some of the training set's labels, if they were vectors rather than classes."""
+        if not (rows := self.about.get("label_sample")):
+            return None
+        with damage_reported("The model's sample of labels"):
+            return torch.tensor(rows, dtype=torch.float32).view(len(rows), self.spec.num_classes)
+
+    def resolve_label(self, label: Label, seed: int = 0) -> int | Vector | None:
+        """A class's index, or a vector. With none given, seeds take the classes or `label_sample` in turn."""
+        classes, sample = self.spec.classes, self.label_sample
         if not classes:
             if label is not None:
                 raise UserError("This model is unconditional, so it takes no class.")
             return None
         if label is None:
-            return seed % len(classes)
-        if isinstance(label, str):
-            for names, wanted in (
-                (classes, label),
-                ([name.casefold() for name in classes], label.casefold()),
-            ):
-                if wanted in names:
-                    return names.index(wanted)
-        if str(label).isdecimal() and int(label) < len(classes):
-            return int(label)
-        hint = suggest(str(label), classes) if len(classes) <= 100 or not str(label).isdecimal() else ""
+            return int(seed) % len(classes) if sample is None else tuple(sample[seed % len(sample)].tolist())
+        if sample is None and (index := find_class(classes, label)) is not None:
+            return index
+        # Other programs' files do not say whether their labels were vectors, but they name no classes.
+        unnamed = sample is not None or all(name.isdecimal() for name in classes)
+        if unnamed and (vector := parse_vector(label, len(classes))):
+            return vector
+        if sample is None:
+            raise no_class(classes, label)
         raise UserError(
-            f"The model has no class '{label}'; its numbers run from 0 to {len(classes) - 1}. {hint}"
+            f"This model was trained on vectors of {len(classes)} numbers, and '{label}' is not one. "
+            f"Give one like --label {vector_text(tuple(sample[0].tolist())):.200}"
         )
 
+    def class_index(self, label: Label, seed: int = 0) -> int | None:
+        """None if there is no class: the model is unconditional, or the label is a vector."""
+        found = self.resolve_label(label, seed)
+        return found if isinstance(found, int) else None
+
+    def label_name(self, label: Label, seed: int = 0) -> str | None:
+        """A class's name or a vector's numbers, as they may be typed."""
+        found = self.resolve_label(label, seed)
+        if found is None:
+            return None
+        return self.spec.classes[found] if isinstance(found, int) else vector_text(found)
+
     def labels(self, seeds: Sequence[int], label: Label | Sequence[Label] = None) -> Tensor:
-        each = label if isinstance(label, Iterable) and not isinstance(label, str) else [label] * len(seeds)
-        one_hot = torch.zeros(len(seeds), self.spec.num_classes)
-        for row, seed, name in zip(one_hot, seeds, each, strict=True):
-            if (index := self.class_index(name, seed)) is not None:
-                row[index] = 1
-        return one_hot.to(self.device)
+        """[N, num_classes], from one label for all the seeds or one for each."""
+        each: list[Any] = [label] * len(seeds)
+        if isinstance(label, Iterable) and not isinstance(label, str):
+            given = label.tolist() if isinstance(label, Tensor | np.ndarray) else list(label)
+            is_vector = self.label_sample is not None and all(isinstance(one, Real) for one in given)
+            each = [given] * len(seeds) if is_vector else given
+        labels = np.zeros((len(seeds), self.spec.num_classes), np.float32)
+        for row, seed, one in zip(labels, seeds, each, strict=True):
+            found = self.resolve_label(tuple(one) if isinstance(one, list) else one, seed)
+            if isinstance(found, int):
+                row[found] = 1
+            elif found is not None:
+                row[:] = found
+        return torch.from_numpy(labels).to(self.device)
+
+    @cached_property
+    @torch.no_grad()
+    def has_clusters(self) -> bool:
+        """Whether W has modes, each with a centre of its own."""
+        generator, labels = self.generator, self.labels([0])
+        if not isinstance(generator, StyleGenerator):
+            return False
+        return generator.own_centre(generator.map(self.latents([0]), labels), labels) is not None
+
+    def truncates_to(self, centre: Centre | None = None) -> Centre:
+        """By default the nearest kind; but another program's model must give that program's pictures."""
+        if centre in (None, "cluster") and self.has_clusters:
+            return "cluster"
+        return "class" if self.estimates_centres(centre) else "saved"
 
     def estimates_centres(self, centre: Centre | None = None) -> bool:
-        """Whether truncation pulls towards class centres that the generator does not hold.
-
-        By default it does, except in a model from other code, whose seeds must give that code's pictures.
-        """
-        if not isinstance(self.generator, StyleGenerator) or not self.spec.classes:
-            return False
+        """Whether `w_centre` gives class centres that the generator does not hold."""
         wanted = centre == "class" if centre else "config" in self.about
-        return wanted and self.generator.w_centre(self.labels([0])).ndim == 1
+        return wanted and self._lacks_class_centres
+
+    @cached_property
+    def _lacks_class_centres(self) -> bool:
+        generator = self.generator
+        if (
+            not isinstance(generator, StyleGenerator)
+            or not self.spec.classes
+            or self.label_sample is not None
+        ):
+            return False
+        return generator.w_centre(self.labels([0])).ndim == 1
 
     def w_centre(self, labels: Tensor, centre: Centre | None = None) -> Tensor:
         """[w_dim], or [N, w_dim] if each class has its own."""
@@ -149,7 +210,8 @@ class Model:
         ws = generator.broadcast(w).clone()
         if psi != 1:
             rows = slice(cutoff) if layers is None else rows_of(generator, layers)
-            ws[:, rows] = self.w_centre(labels, centre).lerp(w, psi)[:, None]
+            own = generator.own_centre(w, labels) if self.truncates_to(centre) == "cluster" else None
+            ws[:, rows] = (self.w_centre(labels, centre) if own is None else own).lerp(w, psi)[:, None]
         return ws
 
     def synthesize(self, ws: Tensor, *, noise: str = "const", maps: NoiseMaps | None = None) -> Tensor:
@@ -189,6 +251,8 @@ class Model:
             raise UserError("The cutoff and the layers both choose what to truncate. Give one of them.")
         if centre not in (None, *get_args(Centre)):
             raise UserError(f"There is no centre '{centre}'. {suggest(str(centre), get_args(Centre))}")
+        if centre == "cluster" and not self.has_clusters:
+            raise UserError("This model's W has no clusters. Truncate towards the centre class or saved.")
         if psi != 1 or layers is not None:
             rows_of(self.style_generator("truncation"), "all" if layers is None else layers)
         parse_noise(self.generator, noise)
@@ -225,12 +289,12 @@ class Model:
         )
         z, labels = self.latents(seeds), self.labels(seeds, label)
         size = 1 if "random" in noise else self.batch_size
-        with full_precision(), self._moved(translate, rotate):
+        with full_precision(), self.moved(translate, rotate):
             for slots in _fixed_slots(seeds, size):
                 rows = [slots.get(slot, min(slots.values())) for slot in range(size)]
                 with own_randomness(self.device, seeds[rows[0]]):
                     batch = self.forward(z[rows], labels[rows], **options, noise=noise)
-                pixels[list(slots.values())] = images.to_bytes(batch[list(slots)]).cpu()
+                pixels[list(slots.values())] = images.to_bytes(batch).cpu()[list(slots)]
         return pixels
 
     def grid(
@@ -243,7 +307,8 @@ class Model:
         return self.grid(range(16), columns=8)._repr_png_()
 
     @contextmanager
-    def _moved(self, translate: tuple[float, float], rotate: float) -> Iterator[None]:
+    def moved(self, translate: tuple[float, float], rotate: float) -> Iterator[None]:
+        """Within the block, images are translated and rotated as by `generate`."""
         if not any((*translate, rotate)):
             yield
             return

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sgan_lightning.latent import Direction, Latents, latents_of, mix_styles
-from sgan_lightning.latent.archive import check_model
 from sgan_lightning.latent.editing import move
-from sgan_lightning.latent.latents import with_noise
+from sgan_lightning.latent.latents import for_model, with_noise
 from sgan_lightning.models import Model
 
 
@@ -47,8 +46,7 @@ class View:
         if self.upload is None:
             latent = latents_of(model, [self.seed], label=self.label, psi=self.psi)
         else:
-            check_model(model, self.upload.model, "The uploaded picture")
-            latent = self.upload
+            latent = for_model(model, self.upload)
         if self.layers_from_b:
             latent = mix_styles(model, latent, self.b.latent(model), ",".join(self.layers_from_b))
         for direction, strength in zip(directions, self.strengths, strict=False):

@@ -13,14 +13,14 @@ from PIL import Image
 
 from sgan_lightning import latent
 from sgan_lightning.errors import UserError
-from sgan_lightning.files import user_path
+from sgan_lightning.files import refuse_existing, user_path
 from sgan_lightning.images import to_picture
 from sgan_lightning.latent import Direction, Latents
 from sgan_lightning.latent.archive import read_archive
 from sgan_lightning.latent.direction import opened_direction
 from sgan_lightning.latent.points import AnyModel
 from sgan_lightning.latent.projection.descent import Advance
-from sgan_lightning.latent.sheets import refuse_existing, save_picture
+from sgan_lightning.latent.sheets import save_picture
 from sgan_lightning.models import Model, load
 from sgan_lightning.runs.folder import Run, kimg_of
 from sgan_lightning.studio.view import View

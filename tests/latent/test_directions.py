@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from latent.subjects import KINDS, make_model
 from sgan_lightning import directions, edit
 from sgan_lightning.errors import UserError
-from sgan_lightning.latent import latents_of, load_direction, render
+from sgan_lightning.latent import latents_of, render
 from sgan_lightning.latent.discovery import classifiers
 from sgan_lightning.latent.discovery.boundaries import Labelled, interfacegan
 from sgan_lightning.latent.discovery.labels import read_labels
@@ -66,8 +66,6 @@ def test_interfacegan_follows_a_classifier_on_every_model(kind, tmp_path):
     )
     after = brightness(render(model, edit(model, tmp_path / "bright.npz", range(48), label=label)))
     assert (after > before)[before < middle].float().mean() >= 0.8
-    with pytest.raises(UserError, match="belongs to the model"):
-        load_direction(tmp_path / "bright.npz", make_model(kind))
 
 
 def test_a_kept_attribute_is_projected_out():
@@ -88,7 +86,7 @@ def test_two_steps_lead_from_one_of_a_models_classes_to_another():
 
 
 def test_a_classifier_is_fitted_to_labelled_images(tmp_path, monkeypatch):
-    monkeypatch.setattr(classifiers, "find_extractor", lambda name: ToyExtractor())
+    monkeypatch.setattr(classifiers, "find_extractor", lambda *_: ToyExtractor())
     model = make_model()
     order = brightness(model.generate(range(60))).argsort().tolist()
     write_images(model, tmp_path / "dark", order[:20])

@@ -12,7 +12,7 @@ from latent.subjects import KINDS, assert_same_pixels, make_model
 from sgan_lightning import directions, edit, images, interpolate, mix
 from sgan_lightning.cli import app
 from sgan_lightning.errors import UserError
-from sgan_lightning.latent import contact_sheet, latents_of, load_latents, mix_styles, render
+from sgan_lightning.latent import contact_sheet, latents_of, load_latents, render
 from sgan_lightning.models import export, load
 
 
@@ -69,11 +69,6 @@ def test_mixing_needs_w():
         mix(make_model("pggan"))
 
 
-def test_a_donor_must_be_of_the_same_model(model):
-    with pytest.raises(UserError, match="belongs to the model"):
-        mix_styles(model, latents_of(model, [0]), latents_of(make_model("conditional"), [1]), "fine")
-
-
 def test_a_contact_sheet_takes_a_directions_file(model, tmp_path):
     (found,) = directions(model, count=1, samples=100)
     assert contact_sheet(model, found.save(tmp_path / "a.npz"), 0) == contact_sheet(model, found, 0)
@@ -121,7 +116,7 @@ def test_nothing_is_replaced_unasked(sgan, line):
         ("mix --layers 9 --out out", "no layers '9'"),
         ("mix --rows 0-99999 --out out", "from 1 to 10,000"),
         ("mix --rows lost.npz --out out", "no file lost.npz"),
-        ("mix --rows model.safetensors --out out", "not a whole .npz"),
+        ("mix --rows model.safetensors --out out", "holds no latents"),
         ("mix --rows lost.png --out out", "no file lost.png"),
         ("mix --rows . --out out", "is a folder"),
         ("mix --out photo.npz/a.png --overwrite", "photo.npz is a file"),
@@ -129,7 +124,7 @@ def test_nothing_is_replaced_unasked(sgan, line):
         ("directions --out photo.npz", "photo.npz is a file"),
         ("interpolate --seeds 1,photo.npz --space z --psi 0.5 --out out.gif", "would miss a latent"),
         ("mix --out out.jpg", "end in .png"),
-        ("interpolate --out out.avi", ".gif or .mp4"),
+        ("interpolate --out out.avi", ".gif, .mp4, .webm"),
         ("interpolate --seeds 1 --out out.gif", "two or more"),
         ("interpolate --seeds 0-8 --grid 2x2 --out out.gif", "not 9"),
         ("interpolate --grid 4 --out out.gif", "not a grid"),

@@ -17,7 +17,7 @@ def test_a_loop_passes_through_its_keys_without_a_jolt(space):
     model = make_model("conditional")
     keys = latents_of(model, range(6), psi=0.7)
     walk = Walk(model, keys, 2, space, loop=True, psi=0.7)
-    frames = list(walk.frames(300))
+    frames = [batch[start : start + 2] for batch in walk.frames(300) for start in range(0, len(batch), 2)]
     for index in range(3):
         torch.testing.assert_close(frames[100 * index].ws, keys.ws[[index, 3 + index]], rtol=0, atol=1e-4)
     path = torch.stack([frame.ws if space == "w" else frame.z for frame in frames])
@@ -64,7 +64,7 @@ def test_an_interrupted_video_leaves_the_old_one(tmp_path):
 
     (path := tmp_path / "a.gif").write_text("old")
     with pytest.raises(KeyboardInterrupt):
-        Video(path, (8, 8), fps=10).write(frames())
+        Video(path, (8, 8), fps=10, overwrite=True).write(frames())
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
 
 

@@ -74,8 +74,10 @@ def test_an_interrupted_set_continues_to_the_same_bytes(model, tmp_path, monkeyp
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Image.Image, "save", fail_within_a_file)
         write_dataset(model, tmp_path / "broken", 30, shares=shares)
-    assert len(open_images(DataSettings(source=str(tmp_path / "broken"), conditional=True))) == 19
-    assert write_dataset(model, tmp_path / "broken", 30, shares={"owl": 0.25, "cat": 0.75}) == 11
+    assert not list(tmp_path.glob("broken/*/seed00000019.png"))
+    whole = len(open_images(DataSettings(source=str(tmp_path / "broken"), conditional=True)))
+    assert 19 <= whole < 30  # later files may have been under way
+    assert write_dataset(model, tmp_path / "broken", 30, shares={"owl": 0.25, "cat": 0.75}) == 30 - whole
     assert contents(tmp_path / "broken") == contents(tmp_path / "unbroken")
 
 

@@ -67,8 +67,6 @@ def test_a_tuned_model_edits_its_latent_along_the_originals_directions(model, no
     unmoved = edit(tuned, direction, "out/latent.npz", 0)
     assert torch.equal(render(tuned, unmoved)[0], read_image("out/projected.png", model.spec))
     assert torch.equal(*(each.styles(model.latents([0]), model.labels([0])) for each in (model, tuned)))
-    with pytest.raises(UserError, match="belongs to the model"):
-        load_latents("out/latent.npz", model)
 
 
 def test_a_killed_command_continues(model, no_vgg, monkeypatch):

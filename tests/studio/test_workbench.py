@@ -59,8 +59,7 @@ def test_a_runs_checkpoints_have_their_own_pictures_and_latents(tmp_path):
         load(path).fingerprint for path in run.checkpoints
     ]
     assert bench.picture(View(checkpoint=0)) != bench.picture(View(checkpoint=1))
-    with pytest.raises(UserError, match="The uploaded picture belongs to the model"):
-        bench.picture(View(checkpoint=0, upload=latents_of(bench.model, [0])))
+    assert bench.picture(View(checkpoint=0, upload=latents_of(bench.model, [0]))).size == (16, 16)
 
 
 def test_directions_come_from_files_and_folders(tmp_path):
@@ -69,8 +68,7 @@ def test_directions_come_from_files_and_folders(tmp_path):
     latents_of(model, [0]).save(tmp_path / "latent.npz")
     bench = bench_for(model, given=[tmp_path, tmp_path / "sefa00.npz"])
     assert [each.name for each in bench.directions_at(0)] == ["sefa00", "sefa01", "sefa00"]
-    with pytest.raises(UserError, match="belongs to the model"):
-        bench_for(make_model(), given=[tmp_path])
+    assert len(bench_for(make_model(), given=[tmp_path]).directions_at(0)) == 2
 
 
 def test_a_saved_latent_can_be_uploaded(tmp_path):

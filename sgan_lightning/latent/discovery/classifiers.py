@@ -48,7 +48,9 @@ def classify(
 
 
 @torch.no_grad()
-def fit_classifier(model: Model, source: str | Path, features: str, names: Sequence[str]) -> Classifier:
+def fit_classifier(
+    model: Model, source: str | Path, features: str, weights: str | None, names: Sequence[str]
+) -> Classifier:
     """A logistic regression for each of these classes of real images, on a pretrained network's features."""
     from sklearn.linear_model import LogisticRegression
     from sklearn.pipeline import make_pipeline
@@ -61,7 +63,7 @@ def fit_classifier(model: Model, source: str | Path, features: str, names: Seque
     for name, truth in truths.items():
         if truth.all() or not truth.any():
             raise UserError(f"To learn '{name}', {source} must hold images with it and images without it.")
-    extract, batches = find_extractor(features).load(model.spec, model.device), []
+    extract, batches = find_extractor(features, weights).load(model.spec, model.device), []
     with progress("Reading real images", len(chosen)) as advance:
         for indices in chosen.split(batch_size(model.spec)):
             batches.append(extract(reals.read(indices.tolist())[0].to(model.device)).cpu())

@@ -11,6 +11,7 @@ from torch import Tensor
 from sgan_lightning.data.sources.tree import is_hidden
 from sgan_lightning.errors import UserError
 from sgan_lightning.files import user_path
+from sgan_lightning.latent.archive import SUFFIXES
 from sgan_lightning.latent.discovery.boundaries import Labelled
 from sgan_lightning.latent.discovery.tables import Table
 from sgan_lightning.latent.latents import latents_of
@@ -51,7 +52,7 @@ def _read_folders(root: Path) -> dict[str, list[Path]]:
     groups: dict[str, list[Path]] = {}
     for path in sorted(root.glob("*/**/*")):
         name, suffix = path.relative_to(root), path.suffix.lower()
-        wanted = suffix == ".npz" or (suffix == ".png" and not path.with_suffix(".npz").exists())
+        wanted = suffix in SUFFIXES or (suffix == ".png" and not path.with_suffix(".npz").exists())
         if wanted and not is_hidden(name.as_posix()):
             groups.setdefault(name.parts[0], []).append(path)
     return groups

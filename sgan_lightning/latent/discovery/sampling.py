@@ -20,6 +20,11 @@ class Sample:
     codes: Tensor  # w or z, [N, D] on the CPU
     latents: Latents
 
+    @property
+    def deviation(self) -> float:
+        """The standard deviation of a typical coordinate."""
+        return float(self.codes.var(0).mean().sqrt())
+
     def spanning(self, unit: Tensor) -> Tensor:
         """A unit vector, made as long as the standard deviation along it."""
         return unit * (self.codes @ unit).std()

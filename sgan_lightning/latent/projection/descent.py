@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 
 import torch
 from torch import Tensor
@@ -9,6 +10,7 @@ from torch import Tensor
 from sgan_lightning.nn import full_precision
 
 Advance = Callable[[int], object]  # told of each piece of work done, in images × steps
+Progress = Callable[[str, int], AbstractContextManager[Advance]]  # as `console.progress`
 
 RAMP_UP, RAMP_DOWN = 0.05, 0.25  # shares of the steps
 

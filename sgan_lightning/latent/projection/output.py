@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from torch import Tensor
 
 from sgan_lightning.data.report import some
 from sgan_lightning.errors import UserError
-from sgan_lightning.files import replacing, user_path
+from sgan_lightning.files import refuse_existing, replacing, user_path, write_text
 from sgan_lightning.images import to_picture
 from sgan_lightning.latent.archive import read_archive
 from sgan_lightning.latent.latents import load_latents
@@ -20,7 +21,7 @@ from sgan_lightning.latent.points import AnyModel, opened
 from sgan_lightning.latent.projection.projector import Projector
 from sgan_lightning.latent.projection.result import Projection
 from sgan_lightning.latent.projection.targets import Images, Targets, open_targets
-from sgan_lightning.latent.sheets import captioned, refuse_existing, save_picture
+from sgan_lightning.latent.sheets import captioned, save_picture
 from sgan_lightning.models import export
 from sgan_lightning.models.limits import damage_reported
 from sgan_lightning.models.output.provenance import read_provenance
@@ -37,6 +38,8 @@ def write_projections(
     projector = Projector(opened(model), **options)
     out = user_path(out)
     refuse_existing([out / ERRORS], overwrite=True)
+    if projector.tune_steps:
+        refuse_existing([out / TUNED], True, filter(None, [projector.model.path]))
     if isinstance(images, str | Path):
         _refuse_overlap(user_path(images).resolve(), out.resolve())
     folder = _Folder(out, projector, open_targets(projector.model, images))
@@ -49,8 +52,10 @@ def write_projections(
     report = projector.settings | {"images": {name: errors[name] for name in folder.targets.names}}
     if projector.attribute:
         report["thresholds"] = asdict(projector.thresholds)
-    with replacing(out / ERRORS) as scratch:
-        scratch.write_text(json.dumps(report, indent=2))
+    if overwrite:
+        sources = [projector.model.path, user_path(images) if isinstance(images, str | Path) else None]
+        folder.remove_earlier({path.resolve() for path in sources if path})
+    write_text(out / ERRORS, json.dumps(report, indent=2))
     pairs = torch.stack(sheet, 1).flatten(0, 1)
     save_picture(projector.model, captioned(pairs, [""] * len(sheet), ["target", "projected"]), out / SHEET)
     return report
@@ -79,6 +84,27 @@ class _Folder:
                 export(found.model, "safetensors", self.path / TUNED, overwrite=True)
             self._write_latent(found)
             yield self._write_pictures(found)
+
+    def remove_earlier(self, sources: set[Path]) -> None:
+        """The files of the job that errors.json lists, where this one has not taken their place."""
+        try:
+            earlier = json.loads((self.path / ERRORS).read_bytes())
+            names, was_tuned = list(earlier["images"]), earlier["tune_steps"]
+        except (OSError, ValueError, KeyError, TypeError):  # no job's report
+            return
+        kept = sources | {self.file(name, LATENT).resolve() for name in self.targets.names}
+        surplus = [self.path / TUNED] if was_tuned and not self.projector.tune_steps else []
+        for prefix in [f"{name}." for name in names] + [""] * (len(names) == 1):
+            latent, projected, target = (
+                self.path / f"{prefix}{kind}" for kind in (LATENT, PROJECTED, TARGET)
+            )
+            with suppress(UserError):  # gone, or not ours
+                if latent.resolve() not in kept and "projection" in read_archive(latent)[1].get("about", {}):
+                    is_ours = projected.is_file() and read_provenance(projected) is not None
+                    surplus += [latent, target, *[projected] * is_ours]
+        for path in surplus:
+            if path.resolve() not in sources and path.resolve().is_relative_to(self.path.resolve()):
+                path.unlink(missing_ok=True)
 
     def _finished(self) -> list[int]:
         """The rows that this very search has saved. `UserError` if anything else is in the way."""

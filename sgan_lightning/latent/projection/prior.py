@@ -19,7 +19,7 @@ class Prior:
 
     @torch.no_grad()
     def __init__(self, model: Model, label: Label, seed: int, candidates: int) -> None:
-        self.model, self.generator = model, model.style_generator("projection")
+        self.model, self.label, self.generator = model, label, model.style_generator("projection")
         z = torch.randn(SAMPLES, self.generator.z_dim, generator=torch.Generator().manual_seed(seed))
         self.labels = model.labels(range(SAMPLES), label)
         with full_precision():
@@ -27,8 +27,12 @@ class Prior:
         self.deviation = float(self.w.var(0).mean().sqrt())  # of one coordinate
         self.candidates = self.w[:candidates]
 
+    @torch.no_grad()
     def start(self, targets: Tensor) -> Tensor:
-        """For each target, the w [N, w_dim] whose thumbnail is nearest."""
+        """[N, w_dim]: the generator's own guess for each, or the sample with the nearest thumbnail."""
+        labels = self.labels[: len(targets)] * (self.label is not None)
+        if (encoded := self.generator.encode(targets, labels)) is not None:
+            return encoded.clone()
         return self.candidates[torch.cdist(_thumbnails(targets), self._drawn).argmin(1)]
 
     def labels_near(self, w: Tensor) -> Tensor:

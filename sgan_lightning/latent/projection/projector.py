@@ -1,7 +1,6 @@
 """Projection from start to end, in memory."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -12,7 +11,7 @@ from sgan_lightning.evaluation.lpips import LPIPS, vgg_weights
 from sgan_lightning.images import to_float
 from sgan_lightning.latent.points import AnyModel, opened
 from sgan_lightning.latent.projection.attribution import Thresholds, references
-from sgan_lightning.latent.projection.descent import Advance
+from sgan_lightning.latent.projection.descent import Progress
 from sgan_lightning.latent.projection.likeness import Likeness
 from sgan_lightning.latent.projection.prior import Prior
 from sgan_lightning.latent.projection.result import Projection
@@ -57,11 +56,11 @@ class Projector:
     tune_steps: int = 0
     attribute: bool = False
     weights: str | None = None
-    progress: Callable[[str, int], AbstractContextManager[Advance]] = console.progress
+    progress: Progress = console.progress
 
     def __post_init__(self) -> None:
         self.model.style_generator("projection")
-        self.model.class_index(self.label)
+        self.model.resolve_label(self.label)
         check_seeds([self.seed])
         if self.space not in SPACES:
             raise UserError(f"There is no space '{self.space}'. {suggest(self.space, SPACES)}")
@@ -75,12 +74,11 @@ class Projector:
     @property
     def settings(self) -> dict[str, Any]:
         """All that decides a latent, besides its target."""
-        index = None if self.label is None else self.model.class_index(self.label)
         return {
             "model": self.model.fingerprint,
             "space": self.space,
             "steps": self.search_steps,
-            "class": None if index is None else self.model.spec.classes[index],
+            "class": None if self.label is None else self.model.label_name(self.label),
             "fit_noise": self.fit_noise,
             "seed": self.seed,
             "tune_steps": self.tune_steps,
@@ -121,7 +119,8 @@ class Projector:
         return map(self.judged, found)
 
     def _search(self, targets: Targets, rows: Sequence[int], description: str) -> Iterator[Projection]:
-        model, lpips, size = self.model, self.lpips, self.model.batch_size
+        model, lpips = self.model, self.lpips
+        size = min(max(512 // model.spec.resolution, 1), 16)  # what VGG-16's gradients leave room for
         with self.progress(description, self.search_steps * len(rows)) as advance:
             for start in range(0, len(rows), size):
                 batch = list(rows[start : start + size])

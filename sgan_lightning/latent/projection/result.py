@@ -39,8 +39,11 @@ class Projection:
 
     @property
     def label(self) -> str | None:
-        classes = self.model.spec.classes
-        return classes[int(self.latent.labels.argmax())] if classes else None
+        (labels,) = self.latent.labels
+        if not len(labels):
+            return None
+        is_class = self.model.label_sample is None and labels.count_nonzero() == labels.sum() == 1
+        return self.model.label_name(int(labels.argmax()) if is_class else tuple(labels.tolist()))
 
     def picture(self) -> Image.Image:
         """The target, and beside it the reconstruction."""

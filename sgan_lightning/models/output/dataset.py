@@ -2,16 +2,13 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from sgan_lightning.errors import UserError
-from sgan_lightning.files import replacing, user_path
+from sgan_lightning.files import locked, out_folder, write_text
 from sgan_lightning.models.limits import damage_reported
-from sgan_lightning.models.model import Model
+from sgan_lightning.models.model import Label, Model
 from sgan_lightning.models.output.index import write_index
 from sgan_lightning.models.output.pictures import Planned, count_missing, write_missing
 from sgan_lightning.models.output.provenance import provenance, refuse_another
@@ -23,29 +20,44 @@ MAX_COUNT = 100_000_000  # shards have five digits
 
 
 def write_dataset(
-    model: Model, out: str | Path, count: int, *, shares: Shares | None = None, **options: Any
+    model: Model,
+    out: str | Path,
+    count: int,
+    *,
+    shares: Shares | None = None,
+    label: Label = None,
+    **options: Any,
 ) -> int:
     """Seeds 0 to count - 1 in shards, with a metadata.csv. Returns how many are new.
 
-    Classes are balanced unless `shares` are given; `options` are those of `Model.generate`.
+    Classes are balanced unless `shares` or one `label` is given; `options` are those of `Model.generate`.
     Calling it again continues after a kill, or extends the set to a larger count.
     """
     if not 1 <= count <= MAX_COUNT:
         raise UserError(f"The count must be from 1 to {MAX_COUNT:,}.")
-    out, classes, by_index = user_path(out), model.spec.classes, class_shares(model, shares)
+    if label is not None and shares is not None:
+        raise UserError("Give shares or one label, not both.")
+    chosen = None if label is None else model.resolve_label(label)
+    has_vectors = isinstance(chosen, tuple) or model.label_sample is not None
+    shares = {chosen: 1} if isinstance(chosen, int) else shares
+    out, classes, by_index = out_folder(out), model.spec.classes, class_shares(model, shares)
+    by_index = {} if has_vectors else by_index
     named = {classes[index]: str(share) for index, share in by_index.items()}
     record = {"synthetic": True, **provenance(model, **options), "shares": named}
+    if isinstance(chosen, tuple):
+        record["label"] = model.label_name(chosen)
 
     def plan() -> Iterator[Planned]:
         pairs = zip(range(count), class_order(by_index), strict=False)
-        return (Planned(_name(seed), seed, index) for seed, index in pairs)
+        for seed, index in pairs:
+            yield Planned(_name(seed), seed, model.resolve_label(chosen, seed) if has_vectors else index)
 
     _check_folder(out, record, count)
-    with _alone_in(out):
+    with locked(out / ".lock", f"Another process is generating into {out}."):
         missing = count_missing(model, out, plan(), options)
-        with replacing(out / RECORD) as scratch:
-            scratch.write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
-        write_index(out, plan, classes)  # first, so that whatever a kill leaves has its labels
+        write_text(out / RECORD, json.dumps(record, indent=2) + "\n")
+        # First, so that whatever a kill leaves has its labels.
+        write_index(out, plan, () if has_vectors else classes, has_vectors)
         write_missing(model, out, plan(), missing, options)
     return missing
 
@@ -63,13 +75,3 @@ def _check_folder(out: Path, record: dict[str, Any], count: int) -> None:
         refuse_another(out, json.loads((out / RECORD).read_bytes()), record)
     if (out / _name(count)).exists():
         raise UserError(f"{out} already holds more than {count:,} images. Choose another folder.")
-
-
-@contextmanager
-def _alone_in(out: Path) -> Iterator[None]:
-    out.mkdir(parents=True, exist_ok=True)
-    try:
-        with FileLock(out / ".lock", timeout=0):
-            yield
-    except Timeout:
-        raise UserError(f"Another process is generating into {out}.") from None

@@ -9,8 +9,10 @@ from sgan_lightning.files import replacing
 from sgan_lightning.models.output.pictures import Planned
 
 
-def write_index(out: Path, plan: Callable[[], Iterator[Planned]], classes: Sequence[str]) -> None:
-    """metadata.csv and, if that cannot hold the class names as they are, dataset.json.
+def write_index(
+    out: Path, plan: Callable[[], Iterator[Planned]], classes: Sequence[str], vectors: bool
+) -> None:
+    """metadata.csv and, if that cannot hold the labels as they are, dataset.json.
 
     A name that a spreadsheet would run as a formula gets an apostrophe. Its column then takes a title
     that no reader of labels knows, so that they turn to dataset.json for the exact names.
@@ -21,11 +23,16 @@ def write_index(out: Path, plan: Callable[[], Iterator[Planned]], classes: Seque
         table = csv.writer(file)
         table.writerow(["file_name", "seed", *(["shown_as" if altered else "label"] if classes else [])])
         for image in plan():
-            label = [] if image.class_index is None else [shown[image.class_index]]
+            label = [shown[image.label]] if isinstance(image.label, int) else []
             table.writerow([image.name, image.seed, *label])
-    if altered:
+    if altered or vectors:
         with replacing(out / "dataset.json") as scratch, scratch.open("w", encoding="utf-8") as file:
-            pairs = (json.dumps([image.name, classes[image.class_index or 0]]) for image in plan())
+            pairs = (
+                json.dumps(
+                    [image.name, classes[image.label] if isinstance(image.label, int) else image.label]
+                )
+                for image in plan()
+            )
             file.write('{"labels": [\n' + next(pairs))
             file.writelines(f",\n{pair}" for pair in pairs)
             file.write("\n]}\n")

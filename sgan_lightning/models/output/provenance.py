@@ -1,21 +1,42 @@
 """PNGs that say what made them, which is also how one is told from another before it is overwritten."""
 
 import os
-from collections.abc import Mapping
+import re
+import zlib
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import torch
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
+from torch import Tensor
 
 from sgan_lightning.errors import UserError
+from sgan_lightning.files import writing
+from sgan_lightning.images import to_picture
 from sgan_lightning.models.centres import Centre
 from sgan_lightning.models.layers import Layers, rows_of
 from sgan_lightning.models.model import Model
 
 Provenance = Mapping[str, str]
 
-KEYS = ("model", "seed", "class", "psi", "cutoff", "layers", "centre", "noise", "translate", "rotate")
+KEYS = (
+    "model",
+    "seed",
+    "latent",
+    "class",
+    "psi",
+    "cutoff",
+    "layers",
+    "centre",
+    "noise",
+    "translate",
+    "rotate",
+)
 PNG_END = b"IEND\xaeB`\x82"
 # IPTC's term for the output of a trained model, which photo tools and search engines look for.
 XMP = (
@@ -46,8 +67,8 @@ def provenance(
         described["cutoff"] = cutoff
     if layers is not None and psi != 1:
         described["layers"] = ",".join(map(str, rows_of(model.style_generator("truncation"), layers)))
-    if psi != 1 and model.estimates_centres(centre):
-        described["centre"] = "class"
+    if psi != 1 and (used := model.truncates_to(centre)) != "saved":
+        described["centre"] = used
     if any(translate):
         described["translate"] = ",".join(str(float(shift)) for shift in translate)
     if rotate:
@@ -62,8 +83,41 @@ def save_png(picture: Image.Image, path: Path, made_by: Provenance) -> None:
         info.add_text(key, text)
     info.add_itxt("XML:com.adobe.xmp", XMP)
     scratch = path.with_name(f".{path.name}.partial")  # after a kill, the next attempt takes it over
-    picture.save(scratch, "PNG", pnginfo=info)
-    scratch.replace(path)
+    try:
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            # Photographs repeat too little for the default's search, which takes five times as long.
+            picture.save(scratch, "PNG", pnginfo=info, compress_type=zlib.Z_RLE)
+            scratch.replace(path)
+    except BaseException:
+        with suppress(OSError):
+            scratch.unlink()
+        raise
+
+
+@contextmanager
+def png_writer() -> Iterator[Callable[[Tensor, Path, Provenance], None]]:
+    """Yields a function that saves uint8 [C, H, W] on other threads, while the next images are drawn."""
+    threads = min(torch.get_num_threads(), 16)
+    pending: deque[Future[None]] = deque()
+
+    def save(pixels: Tensor, path: Path, made_by: Provenance) -> None:
+        pending.append(pool.submit(save_png, to_picture(pixels), path, made_by))
+        if len(pending) > 64:
+            pending.popleft().result()
+
+    with ThreadPoolExecutor(threads) as pool:
+        yield save
+    for future in pending:
+        future.result()
+
+
+def generated_files(folder: Path, pattern: str) -> list[Path]:
+    """The PNGs there that a tool wrote under such a name. A seed's picture that was renamed is not one."""
+    named = (path for path in folder.glob("*.png") if re.fullmatch(pattern, path.name) and path.is_file())
+    return [
+        path for path in named if (found := read_provenance(path)) is not None and found.keys() <= {"model"}
+    ]
 
 
 def read_provenance(path: Path) -> dict[str, str] | None:

@@ -16,6 +16,8 @@ def class_shares(model: Model, shares: Shares | None) -> dict[int, Fraction]:
     """Exact, summing to 1, by class index: equal if none are given, and empty if there are no classes."""
     if shares is None:
         return dict.fromkeys(range(model.spec.num_classes), Fraction(1, model.spec.num_classes or 1))
+    if model.label_sample is not None or any(model.class_index(label) is None for label in shares):
+        raise UserError("Shares are for classes, not label vectors. Give one vector with --label.")
     given = {model.class_index(label) or 0: share for label, share in shares.items()}
     if len(given) < len(shares):
         raise UserError("The shares name one class twice.")
