@@ -1,8 +1,9 @@
 """The layers and operators that the generations share."""
 
+from sgan_lightning.nn.activation import activate, bias_act
 from sgan_lightning.nn.convolution import conv2d, conv_resample, conv_transpose2d, input_gradient
 from sgan_lightning.nn.kernels import choose_kernels
-from sgan_lightning.nn.layers import Conv, Dense, activate, minibatch_stddev, normalize
+from sgan_lightning.nn.layers import Conv, Dense, minibatch_stddev, normalize
 from sgan_lightning.nn.modulation import modulated_conv2d
 from sgan_lightning.nn.precision import full_precision, working_dtype
 from sgan_lightning.nn.reference import reference_operators, use_reference
@@ -12,6 +13,7 @@ __all__ = [
     "Conv",
     "Dense",
     "activate",
+    "bias_act",
     "blur",
     "choose_kernels",
     "conv2d",

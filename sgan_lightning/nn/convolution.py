@@ -39,14 +39,16 @@ def conv_resample(
     f: Tensor | None = None,
     up: int = 1,
     down: int = 1,
+    padding: int | None = None,
 ) -> Tensor:
-    """A size-keeping convolution that may also double or halve the image through the filter f.
+    """A convolution that may also double or halve the image through the filter f.
 
+    By default its padding keeps the size; another `padding` applies only without resampling.
     Going up it is a true convolution, as a transposed one is; otherwise it is a correlation.
     """
     margin = weight.shape[-1] // 2
     if f is None or up == down == 1:
-        return conv2d(x, weight, bias, padding=margin)
+        return conv2d(x, weight, bias, padding=margin if padding is None else padding)
     taps = len(f)
     if down == 2:
         if margin == 0:

@@ -6,22 +6,14 @@ Weights are stored with unit variance and scaled by 1/√fan_in as they are used
 import math
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
+from sgan_lightning.nn.activation import activate, bias_act, is_fused
+from sgan_lightning.nn.activation import limit as limit
 from sgan_lightning.nn.convolution import conv_resample
 from sgan_lightning.nn.resampling import lowpass
 
 RELU_GAIN = math.sqrt(2)
-
-
-def activate(x: Tensor, clamp: float | None = None) -> Tensor:
-    """Leaky ReLU, in place. It commutes with a gain, so callers fold that into earlier tensors."""
-    return limit(F.leaky_relu_(x, 0.2), clamp)
-
-
-def limit(x: Tensor, clamp: float | None) -> Tensor:
-    return x if clamp is None else F.hardtanh(x, -clamp, clamp)  # its backward is one pass, clamp's is four
 
 
 def normalize(x: Tensor) -> Tensor:
@@ -97,6 +89,8 @@ class Conv(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         weight = (self.weight * self.weight_gain).to(x.dtype)
-        bias = None if self.bias is None else (self.bias * self.bias_gain).to(x.dtype)
-        x = conv_resample(x, weight, bias, f=self.f, up=self.up, down=self.down)
-        return activate(x, self.clamp) if self.activation else limit(x, self.clamp)
+        bias = None if self.bias is None else self.bias * self.bias_gain
+        # A CPU's convolution adds its bias for nothing, but cuDNN's takes a pass of its own.
+        early, late = (None, bias) if bias is None or is_fused(x) else (bias.to(x.dtype), None)
+        x = conv_resample(x, weight, early, f=self.f, up=self.up, down=self.down)
+        return bias_act(x, late, activation=self.activation, clamp=self.clamp)

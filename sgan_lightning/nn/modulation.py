@@ -5,8 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sgan_lightning.nn.activation import bias_act, scale_channels
 from sgan_lightning.nn.convolution import conv_resample
 from sgan_lightning.nn.reference import use_reference, wants_own_backward
+
+MAX_IMAGE_CHANNELS = 4
 
 
 def modulated_conv2d(
@@ -15,56 +18,59 @@ def modulated_conv2d(
     styles: Tensor,
     *,
     demodulate: bool = True,
+    gain: float | Tensor = 1,
     noise: Tensor | None = None,
-    gain: float = 1,
+    bias: Tensor | None = None,
+    activation: bool = False,
+    clamp: float | None = None,
     f: Tensor | None = None,
     up: int = 1,
+    padding: int | None = None,
 ) -> Tensor:
-    """gain · conv(x, w'') + noise, where w'' is `weight` [O, I, k, k] under each image's `styles` [N, I].
+    """`bias_act` of gain · conv(x, w''), with w'' as `weight` [O, I, k, k] under `styles` [N, I].
 
-    Scaling the activations instead of the weights lets the whole batch share one convolution.
+    `f`, `up` and `padding` are those of `conv_resample`.
     """
+    scale = None
     if use_reference():
-        y = gain * modulated_conv2d_reference(x, weight, styles, demodulate, f, up)
-        return y if noise is None else y + noise.to(y.dtype)
-    if demodulate and x.dtype == torch.float16:
-        # Demodulation cancels both scales, and with them the sums stay within float16's range.
-        weight = weight / (weight.abs().amax((1, 2, 3), keepdim=True) * weight[0].numel() ** 0.5)
-        styles = styles / styles.abs().amax(1, keepdim=True)
+        weights = weight * styles[:, None, :, None, None]  # eq. 1
+        if demodulate:
+            weights = weights / (weights.square().sum((2, 3, 4), keepdim=True) + 1e-8).sqrt()  # eq. 3
+        pairs = zip(x.split(1), (gain * weights).to(x.dtype), strict=True)
+        y = torch.cat([conv_resample(image, own, f=f, up=up, padding=padding) for image, own in pairs])
+        return bias_act(y, bias, noise=noise, activation=activation, clamp=clamp)
 
-    if not demodulate and up == 1 and weight.shape[-1] == 1:
-        y = _pointwise(x, weight.flatten(1) * (styles * gain)[:, None])
+    if not demodulate:
+        styles = styles * gain
     else:
-        y = x * (styles if demodulate else styles * gain).to(x.dtype)[:, :, None, None]
-        y = conv_resample(y, weight.to(x.dtype), f=f, up=up)
-    if demodulate:
-        variance = styles.square() @ weight.square().sum((2, 3)).T
-        scales = (gain * (variance + 1e-8).rsqrt()).to(x.dtype)[:, :, None, None]
-        if torch.is_grad_enabled() or torch.compiler.is_compiling():
-            y = y * scales
-        else:  # one pass over y, in place
-            return y.mul_(scales) if noise is None else torch.addcmul(noise.to(x.dtype), y, scales, out=y)
-    return y if noise is None else y.add_(noise.to(x.dtype))
+        if x.dtype == torch.float16:
+            # Demodulation cancels both scales, and with them the sums stay within float16's range.
+            largest = weight.abs().amax((1, 2, 3), keepdim=True).clamp(min=1e-8)
+            weight = weight / (largest * weight[0].numel() ** 0.5)
+            styles = styles / styles.abs().amax(1, keepdim=True)
+        scale = gain * (styles.square() @ weight.square().sum((2, 3)).T + 1e-8).rsqrt()
 
-
-def modulated_conv2d_reference(
-    x: Tensor, weight: Tensor, styles: Tensor, demodulate: bool, f: Tensor | None, up: int
-) -> Tensor:
-    weights = weight * styles[:, None, :, None, None]  # eq. 1
-    if demodulate:
-        weights = weights / (weights.square().sum((2, 3, 4), keepdim=True) + 1e-8).sqrt()  # eq. 3
-    pairs = zip(x.split(1), weights.to(x.dtype), strict=True)
-    return torch.cat([conv_resample(image, kernel, f=f, up=up) for image, kernel in pairs])
+    if weight.shape[-1] == 1 and up == 1 and not padding:
+        weights = weight.flatten(1) * styles[:, None]
+        y, scale = _pointwise(x, weights if scale is None else weights * scale[:, :, None]), None
+    else:  # scaling the activations instead of the weights lets the whole batch share one convolution
+        y = conv_resample(scale_channels(x, styles), weight.to(x.dtype), f=f, up=up, padding=padding)
+    return bias_act(y, bias, scale=scale, noise=noise, activation=activation, clamp=clamp)
 
 
 def _pointwise(x: Tensor, weights: Tensor) -> Tensor:
-    """A 1×1 convolution with its own [O, I] weights for each image, as one batched product."""
+    """A 1×1 convolution with its own [O, I] weights for each image, as one batched product.
+
+    Images come out planar, and features channels-last.
+    """
     pixels, weights = x.flatten(2), weights.to(x.dtype)
-    y = _Pointwise.apply(pixels, weights) if wants_own_backward(x) else weights @ pixels
+    if weights.shape[1] > MAX_IMAGE_CHANNELS:
+        return (pixels.mT @ weights.mT).unflatten(1, x.shape[2:]).permute(0, 3, 1, 2)
+    y = _ToImage.apply(pixels, weights) if wants_own_backward(x) else weights @ pixels
     return y.unflatten(2, x.shape[2:])
 
 
-class _Pointwise(torch.autograd.Function):
+class _ToImage(torch.autograd.Function):
     """weights @ x, with each product arranged so that its few image channels are rows, which is faster.
 
     x's gradient comes out channels-last, as x is.

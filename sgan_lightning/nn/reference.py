@@ -22,3 +22,8 @@ def use_reference() -> bool:
 def wants_own_backward(x: Tensor) -> bool:
     """Whether a gradient will reach x eagerly. The compiler derives its own backward passes."""
     return x.requires_grad and torch.is_grad_enabled() and not torch.compiler.is_compiling()
+
+
+def is_exporting() -> bool:
+    """An exported graph must run where this package's operators do not exist."""
+    return torch.compiler.is_exporting() or torch.jit.is_tracing()

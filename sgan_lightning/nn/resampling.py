@@ -1,15 +1,18 @@
 """FIR filtering with up- and downsampling (Zhang, 2019; Karras et al., 2020, appendix B)."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from sgan_lightning.nn.reference import use_reference, wants_own_backward
+from sgan_lightning.nn.kernels import Kernel, define_operator
+from sgan_lightning.nn.reference import is_exporting, use_reference
 
 Padding = Sequence[int]  # left, right, top, bottom; negative crops
+Axis = Sequence[int]  # up, down, padding before, padding after
+UNCHANGED = (1, 1, 0, 0)
 
 
 def lowpass(taps: Sequence[float] = (1, 3, 3, 1)) -> Tensor:
@@ -27,19 +30,16 @@ def fir(
     """
     if use_reference():
         return fir_reference(x, f, up=up, down=down, padding=padding, gain=gain)
-    rows, columns = _Axis(up, down, *padding[2:]), _Axis(up, down, *padding[:2])
+    rows, columns = (up, down, *padding[2:]), (up, down, *padding[:2])
     if f.ndim == 2:
-        return _apply(x, (f * gain).to(x.dtype), rows, columns)
-    f = (f * gain**0.5).to(x.dtype)
-    return _apply(_apply(x, f[None], _Axis(), columns), f[:, None], rows, _Axis())
+        return _filter(x, f, rows, columns, gain)
+    return _filter(_filter(x, f[None], UNCHANGED, columns, gain**0.5), f[:, None], rows, UNCHANGED, gain**0.5)
 
 
 def fir_reference(x: Tensor, f: Tensor, *, up: int, down: int, padding: Padding, gain: float) -> Tensor:
-    count, channels, height, width = x.shape
-    spread = x.new_zeros(count, channels, height * up, width * up)
-    spread[:, :, ::up, ::up] = x
+    channels = x.shape[1]
     kernel = (f if f.ndim == 2 else f.outer(f)).flip(0, 1).to(x.dtype) * gain
-    filtered = F.conv2d(F.pad(spread, padding), kernel.repeat(channels, 1, 1, 1), groups=channels)
+    filtered = F.conv2d(F.pad(_spread(x, up, up), padding), kernel.repeat(channels, 1, 1, 1), groups=channels)
     return filtered[:, :, ::down, ::down]
 
 
@@ -58,62 +58,108 @@ def blur(x: Tensor, f: Tensor) -> Tensor:
     return fir(x, f, padding=(taps // 2, (taps - 1) // 2) * 2)
 
 
-class _Axis(NamedTuple):
-    up: int = 1
-    down: int = 1
-    before: int = 0
-    after: int = 0
-
-    def adjoint(self, taps: int, size_in: int, size_out: int) -> "_Axis":
-        after = (size_in - 1) * self.up + 1 - size_out * self.down + self.before
-        return _Axis(self.down, self.up, taps - 1 - self.before, after)
+def layout(channels_last: bool) -> torch.memory_format:
+    return torch.channels_last if channels_last else torch.contiguous_format
 
 
-def _apply(x: Tensor, f: Tensor, rows: _Axis, columns: _Axis) -> Tensor:
-    if wants_own_backward(x):
-        return _FIR.apply(x, f, rows, columns)
-    return _depthwise(x, f, rows, columns)
+def _filter(x: Tensor, f: Tensor, rows: Axis, columns: Axis, gain: float) -> Tensor:
+    if is_exporting():
+        return _depthwise(x, (f * gain).to(x.dtype), rows, columns)
+    return _fir(x, f, rows, columns, gain, False, x.stride(1) == 1)
 
 
-class _FIR(torch.autograd.Function):
-    """The adjoint of a FIR filter is another one, so every derivative costs one forward pass."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, f: Tensor, rows: _Axis, columns: _Axis) -> Tensor:
-        y = _depthwise(x, f, rows, columns)
-        ctx.filter = f
-        ctx.axes = (
-            rows.adjoint(f.shape[0], x.shape[2], y.shape[2]),
-            columns.adjoint(f.shape[1], x.shape[3], y.shape[3]),
-        )
-        return y
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None, None]:
-        return _apply(grad, ctx.filter.flip(0, 1), *ctx.axes), None, None, None
+def empty_result(
+    x: Tensor, f: Tensor, rows: Axis, columns: Axis, gain: float, flip: bool, channels_last: bool
+) -> Tensor:
+    size = [
+        (side * up + before + after - taps) // down + 1
+        for side, taps, (up, down, before, after) in zip(x.shape[2:], f.shape, (rows, columns), strict=True)
+    ]
+    return torch.empty(
+        *x.shape[:2], *size, dtype=x.dtype, device=x.device, memory_format=layout(channels_last)
+    )
 
 
-def _depthwise(x: Tensor, f: Tensor, rows: _Axis, columns: _Axis) -> Tensor:
+def _stock(
+    x: Tensor, f: Tensor, rows: Axis, columns: Axis, gain: float, flip: bool, channels_last: bool
+) -> Tensor:
+    f = ((f.flip(0, 1) if flip else f) * gain).to(x.dtype)
+    y = (_without_cudnn if x.is_cuda else _depthwise)(x, f, rows, columns)
+    return y.contiguous(memory_format=layout(channels_last))
+
+
+def _without_cudnn(x: Tensor, f: Tensor, rows: Axis, columns: Axis) -> Tensor:
+    """PyTorch's own planar kernel is twice as quick as cuDNN's. It cannot transpose, or index past 2³¹."""
+    images = max(2**30 // (x[0].numel() * rows[0] * columns[0]), 1)
+    enabled, torch.backends.cudnn.enabled = torch.backends.cudnn.enabled, False
+    try:
+        parts = [
+            _depthwise(_spread(part, rows[0], columns[0]), f, (1, *rows[1:]), (1, *columns[1:]))
+            for part in x.split(images)
+        ]
+    finally:
+        torch.backends.cudnn.enabled = enabled
+    return torch.cat(parts) if len(parts) > 1 else parts[0]
+
+
+def _spread(x: Tensor, down: int, across: int) -> Tensor:
+    """Planar, with zeros between the samples."""
+    if down == across == 1:
+        return x.contiguous()
+    spread = x.new_zeros(*x.shape[:2], x.shape[2] * down, x.shape[3] * across)
+    spread[:, :, ::down, ::across] = x
+    return spread
+
+
+def _depthwise(x: Tensor, f: Tensor, rows: Axis, columns: Axis) -> Tensor:
     """Uses the convolution's own stride and padding wherever they can save a copy."""
+    (up_y, down_y, top, bottom), (up_x, down_x, left, right) = rows, columns
     channels = x.shape[1]
-    if rows.up == columns.up == 1:
-        padding = (max(min(rows.before, rows.after), 0), max(min(columns.before, columns.after), 0))
-        x = _pad(x, [side - padding[1] for side in columns[2:]] + [side - padding[0] for side in rows[2:]])
+    if up_y == up_x == 1:
+        padding = (max(min(top, bottom), 0), max(min(left, right), 0))
+        x = _pad(x, [left - padding[1], right - padding[1], top - padding[0], bottom - padding[0]])
         kernel = f.flip(0, 1).expand(channels, 1, -1, -1)
-        return F.conv2d(x, kernel, stride=(rows.down, columns.down), padding=padding, groups=channels)
+        return F.conv2d(x, kernel, stride=(down_y, down_x), padding=padding, groups=channels)
 
-    top, bottom = f.shape[0] - 1 - rows.before, f.shape[0] - rows.up - rows.after
-    left, right = f.shape[1] - 1 - columns.before, f.shape[1] - columns.up - columns.after
+    top, bottom = f.shape[0] - 1 - top, f.shape[0] - up_y - bottom
+    left, right = f.shape[1] - 1 - left, f.shape[1] - up_x - right
     crop = (max(min(top, bottom), 0), max(min(left, right), 0))
     # An image's few channels would leave most of a CPU's vector idle, so the batch joins them.
     few = channels < 8 and x.is_cpu and not torch.compiler.is_compiling()
     planes = x.flatten(0, 1)[None] if few else x
     kernel = f.expand(planes.shape[1], 1, -1, -1)
-    y = F.conv_transpose2d(planes, kernel, stride=(rows.up, columns.up), padding=crop, groups=len(kernel))
+    y = F.conv_transpose2d(planes, kernel, stride=(up_y, up_x), padding=crop, groups=len(kernel))
     y = y.reshape(*x.shape[:2], *y.shape[2:]) if few else y
     y = _pad(y, [crop[1] - left, crop[1] - right, crop[0] - top, crop[0] - bottom])
-    return y if rows.down == columns.down == 1 else y[:, :, :: rows.down, :: columns.down].clone()
+    return y if down_y == down_x == 1 else y[:, :, ::down_y, ::down_x].clone()
 
 
 def _pad(x: Tensor, padding: Padding) -> Tensor:
     return F.pad(x, padding) if any(padding) else x
+
+
+def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    x, f, rows, columns, gain, flip, channels_last = inputs
+    axes = zip((rows, columns), f.shape, x.shape[2:], output.shape[2:], strict=True)
+    adjoint = [
+        (down, up, taps - 1 - before, (size_in - 1) * up + 1 - size_out * down + before)
+        for (up, down, before, _), taps, size_in, size_out in axes
+    ]
+    ctx.adjoint = *adjoint, gain, not flip, channels_last
+    ctx.save_for_backward(f)
+
+
+def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    """The adjoint of a FIR filter is another one, so every derivative costs one forward pass."""
+    return _fir(grad, *ctx.saved_tensors, *ctx.adjoint), *[None] * 6
+
+
+KERNEL = Kernel("FIR resampling", _stock, ("sgan_lightning.nn.kernels.fir:launch",))
+_fir = define_operator(
+    "fir",
+    "(Tensor x, Tensor f, SymInt[] rows, SymInt[] columns, float gain, bool flip, bool channels_last)",
+    KERNEL,
+    empty_result,
+    _remember,
+    _backward,
+)

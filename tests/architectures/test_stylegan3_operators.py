@@ -117,7 +117,7 @@ def test_the_triton_kernel_in_half_precision(triton, dtype, device):
 def test_the_compiler_is_told_the_truth_about_the_operators():
     description, x = OPERATORS["lopsided"].description, torch.randn(2, 3, 6, 7, requires_grad=True)
     results = torch.library.opcheck(
-        operators.filtered_lrelu.default,
+        operators.filtered_lrelu,
         (x, description),
         test_utils=("test_schema", "test_autograd_registration", "test_faketensor"),
     )

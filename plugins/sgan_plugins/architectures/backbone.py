@@ -15,7 +15,7 @@ from sgan_lightning.devices import own_randomness
 from sgan_lightning.errors import UserError, suggest
 from sgan_lightning.evaluation.extractors import find_timm_model
 from sgan_lightning.evaluation.weights import Weights
-from sgan_lightning.interfaces import ImageSpec
+from sgan_lightning.interfaces import ImageSpec, LocalPath
 
 SMALL_CNN = "efficientnet_b0.ra_in1k"
 SMALL_VIT = "deit_tiny_patch16_224.fb_in1k"
@@ -26,7 +26,7 @@ class BackboneSettings:
     model: str  # a timm name
     size: PositiveInt | None = None  # the side it sees; by default twice the images', from 64 to 224
     taps: tuple[NonNegativeInt, ...] | None = None  # a CNN's scales or a ViT's blocks; by default four
-    weights: str | None = None  # a local file, in place of the download
+    weights: LocalPath | None = None  # a local file, in place of the download
     pretrained: bool = True  # false gives fixed random weights, and downloads nothing
 
 
@@ -51,7 +51,7 @@ class Backbone(nn.Module):
         self.size = settings.size or min(max(2 * spec.resolution, 64), 224)
         self.views = 2 if spec.channels == 4 else 1
         with own_randomness(torch.device("cpu"), 0):
-            network = _create(settings, self.size)
+            network = create_timm(settings, self.size)
         _replace_hard_sigmoids(network)
         # Not a submodule, so no optimiser, checkpoint, `train()` or `requires_grad_()` can reach it.
         self.__dict__["network"] = network.eval().requires_grad_(False).to(memory_format=torch.channels_last)
@@ -115,7 +115,8 @@ class Backbone(nn.Module):
         return super()._apply(fn, recurse)
 
 
-def _create(settings: BackboneSettings, size: int) -> Any:
+def create_timm(settings: BackboneSettings, size: int) -> Any:
+    """The timm network that the settings name, for images of `size`."""
     import timm
 
     try:

@@ -1,5 +1,11 @@
 """Triton kernels, each of which runs only at shapes where it has passed a check on this card."""
 
-from sgan_lightning.nn.kernels.dispatch import Kernel, choose_kernels, has_kernels
+from sgan_lightning.nn.kernels.dispatch import (
+    Kernel,
+    choose_kernels,
+    define_operator,
+    has_kernels,
+    wants_kernel,
+)
 
-__all__ = ["Kernel", "choose_kernels", "has_kernels"]
+__all__ = ["Kernel", "choose_kernels", "define_operator", "has_kernels", "wants_kernel"]

@@ -1,7 +1,7 @@
 """Chooses between an operator's Triton kernel and its stock PyTorch route."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pkgutil import resolve_name
@@ -14,19 +14,31 @@ from sgan_lightning.console import warn
 from sgan_lightning.errors import UserError
 from sgan_lightning.nn.kernels.checker import Checker
 from sgan_lightning.nn.kernels.comparison import Case, describe
+from sgan_lightning.nn.reference import is_exporting, use_reference
 from sgan_lightning.nn.switch import Switch
 
 Setting: TypeAlias = bool | Literal["auto"]
 
 _setting: Switch[Setting] = Switch("auto")
 _checker = Checker()
-_passed: dict[Case, Callable[..., Tensor]] = {}
+_passed: dict[Hashable, Callable[..., Tensor]] = {}
 _failures: dict[str, str] = {}  # why each kernel is left out, by its name
 
 
 def has_kernels(device: torch.device) -> bool:
     """CUDA has them, and so does a CPU in Triton's interpreter."""
     return device.type == "cuda" or (device.type == "cpu" and os.environ.get("TRITON_INTERPRET") == "1")
+
+
+def wants_kernel(x: Tensor) -> bool:
+    """Whether an operator on x should use its kernel, provided that it passes its check."""
+    return (
+        bool(_setting.value)
+        and has_kernels(x.device)
+        and x.dtype != torch.float64
+        and x.numel() > 0
+        and not (use_reference() or is_exporting())
+    )
 
 
 def choose_kernels(
@@ -54,34 +66,60 @@ class Kernel:
     Args:
         name: What messages call it. Kernels of one name are left out together.
         stock: The implementation in PyTorch's own operators, which is also the kernel's reference.
-        launcher: "module:function" of the one in Triton. What it compiles must not depend on the batch size.
+        launchers: Implementations in Triton as "module:function", of which the first to pass is used.
+            What they compile must not depend on the batch size.
         tolerance: The largest relative error that a type allows.
     """
 
     name: str
     stock: Callable[..., Tensor]
-    launcher: str
+    launchers: tuple[str, ...]
     tolerance: Callable[[torch.dtype], float] = lambda dtype: max(2 * torch.finfo(dtype).eps, 1e-5)
 
-    def __call__(self, x: Tensor, *arguments: Any) -> Tensor:
-        if _setting.value and has_kernels(x.device) and x.dtype != torch.float64 and x.numel():
-            case = Case(self.stock, self.launcher, x.device, describe(x, *arguments))
-            if self._passes(case, x.dtype):
-                with torch.cuda.device_of(x):
-                    return _passed[case](x, *arguments)
-        return self.stock(x, *arguments)
+    def __call__(self, *arguments: Any) -> Tensor:
+        if wants_kernel(arguments[0]) and (launch := self._choose(arguments)):
+            with torch.cuda.device_of(arguments[0]):
+                return launch(*arguments)
+        return self.stock(*arguments)
 
-    def _passes(self, case: Case, dtype: torch.dtype) -> bool:
-        if self.name not in _failures and case not in _passed:
-            if (failure := _checker.check(case, self.tolerance(dtype))) is None:
-                _passed[case] = resolve_name(self.launcher)
+    def _choose(self, arguments: tuple[Any, ...]) -> Callable[..., Tensor] | None:
+        x, operands = arguments[0], describe(*arguments)
+        key = self.stock, x.device, operands
+        if self.name not in _failures and key not in _passed:
+            for launcher in self.launchers:
+                case = Case(self.stock, launcher, x.device, operands)
+                if (failure := _checker.check(case, self.tolerance(x.dtype))) is None:
+                    _passed[key] = resolve_name(launcher)
+                    break
             else:
-                _failures[self.name] = failure
+                _failures[self.name] = str(failure)
                 if _setting.value == "auto":
                     warn(f"Going on without the Triton kernel for {self.name}, so more slowly: {failure}.")
-        if self.name in _failures and _setting.value is True:
+        if self.name not in _failures:
+            return _passed[key]
+        if _setting.value is True:
             raise UserError(
                 f"trainer.triton is true, but the kernel for {self.name} cannot be used: "
                 f"{_failures[self.name]}. Set it to auto to train without that kernel."
             )
-        return self.name not in _failures
+        return None
+
+
+def define_operator(
+    name: str,
+    schema: str,
+    kernel: Kernel,
+    empty_result: Callable[..., Tensor],
+    remember: Callable[..., None],
+    backward: Callable[..., Any],
+) -> Any:
+    """`torch.ops.sgan.<name>`, which the compiler leaves whole and autograd differentiates by `backward`.
+
+    `torch.library.custom_op` would import the compiler at the first call, which takes seconds.
+    """
+    qualified = f"sgan::{name}"
+    torch.library.define(qualified, f"{schema} -> Tensor")
+    torch.library.impl(qualified, "default", kernel)
+    torch.library.register_fake(qualified, empty_result)
+    torch.library.register_autograd(qualified, backward, setup_context=remember)
+    return getattr(torch.ops.sgan, name).default

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from sgan_lightning.interfaces import Noise
-from sgan_lightning.nn import Dense, activate, lowpass, modulated_conv2d
-from sgan_lightning.nn.layers import RELU_GAIN, conv_weight, limit
+from sgan_lightning.nn import Dense, lowpass, modulated_conv2d
+from sgan_lightning.nn.activation import limit
+from sgan_lightning.nn.layers import RELU_GAIN, conv_weight
 
 
 class StyledConv(nn.Module):
@@ -44,9 +45,18 @@ class StyledConv(nn.Module):
             if noise == "random":
                 field = torch.randn(len(x), 1, *field.shape, device=field.device, dtype=field.dtype)
             scaled_noise = field * (self.noise_strength * self.gain)
-        styles = self.affine(w)
-        x = modulated_conv2d(x, self.weight, styles, noise=scaled_noise, gain=self.gain, f=self.f, up=self.up)
-        return activate(x.add_(self.bias.to(x.dtype)[:, None, None], alpha=self.gain), self.clamp)
+        return modulated_conv2d(
+            x,
+            self.weight,
+            self.affine(w),
+            gain=self.gain,
+            noise=scaled_noise,
+            bias=self.bias * self.gain,
+            activation=True,
+            clamp=self.clamp,
+            f=self.f,
+            up=self.up,
+        )
 
 
 class ToRGB(nn.Module):

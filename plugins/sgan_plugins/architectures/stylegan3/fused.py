@@ -1,7 +1,7 @@
 """Cuts the filtered nonlinearity's matrices into the blocks that its Triton kernel takes, and launches it."""
 
 import math
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import torch
@@ -9,20 +9,43 @@ import torch.nn.functional as F
 import triton
 from torch import Tensor
 
-from sgan_plugins.architectures.stylegan3.kernel import kernel
+from sgan_lightning.nn.kernels.layout import relayout
+from sgan_plugins.architectures.stylegan3.kernel import many_planes, one_plane
 from sgan_plugins.architectures.stylegan3.matrices import Design
 
 # Fine samples under a tile. Through the usual 12 taps they come from 32 coarse ones, which fills a block.
 SPAN = 52
 SMALLEST_BLOCK = 32  # with 16, Triton 3.6 compiles wrong code for Hopper
+PLANES = 16  # that one program of `many_planes` goes through
 
 
-def activate(x: Tensor, description: str) -> Tensor:
-    return _plan(description, x.shape[2:], x.dtype, x.device).activate(x)
+def launch(
+    x: Tensor, description: str, v: Tensor | None = None, backward: bool = False, *, loop: bool = True
+) -> Tensor:
+    """Dᵀσ(Ux), or with v its linearisation."""
+    rows, columns = _tilings(description, x.shape[2:], x.dtype, x.device, backward)
+    design = Design.read(description)
+    x = relayout(x, torch.contiguous_format)
+    y = x.new_empty(*x.shape[:2], rows.size, columns.size)
+    planes, tiles = x.shape[:2].numel(), (len(rows.target.starts), len(columns.target.starts))
+    arguments = (
+        *_operand(x, rows.up, columns.up),
+        *_operand(x if v is None else relayout(v, torch.contiguous_format), rows.source, columns.source),
+        *_operand(y, rows.target, columns.target),
+        *(*tiles, rows.tile, columns.tile, design.slope, *(design.bounds or (-math.inf, math.inf))),
+    )
+    constants = rows.target.values.shape[2], columns.target.values.shape[2], v is not None
+    separable = all(blocks.values.shape[1] == 1 for blocks in (rows.up, rows.source, rows.target))
+    if loop and separable and x.dtype != torch.float32:
+        programs = triton.cdiv(planes, PLANES) * math.prod(tiles)
+        many_planes[(programs,)](*arguments, planes, *constants, PLANES, num_stages=1)
+    else:
+        precision = "tf32x3" if x.dtype == torch.float32 else None  # as exact as float32
+        one_plane[(planes * math.prod(tiles),)](*arguments, *constants, precision)
+    return relayout(y, torch.channels_last)
 
 
-def linearized(x: Tensor, description: str, v: Tensor, backward: bool) -> Tensor:
-    return _plan(description, x.shape[2:], x.dtype, x.device).linearized(x, v, backward)
+launch_without_loop = partial(launch, loop=False)
 
 
 class Blocks(NamedTuple):
@@ -48,45 +71,13 @@ class Tiling:
         self.target = _cut(target, rows, tiles, like)
 
 
-class FusedPlan:
-    """Dᵀσ(Ux) and its linearisation, for one size of input."""
-
-    def __init__(self, description: str, size: torch.Size, dtype: torch.dtype, device: torch.device) -> None:
-        design, like = Design.read(description), torch.empty(0, dtype=dtype, device=device)
-        up, down = design.matrices(size, dtype)
-        self.forward = [Tiling(u, u, d, like) for u, d in zip(up, down, strict=True)]
-        self.backward = [Tiling(u, d, u, like) for u, d in zip(up, down, strict=True)]
-        self.slope, self.bounds = design.slope, design.bounds or (-math.inf, math.inf)
-
-    def activate(self, x: Tensor) -> Tensor:
-        return self._launch(x, None, *self.forward)
-
-    def linearized(self, x: Tensor, v: Tensor, backward: bool) -> Tensor:
-        return self._launch(x, v, *(self.backward if backward else self.forward))
-
-    def _launch(self, x: Tensor, v: Tensor | None, rows: Tiling, columns: Tiling) -> Tensor:
-        x = x.contiguous()  # a program reads one plane
-        y = x.new_empty(*x.shape[:2], rows.size, columns.size)
-        tiles = len(rows.target.starts), len(columns.target.starts)
-        with torch.cuda.device_of(x):
-            kernel[(math.prod((*x.shape[:2], *tiles)),)](
-                *_operand(x, rows.up, columns.up),
-                *_operand(x if v is None else v.contiguous(), rows.source, columns.source),
-                *_operand(y, rows.target, columns.target),
-                *tiles,
-                rows.tile,
-                columns.tile,
-                self.slope,
-                *self.bounds,
-                FINE_ROWS=rows.target.values.shape[2],
-                FINE_COLUMNS=columns.target.values.shape[2],
-                LINEARIZED=v is not None,
-                PRECISION="tf32x3" if x.dtype == torch.float32 else None,  # as exact as float32
-            )
-        return y.contiguous(memory_format=torch.channels_last)
-
-
-_plan = cache(FusedPlan)  # never evicted, since a CUDA graph may point at its tables
+@cache  # never evicted, since a CUDA graph may point at the blocks
+def _tilings(
+    description: str, size: torch.Size, dtype: torch.dtype, device: torch.device, backward: bool
+) -> list[Tiling]:
+    like = torch.empty(0, dtype=dtype, device=device)
+    axes = zip(*Design.read(description).matrices(size, dtype), strict=True)
+    return [Tiling(up, down, up, like) if backward else Tiling(up, up, down, like) for up, down in axes]
 
 
 def _operand(planes: Tensor, rows: Blocks, columns: Blocks) -> tuple[object, ...]:

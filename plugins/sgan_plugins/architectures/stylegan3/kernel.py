@@ -1,10 +1,10 @@
 # Triton's language has no types for arguments but `constexpr`, and these are clearer in rows.
 # mypy: allow-untyped-defs
 # fmt: off
-"""The filtered nonlinearity as one Triton kernel, which never writes the fine grid to memory.
+"""The filtered nonlinearity in Triton, which never writes the fine grid to memory.
 
-Each program makes one tile of one plane of the result. It expands a patch of the input to the fine grid,
-applies σ and collects the tile, all by small dense products that tensor cores can take.
+A program expands a patch of the input to the fine grid, applies σ and collects one tile of the result, all
+by small dense products that tensor cores can take. Each of x, v and y comes with the blocks of its matrices.
 """
 
 import triton
@@ -18,27 +18,58 @@ def _block(values, index, FINE: tl.constexpr, COARSE: tl.constexpr):
 
 
 @triton.jit
-def _expand(
+def _window(top, left, tall, wide, height, width, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
+    """A rectangle's offsets within a plane, and which of them to use."""
+    rows, columns = top + tl.arange(0, ROWS)[:, None], left + tl.arange(0, COLUMNS)[None, :]
+    inside = (rows < tl.minimum(top + tall, height)) & (columns < tl.minimum(left + wide, width))
+    return rows * width + columns, inside
+
+
+@triton.jit
+def _expand(left, patch, right, fine, PRECISION: tl.constexpr):
+    """fine + V patch Hᵀ."""
+    tall = tl.dot(left, patch, input_precision=PRECISION).to(patch.dtype)
+    return tl.dot(tall, tl.trans(right), fine, input_precision=PRECISION)
+
+
+@triton.jit
+def _collect(left, fine, right, tile, PRECISION: tl.constexpr):
+    """tile + Vᵀ fine H."""
+    narrow = tl.dot(fine, right, input_precision=PRECISION).to(fine.dtype)
+    return tl.dot(tl.trans(left), narrow, tile, input_precision=PRECISION)
+
+
+@triton.jit
+def _activate(fine, slope, low, high):
+    fine = tl.clamp(fine, low, high, propagate_nan=tl.PropagateNan.ALL)  # so that a divergence is noticed
+    return tl.maximum(fine, fine * slope)
+
+
+@triton.jit
+def _derivative(fine, slope, low, high):
+    return tl.where((fine <= low) | (fine >= high), 0.0, tl.where(fine > 0, 1.0, slope))
+
+
+@triton.jit
+def _expand_terms(
     planes, height, width, vertical, tops, horizontal, lefts,
     TERMS: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
     plane, down, across, FINE_ROWS: tl.constexpr, FINE_COLUMNS: tl.constexpr, PRECISION: tl.constexpr,
 ):
     """Σᵣ Vᵣ x Hᵣᵀ under one tile, in float32."""
-    rows = tl.load(tops + down) + tl.arange(0, ROWS)[:, None]
-    columns = tl.load(lefts + across) + tl.arange(0, COLUMNS)[None, :]
-    inside = (rows < height) & (columns < width)
-    patch = tl.load(planes + plane * height * width + (rows * width + columns), mask=inside, other=0)
+    top, start = tl.load(tops + down), tl.load(lefts + across)
+    places, inside = _window(top, start, height, width, height, width, ROWS, COLUMNS)
+    patch = tl.load(planes + plane * height * width + places, inside, other=0)
     fine = tl.full((FINE_ROWS, FINE_COLUMNS), 0, tl.float32)
     for term in tl.static_range(TERMS):
         left = _block(vertical, down * TERMS + term, FINE_ROWS, ROWS)
         right = _block(horizontal, across * TERMS + term, FINE_COLUMNS, COLUMNS)
-        tall = tl.dot(left, patch, input_precision=PRECISION).to(patch.dtype)
-        fine = tl.dot(tall, tl.trans(right), fine, input_precision=PRECISION)
+        fine = _expand(left, patch, right, fine, PRECISION)
     return fine
 
 
 @triton.jit
-def kernel(
+def one_plane(
     x, x_height, x_width, x_vertical, x_tops, x_horizontal, x_lefts,
     X_TERMS: tl.constexpr, X_ROWS: tl.constexpr, X_COLUMNS: tl.constexpr,
     v, v_height, v_width, v_vertical, v_tops, v_horizontal, v_lefts,
@@ -48,30 +79,69 @@ def kernel(
     tiles_down, tiles_across, tile_height, tile_width, slope, low, high,
     FINE_ROWS: tl.constexpr, FINE_COLUMNS: tl.constexpr, LINEARIZED: tl.constexpr, PRECISION: tl.constexpr,
 ):
+    """Takes any type and any number of terms."""
     program = tl.program_id(0)
     across, down = program % tiles_across, program // tiles_across % tiles_down
-    plane = (program // (tiles_across * tiles_down)).to(tl.int64)
-    fine = _expand(
+    plane = (program // (tiles_across * tiles_down)).to(tl.int64)  # a batch may hold more than 2³¹ values
+    fine = _expand_terms(
         x, x_height, x_width, x_vertical, x_tops, x_horizontal, x_lefts, X_TERMS, X_ROWS, X_COLUMNS,
         plane, down, across, FINE_ROWS, FINE_COLUMNS, PRECISION,
     )
-    gain = tl.where(fine > 0, 1.0, slope)
     if LINEARIZED:
-        fine = tl.where((fine <= low) | (fine >= high), 0.0, gain) * _expand(
+        fine = _derivative(fine, slope, low, high) * _expand_terms(
             v, v_height, v_width, v_vertical, v_tops, v_horizontal, v_lefts, V_TERMS, V_ROWS, V_COLUMNS,
             plane, down, across, FINE_ROWS, FINE_COLUMNS, PRECISION,
         )
-    else:  # unlike minimum and maximum, this lets a NaN through to be noticed
-        fine = gain * tl.where(fine < low, low, tl.where(fine > high, high, fine))
-
+    else:
+        fine = _activate(fine, slope, low, high)
     fine = fine.to(y.dtype.element_ty)
     tile = tl.full((ROWS, COLUMNS), 0, tl.float32)
     for term in tl.static_range(TERMS):
         left = _block(vertical, down * TERMS + term, FINE_ROWS, ROWS)
         right = _block(horizontal, across * TERMS + term, FINE_COLUMNS, COLUMNS)
-        narrow = tl.dot(fine, right, input_precision=PRECISION).to(fine.dtype)
-        tile = tl.dot(tl.trans(left), narrow, tile, input_precision=PRECISION)
+        tile = _collect(left, fine, right, tile, PRECISION)
     top, start = tl.load(tops + down), tl.load(lefts + across)
-    rows, columns = top + tl.arange(0, ROWS)[:, None], start + tl.arange(0, COLUMNS)[None, :]
-    own = (rows < tl.minimum(top + tile_height, height)) & (columns < tl.minimum(start + tile_width, width))
-    tl.store(y + plane * height * width + (rows * width + columns), tile.to(fine.dtype), mask=own)
+    places, own = _window(top, start, tile_height, tile_width, height, width, ROWS, COLUMNS)
+    tl.store(y + plane * height * width + places, tile.to(fine.dtype), own)
+
+
+@triton.jit(do_not_specialize=["planes"])
+def many_planes(
+    x, x_height, x_width, x_vertical, x_tops, x_horizontal, x_lefts,
+    X_TERMS: tl.constexpr, X_ROWS: tl.constexpr, X_COLUMNS: tl.constexpr,
+    v, v_height, v_width, v_vertical, v_tops, v_horizontal, v_lefts,
+    V_TERMS: tl.constexpr, V_ROWS: tl.constexpr, V_COLUMNS: tl.constexpr,
+    y, height, width, vertical, tops, horizontal, lefts,
+    TERMS: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+    tiles_down, tiles_across, tile_height, tile_width, slope, low, high, planes,
+    FINE_ROWS: tl.constexpr, FINE_COLUMNS: tl.constexpr, LINEARIZED: tl.constexpr, PLANES: tl.constexpr,
+):
+    """Takes one term in half precision. Its blocks then stay on chip for the same tile of many planes."""
+    program = tl.program_id(0)
+    across, down = program % tiles_across, program // tiles_across % tiles_down
+    first = program // (tiles_across * tiles_down) * PLANES
+    zeros = tl.full((FINE_ROWS, FINE_COLUMNS), 0, tl.float32)
+
+    top, start = tl.load(x_tops + down), tl.load(x_lefts + across)
+    x_places, x_inside = _window(top, start, x_height, x_width, x_height, x_width, X_ROWS, X_COLUMNS)
+    x_left = _block(x_vertical, down, FINE_ROWS, X_ROWS)
+    x_right = _block(x_horizontal, across, FINE_COLUMNS, X_COLUMNS)
+    top, start = tl.load(v_tops + down), tl.load(v_lefts + across)
+    v_places, v_inside = _window(top, start, v_height, v_width, v_height, v_width, V_ROWS, V_COLUMNS)
+    v_left = _block(v_vertical, down, FINE_ROWS, V_ROWS)
+    v_right = _block(v_horizontal, across, FINE_COLUMNS, V_COLUMNS)
+    top, start = tl.load(tops + down), tl.load(lefts + across)
+    places, own = _window(top, start, tile_height, tile_width, height, width, ROWS, COLUMNS)
+    left, right = _block(vertical, down, FINE_ROWS, ROWS), _block(horizontal, across, FINE_COLUMNS, COLUMNS)
+
+    for index in tl.range(first, tl.minimum(first + PLANES, planes), num_stages=1):
+        plane = tl.cast(index, tl.int64)
+        patch = tl.load(x + plane * x_height * x_width + x_places, x_inside, other=0)
+        if LINEARIZED:
+            other = tl.load(v + plane * v_height * v_width + v_places, v_inside, other=0)
+            fine = _derivative(_expand(x_left, patch, x_right, zeros, None), slope, low, high)
+            fine *= _expand(v_left, other, v_right, zeros, None)
+        else:
+            fine = _activate(_expand(x_left, patch, x_right, zeros, None), slope, low, high)
+        tile = _collect(left, fine.to(patch.dtype), right, tl.full((ROWS, COLUMNS), 0, tl.float32), None)
+        tl.store(y + plane * height * width + places, tile.to(patch.dtype), own)

@@ -4,12 +4,12 @@ import json
 import math
 from dataclasses import dataclass, field
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from sgan_lightning.nn import fir, use_reference
-from sgan_lightning.nn.layers import limit
+from sgan_lightning.nn.activation import limit
+from sgan_lightning.nn.reference import is_exporting
 from sgan_plugins.architectures.stylegan3.operators import filtered_lrelu
 
 
@@ -34,8 +34,7 @@ class FilteredLeakyReLU:
         object.__setattr__(self, "description", json.dumps(vars(self), default=Tensor.tolist))
 
     def __call__(self, x: Tensor) -> Tensor:
-        # An exported graph must run where our operators do not exist.
-        if use_reference() or torch.compiler.is_exporting() or torch.jit.is_tracing():
+        if use_reference() or is_exporting():
             return self.reference(x)
         return filtered_lrelu(x, self.description)
 

@@ -5,15 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sgan_lightning.nn.kernels import Kernel
+from sgan_lightning.nn.kernels import Kernel, define_operator
 from sgan_plugins.architectures.stylegan3 import banded
 from sgan_plugins.architectures.stylegan3.matrices import Design
-
-# `torch.library.custom_op` would import the compiler at the first call, which takes seconds.
-ACTIVATE, LINEARIZED = "sgan::filtered_lrelu", "sgan::filtered_lrelu_linearized"
-torch.library.define(ACTIVATE, "(Tensor x, str description) -> Tensor")
-torch.library.define(LINEARIZED, "(Tensor x, str description, Tensor v, bool backward) -> Tensor")
-filtered_lrelu, linearized = torch.ops.sgan.filtered_lrelu, torch.ops.sgan.filtered_lrelu_linearized
 
 
 def _value_tolerance(dtype: torch.dtype) -> float:
@@ -23,13 +17,6 @@ def _value_tolerance(dtype: torch.dtype) -> float:
 def _slope_tolerance(dtype: torch.dtype) -> float:
     """Rounding moves a share of about eps of the samples across the kink, each by its whole size."""
     return max(1.5 * torch.finfo(dtype).eps ** 0.5, 0.02)
-
-
-NAME, FUSED = "StyleGAN3's nonlinearity", "sgan_plugins.architectures.stylegan3.fused"
-torch.library.impl(ACTIVATE, "default", Kernel(NAME, banded.activate, f"{FUSED}:activate", _value_tolerance))
-torch.library.impl(
-    LINEARIZED, "default", Kernel(NAME, banded.linearized, f"{FUSED}:linearized", _slope_tolerance)
-)
 
 
 def _shape(x: Tensor, description: str, v: Tensor | None = None, backward: bool = False) -> Tensor:
@@ -48,11 +35,22 @@ def _adjoint(ctx: Any, grad: Tensor) -> Tensor:
     return linearized(ctx.saved_tensors[0].detach(), ctx.description, grad, not ctx.was_backward)
 
 
-torch.library.register_fake(ACTIVATE, _shape)
-torch.library.register_fake(LINEARIZED, _shape)
-torch.library.register_autograd(
-    ACTIVATE, lambda ctx, grad: (_adjoint(ctx, grad), None), setup_context=_keep_input
+NAME, FUSED = "StyleGAN3's nonlinearity", "sgan_plugins.architectures.stylegan3.fused"
+# Triton has miscompiled chains of small products on several cards, so there is a second form to try.
+LAUNCHERS = f"{FUSED}:launch", f"{FUSED}:launch_without_loop"
+filtered_lrelu = define_operator(
+    "filtered_lrelu",
+    "(Tensor x, str description)",
+    Kernel(NAME, banded.activate, LAUNCHERS, _value_tolerance),
+    _shape,
+    _keep_input,
+    lambda ctx, grad: (_adjoint(ctx, grad), None),
 )
-torch.library.register_autograd(
-    LINEARIZED, lambda ctx, grad: (None, None, _adjoint(ctx, grad), None), setup_context=_keep_input
+linearized = define_operator(
+    "filtered_lrelu_linearized",
+    "(Tensor x, str description, Tensor v, bool backward)",
+    Kernel(NAME, banded.linearized, LAUNCHERS, _slope_tolerance),
+    _shape,
+    _keep_input,
+    lambda ctx, grad: (None, None, _adjoint(ctx, grad), None),
 )
