@@ -1,6 +1,7 @@
 """The layers and operators that the generations share."""
 
 from sgan_lightning.nn.activation import activate, bias_act
+from sgan_lightning.nn.attention import twice_differentiable
 from sgan_lightning.nn.convolution import conv2d, conv_resample, conv_transpose2d, input_gradient
 from sgan_lightning.nn.kernels import choose_kernels
 from sgan_lightning.nn.layers import Conv, Dense, minibatch_stddev, normalize
@@ -28,13 +29,8 @@ __all__ = [
     "modulated_conv2d",
     "normalize",
     "reference_operators",
+    "twice_differentiable",
     "upsample",
     "use_reference",
     "working_dtype",
 ]
-
-
-def triton_kernels():  # type: ignore[no-untyped-def]
-    import torch
-
-    return choose_kernels(True, torch.device("cuda"))

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor, nn
 
 from sgan_lightning.nn.activation import activate, bias_act, is_fused
-from sgan_lightning.nn.activation import limit as limit
 from sgan_lightning.nn.convolution import conv_resample
 from sgan_lightning.nn.resampling import lowpass
 

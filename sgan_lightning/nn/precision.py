@@ -18,11 +18,13 @@ def half_dtype(device: torch.device) -> torch.dtype | None:
     return torch.bfloat16 if torch.cuda.get_device_properties(device).major >= 8 else torch.float16
 
 
-def working_dtype(parameter: Tensor, half: bool) -> torch.dtype:
-    """The type that a block computes in: its parameters' own, unless it may use half on a GPU."""
-    if half and not _full.value:
-        return half_dtype(parameter.device) or parameter.dtype
-    return parameter.dtype
+def working_dtype(parameter: Tensor, half: bool, *, float16: bool = True) -> torch.dtype:
+    """The type that a block computes in: its parameters' own, unless it may use half on a GPU.
+
+    A block whose values could leave float16's range passes `float16=False`.
+    """
+    dtype = half_dtype(parameter.device) if half and not _full.value else None
+    return parameter.dtype if dtype is None or (dtype == torch.float16 and not float16) else dtype
 
 
 @contextmanager

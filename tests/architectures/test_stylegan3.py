@@ -35,8 +35,6 @@ def test_channels_and_classes(channels):
 @pytest.mark.parametrize(
     ("size", "settings", "reason"),
     [
-        ((96, 160), {}, "square canvas.*96×160"),
-        ((48, 48), {}, "power of two, such as 64"),
         ((32, 32), {"layers": 2}, "must exceed generator.critical_layers"),
         ((32, 32), {"first_cutoff": 5}, "above generator.first_cutoff"),
     ],

@@ -2,11 +2,10 @@ import pytest
 import torch
 
 from conformance import assert_matches, read_vectors
-from sgan_lightning.nn import choose_kernels, full_precision, reference_operators
+from sgan_lightning.nn import full_precision, modulated_conv2d, reference_operators
 from sgan_plugins.architectures.stylegan3 import banded, operators
 from sgan_plugins.architectures.stylegan3.filters import design_lowpass
 from sgan_plugins.architectures.stylegan3.matrices import separable_terms
-from sgan_plugins.architectures.stylegan3.modulation import modulated_conv
 from sgan_plugins.architectures.stylegan3.nonlinearity import FilteredLeakyReLU
 
 
@@ -36,9 +35,12 @@ def test_official_filters(cases):
 
 def test_official_modulated_convolutions(cases):
     for case, t in cases("modconv3"):
-        bias = t["w"].new_zeros(len(t["w"]))
-        y = modulated_conv(t["x"], t["w"], t["s"], bias, gain=t["input_gain"], demodulate=case["demodulate"])
-        assert_matches(y, t["y"])
+        settings = {
+            "gain": t["input_gain"],
+            "demodulate": case["demodulate"],
+            "padding": t["w"].shape[-1] - 1,
+        }
+        assert_matches(modulated_conv2d(t["x"], t["w"], t["s"], **settings), t["y"])
 
 
 def test_official_filtered_nonlinearities(cases):
@@ -85,35 +87,6 @@ def test_blocking_changes_nothing(monkeypatch, shape, strip):
     assert_equals_reference(OPERATORS["radial and clamped"], torch.randn(*shape, 6, 7, dtype=torch.float64))
 
 
-@pytest.fixture
-def triton(device, monkeypatch):
-    """On the CPU the kernel runs in Triton's interpreter, which is chosen when the kernel is imported."""
-    pytest.importorskip("triton")
-    if device.type == "cpu":
-        if torch.cuda.is_available():
-            pytest.skip("the GPU runs the kernel itself")
-        monkeypatch.setenv("TRITON_INTERPRET", "1")
-    with choose_kernels(True, device), full_precision():
-        yield
-
-
-@pytest.mark.parametrize("name", OPERATORS)
-def test_the_triton_kernel_equals_the_reference(triton, name, device):
-    x = torch.randn(1, 2, 15, 24, device=device).contiguous(memory_format=torch.channels_last)
-    with reference_operators():
-        expected = derivatives(OPERATORS[name], x.double())
-    torch.testing.assert_close(
-        derivatives(OPERATORS[name], x), expected, rtol=1e-4, atol=1e-4, check_dtype=False
-    )
-
-
-@pytest.mark.parametrize("dtype", [torch.float16, pytest.param(torch.bfloat16, marks=pytest.mark.gpu)])
-def test_the_triton_kernel_in_half_precision(triton, dtype, device):
-    x, operator = torch.randn(2, 1, 24, 24, device=device).to(dtype), OPERATORS["separable"]
-    error = operator(x) - operator.reference(x.float())
-    assert error.abs().max() < 8 * torch.finfo(dtype).eps
-
-
 def test_the_compiler_is_told_the_truth_about_the_operators():
     description, x = OPERATORS["lopsided"].description, torch.randn(2, 3, 6, 7, requires_grad=True)
     results = torch.library.opcheck(
@@ -145,7 +118,7 @@ def test_a_radial_filter_of_odd_length_peaks_at_its_centre():
 
 @pytest.mark.parametrize(("kernel", "demodulate"), [(3, True), (1, True), (1, False)])
 def test_modulation_equals_the_reference(kernel, demodulate, device):
-    shapes = (3, 4, 5, 6), (2, 4, kernel, kernel), (3, 4), (2,)
+    shapes = (3, 4, 5, 6), (5, 4, kernel, kernel), (3, 4), (5,)
     inputs = [torch.randn(shape, dtype=torch.float64, device=device) for shape in shapes]
-    gain = inputs[0].new_tensor(0.7)
-    assert_equals_reference(lambda *parts: modulated_conv(*parts, gain=gain, demodulate=demodulate), *inputs)
+    settings = {"gain": inputs[0].new_tensor(0.7), "demodulate": demodulate, "padding": kernel - 1}
+    assert_equals_reference(lambda x, w, s, b: modulated_conv2d(x, w, s, bias=b, **settings), *inputs)

@@ -9,13 +9,14 @@ import torch
 import torch.nn.functional as F
 from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor, nn
-from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.overrides import TorchFunctionMode
 
 from sgan_lightning.devices import own_randomness
 from sgan_lightning.errors import UserError, suggest
 from sgan_lightning.evaluation.extractors import find_timm_model
 from sgan_lightning.evaluation.weights import Weights
 from sgan_lightning.interfaces import ImageSpec, LocalPath
+from sgan_lightning.nn import twice_differentiable, working_dtype
 
 SMALL_CNN = "efficientnet_b0.ra_in1k"
 SMALL_VIT = "deit_tiny_patch16_224.fb_in1k"
@@ -44,10 +45,10 @@ class Backbone(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, spec: ImageSpec, choice: BackboneChoice) -> None:
+    def __init__(self, spec: ImageSpec, choice: BackboneChoice, *, half: bool = False) -> None:
         super().__init__()
         settings = BackboneSettings(choice) if isinstance(choice, str) else choice
-        self.name = settings.model
+        self.name, self.may_use_half = settings.model, half
         self.size = settings.size or min(max(2 * spec.resolution, 64), 224)
         self.views = 2 if spec.channels == 4 else 1
         with own_randomness(torch.device("cpu"), 0):
@@ -59,18 +60,17 @@ class Backbone(nn.Module):
         self.register_buffer("mean", 2 * mean - 1, persistent=False)  # for images in [-1, 1]
         self.register_buffer("std", 2 * std, persistent=False)
 
-        levels = self._probe()
+        with _AttentionWatch() as watch:
+            levels = self._probe()
+        self.attends = watch.seen
         self.is_flat = levels[0][1] == levels[-1][1]  # one scale throughout, as in a ViT
         self.taps = self._choose_taps(settings.taps, len(levels))
         self.shapes = [(levels[tap][0] * self.views, levels[tap][1]) for tap in self.taps]  # channels, side
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        """The feature map at each tap, shallowest first."""
-        # The fused attention kernels have no second derivative, which gradient penalties need.
-        with sdpa_kernel(SDPBackend.MATH) if images.requires_grad else nullcontext():
-            maps = self.network.forward_intermediates(
-                self._prepare(images), indices=self.taps, stop_early=True, intermediates_only=True
-            )
+        """The feature map at each tap, shallowest first: with `half`, in bfloat16 on a GPU that has it."""
+        x = self._prepare(images)
+        maps = twice_differentiable(self._maps, x) if self.attends else self._maps(x)
         return [torch.cat(x.chunk(self.views), 1) for x in maps] if self.views > 1 else maps
 
     def embed(self, images: Tensor) -> Tensor:
@@ -80,6 +80,15 @@ class Backbone(nn.Module):
     def classify(self, images: Tensor) -> Tensor:
         """The logits of the classes that it was trained on."""
         return self.network(self._prepare(images[:, :3]))
+
+    def _maps(self, x: Tensor) -> list[Tensor]:
+        dtype = working_dtype(x, self.may_use_half, float16=False)  # its small gradients would vanish
+        # Autocast keeps the norms in float32.
+        with nullcontext() if dtype == x.dtype else torch.autocast(x.device.type, dtype, cache_enabled=False):
+            maps = self.network.forward_intermediates(
+                x, indices=self.taps, stop_early=True, intermediates_only=True
+            )
+        return [each.to(dtype) for each in maps]
 
     def _prepare(self, images: Tensor) -> Tensor:
         if images.shape[1] == 4:
@@ -113,6 +122,14 @@ class Backbone(nn.Module):
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         self.network._apply(fn)
         return super()._apply(fn, recurse)
+
+
+class _AttentionWatch(TorchFunctionMode):
+    seen = False
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.seen |= "attention" in getattr(function, "__name__", "")
+        return function(*args, **kwargs or {})
 
 
 def create_timm(settings: BackboneSettings, size: int) -> Any:

@@ -13,7 +13,7 @@ VALUES = 2048  # that a program makes
 # fmt: off
 @triton.jit(do_not_specialize=["pixels", "noise_stride"])
 def kernel(
-    x, y, scale, noise, bias, gate, pixels, channels, noise_stride, slope, bound,
+    x, y, scale, noise, bias, gate, pixels, channels: tl.constexpr, noise_stride, slope, bound,
     PIXELS: tl.constexpr, CHANNELS: tl.constexpr,
 ):
     across, down = (channels + CHANNELS - 1) // CHANNELS, (pixels + PIXELS - 1) // PIXELS

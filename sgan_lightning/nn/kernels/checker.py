@@ -23,6 +23,10 @@ TIME_LIMIT_S = 300
 IDLE_LIMIT_S = 15  # the child holds some of the card's memory, but takes seconds to start
 
 
+class ToolchainError(Exception):
+    """No kernel can be built here."""
+
+
 class Checker:
     """One child serves all the cases that come close together."""
 
@@ -33,11 +37,11 @@ class Checker:
         self._announced = False
 
     def check(self, case: Case, tolerance: float) -> str | None:
-        """Why the kernel may not be used, or None if it may."""
+        """What the kernel did wrong, or None if it may be used."""
         try:
             path = _verdict_path(case)
         except Exception as error:
-            return f"Triton cannot start ({summarize(error)})"
+            raise ToolchainError(summarize(error)) from error
         try:
             verdict = Verdict(*json.loads(path.read_text()))
         except (OSError, ValueError, TypeError):
@@ -50,7 +54,7 @@ class Checker:
         self.stop()  # its context may be ruined
         shape, dtype, _ = case.arguments[0]
         where = f"{'×'.join(map(str, shape[1:]))} in {str(dtype).removeprefix('torch.')}"
-        return verdict.fault or f"it differs from its reference by {verdict.error:.2g} at {where}"
+        return verdict.fault or f"differs from its reference by {verdict.error:.2g} at {where}"
 
     def stop(self) -> None:
         with self._lock:
@@ -73,7 +77,7 @@ class Checker:
                 child.stdin.flush()
                 return pickle.load(child.stdout)
             except (OSError, EOFError, pickle.UnpicklingError):
-                return Verdict(fault="its check crashed or hung", lasting=False)
+                return Verdict(fault="crashed or hung in its check", lasting=False)
             except BaseException:  # an answer left unread would be taken for the next case's
                 self.stop()
                 raise

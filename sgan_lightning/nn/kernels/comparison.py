@@ -66,7 +66,7 @@ def compare(case: Case) -> Verdict:
         with full_precision():
             expected = case.reference(*(x.float() if isinstance(x, Tensor) else x for x in inputs))
     except Exception as error:
-        return Verdict(fault=f"it could not be checked ({summarize(error)})", lasting=False)
+        return Verdict(fault=f"could not be checked ({summarize(error)})", lasting=False)
     try:
         with torch.cuda.device_of(inputs[0]):
             found = resolve_name(case.launcher)(*inputs)
@@ -74,7 +74,7 @@ def compare(case: Case) -> Verdict:
     except Exception as error:
         # A wild access or code that does not compile will recur. A full card or a missing tool may not.
         lasting = "illegal" in str(error) or type(error).__module__.startswith("triton")
-        return Verdict(fault=f"it failed its check ({summarize(error)})", lasting=lasting)
+        return Verdict(fault=f"failed its check ({summarize(error)})", lasting=lasting)
 
 
 def serve() -> None:

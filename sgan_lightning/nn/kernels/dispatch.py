@@ -12,7 +12,7 @@ from torch import Tensor
 
 from sgan_lightning.console import warn
 from sgan_lightning.errors import UserError
-from sgan_lightning.nn.kernels.checker import Checker
+from sgan_lightning.nn.kernels.checker import Checker, ToolchainError
 from sgan_lightning.nn.kernels.comparison import Case, describe
 from sgan_lightning.nn.reference import is_exporting, use_reference
 from sgan_lightning.nn.switch import Switch
@@ -22,7 +22,7 @@ Setting: TypeAlias = bool | Literal["auto"]
 _setting: Switch[Setting] = Switch("auto")
 _checker = Checker()
 _passed: dict[Hashable, Callable[..., Tensor]] = {}
-_failures: dict[str, str] = {}  # why each kernel is left out, by its name
+_failures: dict[str | None, str] = {}  # what is left out and why, by a kernel's name or None for all
 
 
 def has_kernels(device: torch.device) -> bool:
@@ -83,26 +83,31 @@ class Kernel:
         return self.stock(*arguments)
 
     def _choose(self, arguments: tuple[Any, ...]) -> Callable[..., Tensor] | None:
-        x, operands = arguments[0], describe(*arguments)
-        key = self.stock, x.device, operands
-        if self.name not in _failures and key not in _passed:
-            for launcher in self.launchers:
-                case = Case(self.stock, launcher, x.device, operands)
-                if (failure := _checker.check(case, self.tolerance(x.dtype))) is None:
-                    _passed[key] = resolve_name(launcher)
-                    break
-            else:
-                _failures[self.name] = str(failure)
-                if _setting.value == "auto":
-                    warn(f"Going on without the Triton kernel for {self.name}, so more slowly: {failure}.")
-        if self.name not in _failures:
-            return _passed[key]
-        if _setting.value is True:
-            raise UserError(
-                f"trainer.triton is true, but the kernel for {self.name} cannot be used: "
-                f"{_failures[self.name]}. Set it to auto to train without that kernel."
-            )
-        return None
+        key = self.stock, arguments[0].device, describe(*arguments)
+        if key not in _passed and not self._failure():
+            self._check(*key)
+            if self._failure() and _setting.value == "auto":
+                warn(f"Going on more slowly without {self._failure()}.")
+        if self._failure() and _setting.value is True:
+            raise UserError(f"trainer.triton is true, but needs {self._failure()}. Set it to auto to go on.")
+        return None if self._failure() else _passed[key]
+
+    def _check(self, stock: Callable[..., Tensor], device: torch.device, operands: tuple[Any, ...]) -> None:
+        for launcher in self.launchers:
+            try:
+                fault = _checker.check(
+                    Case(stock, launcher, device, operands), self.tolerance(operands[0].dtype)
+                )
+            except ToolchainError as error:
+                _failures[None] = f"Triton, which cannot start ({error})"
+                return
+            if fault is None:
+                _passed[stock, device, operands] = resolve_name(launcher)
+                return
+        _failures[self.name] = f"the Triton kernel for {self.name}, which {fault}"
+
+    def _failure(self) -> str | None:
+        return _failures.get(None) or _failures.get(self.name)
 
 
 def define_operator(

@@ -11,7 +11,7 @@ TILE = 64
 
 
 @triton.jit
-def kernel(x, y, rows, columns, TILE: tl.constexpr):
+def kernel(x, y, rows: tl.constexpr, columns: tl.constexpr, TILE: tl.constexpr):
     across = (columns + TILE - 1) // TILE
     row = tl.program_id(0) // across * TILE + tl.arange(0, TILE)[:, None]
     column = tl.program_id(0) % across * TILE + tl.arange(0, TILE)[None, :]

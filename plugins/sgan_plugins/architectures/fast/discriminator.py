@@ -32,6 +32,7 @@ class FastDiscriminator(Discriminator):
     Args:
         channel_base: A layer at resolution r has channel_base / r channels.
         channel_max: The most channels in a layer.
+        channel_min: The fewest.
         taps: The filter that smooths before each halving.
         group_size: Images in a minibatch standard deviation group.
         half_resolutions: How many of the highest resolutions use half precision on a GPU.
@@ -46,13 +47,14 @@ class FastDiscriminator(Discriminator):
         *,
         channel_base: ChannelBase = 4096,
         channel_max: ChannelMax = 512,
+        channel_min: PositiveInt = 1,
         taps: tuple[PositiveInt, ...] = (1, 1),
         group_size: PositiveInt = 4,
         half_resolutions: NonNegativeInt = 4,
     ) -> None:
         super().__init__(spec)
         self.group_size = group_size
-        channels = widths(spec, channel_base, channel_max)
+        channels = widths(spec, channel_base, channel_max, channel_min)
         lowest, features = min(channels), channels[min(channels)]
         channels[spec.resolution] = spec.channels
         self.layers, self.may_use_half = nn.ModuleDict(), []

@@ -28,6 +28,7 @@ class FastGenerator(StyleGenerator):
         mapping_lr_multiplier: How much more slowly the mapping network learns.
         channel_base: A layer at resolution r has channel_base / r channels.
         channel_max: The most channels in a layer.
+        channel_min: The fewest.
         taps: The filter that smooths each doubling.
         clip: Clip images as files do, so that pure black and white need no exact aim.
         half_resolutions: How many of the highest resolutions use half precision on a GPU.
@@ -45,6 +46,7 @@ class FastGenerator(StyleGenerator):
         mapping_lr_multiplier: PositiveFloat = 0.1,
         channel_base: ChannelBase = 4096,
         channel_max: ChannelMax = 512,
+        channel_min: PositiveInt = 1,
         taps: tuple[PositiveInt, ...] = (1, 1),
         clip: bool = True,
         half_resolutions: NonNegativeInt = 4,
@@ -59,7 +61,7 @@ class FastGenerator(StyleGenerator):
             lr_multiplier=mapping_lr_multiplier,
             w_avg_beta=0.995,
         )
-        channels = widths(spec, channel_base, channel_max)
+        channels = widths(spec, channel_base, channel_max, channel_min)
         lowest = min(channels)
         self.grid = (*spec.size_at(lowest), channels[lowest])
         self.stem = Dense(w_dim, math.prod(self.grid), activation=True)

@@ -32,12 +32,14 @@ class ProgressiveDiscriminator(GrowingDiscriminator):
     Args:
         channel_base: A block at resolution r has channel_base / r channels.
         channel_max: The most channels in a block.
+        channel_min: The fewest.
         group_size: Images in a minibatch standard deviation group; 1 removes that layer.
         fused_scale: Average before a block's last activation, which is cheaper; false averages after it.
         residual: Give each block a shortcut.
         residual_start_kimg: How long after a block is added its shortcut begins to fade in.
         residual_fade_kimg: How long that fade takes.
         freeze_layers: How many layers, from the image inwards, do not learn (Mo et al., 2020).
+        half_resolutions: How many of a stage's highest resolutions use bfloat16 on a GPU that has it.
     """
 
     judges_together = True
@@ -49,16 +51,26 @@ class ProgressiveDiscriminator(GrowingDiscriminator):
         *,
         channel_base: PositiveInt = 16384,
         channel_max: PositiveInt = 512,
+        channel_min: PositiveInt = 1,
         group_size: PositiveInt = 4,
         fused_scale: bool = True,
         residual: bool = False,
         residual_start_kimg: Scheduled = 0,
         residual_fade_kimg: Scheduled = 0,
         freeze_layers: NonNegativeInt = 0,
+        half_resolutions: NonNegativeInt = 4,
     ) -> None:
         block = partial(Block, fused_scale=fused_scale, residual=residual)
         super().__init__(
-            spec, block, 1 + spec.num_classes, channel_base, channel_max, group_size, freeze_layers
+            spec,
+            block,
+            1 + spec.num_classes,
+            channel_base,
+            channel_max,
+            channel_min,
+            half_resolutions,
+            group_size,
+            freeze_layers,
         )
         self.residual_fade = ResidualFade(residual_start_kimg, residual_fade_kimg)
         self.classifies = bool(spec.classes)

@@ -5,7 +5,7 @@ from functools import partial
 
 import torch
 import torch.nn.functional as F
-from pydantic import PositiveInt
+from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
 from sgan_lightning.interfaces import Generator, ImageSpec, Scheduled
@@ -52,9 +52,11 @@ class ProgressiveGenerator(GrowingGenerator, Generator):
         z_dim: Features of the latent z.
         channel_base: A block at resolution r has channel_base / r channels.
         channel_max: The most channels in a block.
+        channel_min: The fewest.
         residual: Give each block a shortcut.
         residual_start_kimg: How long after a block is added its shortcut begins to fade in.
         residual_fade_kimg: How long that fade takes.
+        half_resolutions: How many of a stage's highest resolutions use bfloat16 on a GPU that has it.
     """
 
     replayable = True
@@ -66,11 +68,13 @@ class ProgressiveGenerator(GrowingGenerator, Generator):
         z_dim: PositiveInt = 512,
         channel_base: PositiveInt = 16384,
         channel_max: PositiveInt = 512,
+        channel_min: PositiveInt = 1,
         residual: bool = False,
         residual_start_kimg: Scheduled = 0,
         residual_fade_kimg: Scheduled = 0,
+        half_resolutions: NonNegativeInt = 4,
     ) -> None:
-        super().__init__(spec, channel_base, channel_max)
+        super().__init__(spec, channel_base, channel_max, channel_min, half_resolutions)
         channels = self.channels
         lowest, *higher = channels
         self.z_dim = z_dim
@@ -89,7 +93,8 @@ class ProgressiveGenerator(GrowingGenerator, Generator):
         previous, x = None, self.stem(torch.cat([z, labels], 1))
         for resolution in self.active_resolutions[1:]:
             block = self.blocks[f"b{resolution}"]
-            previous, x = x, block(x)
+            previous = self.cast(x, resolution)
+            x = block(previous)
             if isinstance(block.skip, Shortcut):
                 x = block.skip.join(previous, x, self, partial(self.residual_fade.weight, resolution))
         return self.draw(x, previous)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from sgan_lightning.errors import UserError
 from sgan_lightning.interfaces import Discriminator, Growable, ImageSpec, Judgement
-from sgan_lightning.nn import minibatch_stddev
+from sgan_lightning.nn import minibatch_stddev, working_dtype
 from sgan_plugins.architectures.pggan.layers import Conv, Dense
 from sgan_plugins.architectures.stylegan2.settings import widths
 
@@ -17,15 +17,23 @@ from sgan_plugins.architectures.stylegan2.settings import widths
 class GrowingNetwork(Growable):
     """Modules that exist once for each resolution are named b4, b8 and so on."""
 
-    def __init__(self, spec: ImageSpec, channel_base: int, channel_max: int) -> None:
+    def __init__(
+        self, spec: ImageSpec, channel_base: int, channel_max: int, channel_min: int, half_resolutions: int
+    ) -> None:
         super().__init__(spec)
-        self.channels = widths(spec, channel_base, channel_max)
+        self.channels = widths(spec, channel_base, channel_max, channel_min)
+        self.half_resolutions = half_resolutions
 
     @property
     def active_resolutions(self) -> list[int]:
         """From the lowest to the stage's."""
         lowest, *higher = self.channels
         return [lowest, *(resolution for resolution in higher if resolution <= self.stage.resolution)]
+
+    def cast(self, x: Tensor, resolution: int) -> Tensor:
+        """x in the type of that resolution's block. Never float16, since these networks have no clamp."""
+        half = resolution > max(self.stage.resolution >> self.half_resolutions, min(self.channels))
+        return x.to(working_dtype(next(self.parameters()), half, float16=False))
 
     @staticmethod
     def each(resolutions: Iterable[int], build: Callable[[int], nn.Module]) -> nn.ModuleDict:
@@ -35,8 +43,10 @@ class GrowingNetwork(Growable):
 class GrowingGenerator(GrowingNetwork):
     """Can draw an image from the features of any resolution."""
 
-    def __init__(self, spec: ImageSpec, channel_base: int, channel_max: int) -> None:
-        super().__init__(spec, channel_base, channel_max)
+    def __init__(
+        self, spec: ImageSpec, channel_base: int, channel_max: int, channel_min: int, half_resolutions: int
+    ) -> None:
+        super().__init__(spec, channel_base, channel_max, channel_min, half_resolutions)
         self.torgb = self.each(
             self.channels,
             lambda resolution: Conv(self.channels[resolution], spec.channels, 1, activation=False),
@@ -45,9 +55,10 @@ class GrowingGenerator(GrowingNetwork):
     def draw(self, x: Tensor, previous: Tensor | None) -> Tensor:
         """The stage's image, from the features of its resolution and of the one before."""
         newest = self.active_resolutions[-1]
-        image = self.torgb[f"b{newest}"](x)
+        dtype = next(self.parameters()).dtype
+        image = self.torgb[f"b{newest}"](x).to(dtype)
         if previous is not None and (alpha := self.fade(image)) is not None:
-            coarse = self.torgb[f"b{newest // 2}"](previous)
+            coarse = self.torgb[f"b{newest // 2}"](previous).to(dtype)
             image = F.interpolate(coarse, scale_factor=2).lerp(image, alpha)
         if self.training or newest == self.spec.resolution:
             return image
@@ -82,10 +93,12 @@ class GrowingDiscriminator(GrowingNetwork, Discriminator):
         outputs: int,
         channel_base: int,
         channel_max: int,
+        channel_min: int,
+        half_resolutions: int,
         group_size: int,
         freeze_layers: int,
     ) -> None:
-        super().__init__(spec, channel_base, channel_max)
+        super().__init__(spec, channel_base, channel_max, channel_min, half_resolutions)
         channels = self.channels
         lowest, *higher = channels
         self.group_size = group_size
@@ -93,7 +106,7 @@ class GrowingDiscriminator(GrowingNetwork, Discriminator):
         self.blocks = self.each(
             reversed(higher), lambda resolution: block(channels[resolution], channels[resolution // 2])
         )
-        features = max(min(2 * channel_base // lowest, channel_max), 1)  # as wide as one more block would be
+        features = min(max(2 * channel_base // lowest, channel_min), channel_max)  # one more block's width
         self.epilogue = Epilogue(channels[lowest], spec.size_at(lowest), features, outputs, group_size)
         self._freeze(freeze_layers)
 
@@ -121,7 +134,7 @@ class GrowingDiscriminator(GrowingNetwork, Discriminator):
             images = F.avg_pool2d(images, self.spec.resolution // newest)
         x = self._enter(images, newest)
         for resolution in reversed(resolutions[1:]):
-            x = self.halve(x, resolution)
+            x = self.cast(self.halve(x, resolution), resolution // 2)
             if resolution == newest and (alpha := self.fade(x)) is not None:
                 x = self._enter(F.avg_pool2d(images, 2), newest // 2).lerp(x, alpha)
         features = self.epilogue(x)
@@ -129,4 +142,5 @@ class GrowingDiscriminator(GrowingNetwork, Discriminator):
 
     def _enter(self, images: Tensor, resolution: int) -> Tensor:
         # A single channel has no layout for the convolution to follow.
-        return self.fromrgb[f"b{resolution}"](images).contiguous(memory_format=torch.channels_last)
+        x = self.fromrgb[f"b{resolution}"](self.cast(images, resolution))
+        return x.contiguous(memory_format=torch.channels_last)

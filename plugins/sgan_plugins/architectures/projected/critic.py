@@ -3,10 +3,13 @@
 import math
 from collections.abc import Sequence
 from itertools import pairwise
+from types import SimpleNamespace
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.utils.spectral_norm import SpectralNorm
 
 from sgan_lightning.nn import Dense, conv2d
 
@@ -16,7 +19,7 @@ CLASS_FEATURES = 64
 class SpectralConv(nn.Module):
     """A convolution divided by its largest singular value (Miyato et al., 2018, algorithm 1).
 
-    PyTorch's own parametrisation cannot be pickled, as spawning ranks requires.
+    PyTorch's iteration is called directly: a parametrised module cannot be pickled, nor a hooked one copied.
     """
 
     u: Tensor
@@ -29,14 +32,11 @@ class SpectralConv(nn.Module):
         self.stride, self.padding = (2, 1) if down else (1, 0)
 
     def forward(self, x: Tensor) -> Tensor:
-        matrix = self.weight.permute(0, 2, 3, 1).flatten(1)
-        with torch.no_grad():
-            v = F.normalize(self.u @ matrix, dim=0)
-        stretched = matrix @ v
-        sigma = stretched.norm()
-        if self.training:
-            self.u.copy_((stretched / sigma).detach())
-        return conv2d(x, self.weight / sigma, stride=self.stride, padding=self.padding)
+        weight = self.weight.permute(0, 2, 3, 1)  # as it lies in memory
+        u, v = self.u if self.training else self.u.clone(), weight.new_empty(weight[0].numel())
+        state: Any = SimpleNamespace(weight_orig=weight, weight_u=u, weight_v=v)
+        weight = SpectralNorm().compute_weight(state, do_power_iteration=True).permute(0, 3, 1, 2)
+        return conv2d(x, weight.to(x.dtype), stride=self.stride, padding=self.padding)
 
 
 class DownBlock(nn.Module):
@@ -66,7 +66,7 @@ class Critic(nn.Module):
         self.embed_proj = Dense(embedding_dim, CLASS_FEATURES, activation=True) if embedding_dim else None
 
     def forward(self, x: Tensor, embeddings: Tensor | None) -> Tensor:
-        x = self.out(self.blocks(x))
+        x = self.out(self.blocks(x).to(self.out.weight.dtype))
         if self.embed_proj is not None:
             x = (x * self.embed_proj(embeddings)[:, :, None, None]).sum(1) / math.sqrt(CLASS_FEATURES)
         return x.flatten(1)

@@ -48,6 +48,7 @@ class ProjectedDiscriminator(Discriminator, Growable):
         embedding_dim: Features of a class's embedding.
         group_size: How many images share their batch norm statistics.
         augment: Give each backbone its own draw of DiffAugment while training.
+        half_precision: Use bfloat16 on a GPU that has it.
     """
 
     replayable = True
@@ -64,6 +65,7 @@ class ProjectedDiscriminator(Discriminator, Growable):
         embedding_dim: PositiveInt = 320,
         group_size: PositiveInt = 8,
         augment: bool = True,
+        half_precision: bool = True,
     ) -> None:
         super().__init__(spec)
         self.group_size, self.augment = group_size, augment
@@ -71,7 +73,7 @@ class ProjectedDiscriminator(Discriminator, Growable):
         self.heads = nn.ModuleDict()
         for name, choice in backbones.items():
             if choice is not None:
-                backbone = Backbone(spec, choice)
+                backbone = Backbone(spec, choice, half=half_precision)
                 depths = reversed(range(len(backbone.taps)))
                 widths = [min(max(channel_base // 8 >> depth, 1), channel_max) for depth in depths]
                 self.heads[name] = Head(backbone, widths, embedding_dim if spec.classes else 0, group_size)

@@ -29,9 +29,10 @@ class RandomConv(nn.Module):
             self.register_buffer(name, value.detach())
 
     def forward(self, x: Tensor) -> Tensor:
+        weight, bias = self.weight.to(x.dtype), self.bias.to(x.dtype)
         if self.scale > 1:
-            return conv_transpose2d(x, self.weight, stride=int(self.scale)) + self.bias[:, None, None]
-        return conv2d(x, self.weight, self.bias, stride=round(1 / self.scale), padding=int(self.scale < 1))
+            return conv_transpose2d(x, weight, stride=int(self.scale)) + bias[:, None, None]
+        return conv2d(x, weight, bias, stride=round(1 / self.scale), padding=int(self.scale < 1))
 
 
 def _pyramid(channels: int, depth: int) -> tuple[list[RandomConv], int]:

@@ -31,8 +31,10 @@ class StyleGANDiscriminator(GrowingDiscriminator):
     Args:
         channel_base: A block at resolution r has channel_base / r channels.
         channel_max: The most channels in a block.
+        channel_min: The fewest.
         group_size: Images in a minibatch standard deviation group; 1 removes that layer.
         freeze_layers: How many layers, from the image inwards, do not learn (Mo et al., 2020).
+        half_resolutions: How many of a stage's highest resolutions use bfloat16 on a GPU that has it.
     """
 
     judges_together = True
@@ -44,11 +46,21 @@ class StyleGANDiscriminator(GrowingDiscriminator):
         *,
         channel_base: PositiveInt = 16384,
         channel_max: PositiveInt = 512,
+        channel_min: PositiveInt = 1,
         group_size: PositiveInt = 4,
         freeze_layers: NonNegativeInt = 0,
+        half_resolutions: NonNegativeInt = 4,
     ) -> None:
         super().__init__(
-            spec, Block, spec.num_classes or 1, channel_base, channel_max, group_size, freeze_layers
+            spec,
+            Block,
+            spec.num_classes or 1,
+            channel_base,
+            channel_max,
+            channel_min,
+            half_resolutions,
+            group_size,
+            freeze_layers,
         )
 
     def read(self, outputs: Tensor, labels: Tensor, features: Tensor) -> Judgement:

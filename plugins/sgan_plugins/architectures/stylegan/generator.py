@@ -3,7 +3,7 @@
 from typing import Annotated
 
 import torch
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from sgan_lightning.interfaces import ImageSpec, Noise, StyleGenerator
@@ -59,7 +59,9 @@ class StyleGANGenerator(GrowingGenerator, StyleGenerator):
         mapping_lr_multiplier: How much more slowly the mapping network learns.
         channel_base: A block at resolution r has channel_base / r channels.
         channel_max: The most channels in a block.
+        channel_min: The fewest.
         w_avg_beta: Decay per step of the running centre of W.
+        half_resolutions: How many of a stage's highest resolutions use bfloat16 on a GPU that has it.
     """
 
     replayable = True
@@ -74,9 +76,11 @@ class StyleGANGenerator(GrowingGenerator, StyleGenerator):
         mapping_lr_multiplier: PositiveFloat = 0.01,
         channel_base: PositiveInt = 16384,
         channel_max: PositiveInt = 512,
+        channel_min: PositiveInt = 1,
         w_avg_beta: Annotated[float, Field(ge=0, le=1)] = 0.995,
+        half_resolutions: NonNegativeInt = 4,
     ) -> None:
-        super().__init__(spec, channel_base, channel_max)
+        super().__init__(spec, channel_base, channel_max, channel_min, half_resolutions)
         channels = self.channels
         self.z_dim, self.w_dim, self.num_ws, self.w_avg_beta = z_dim, w_dim, 2 * len(channels), w_avg_beta
         self.mapping = Mapping(
@@ -111,6 +115,7 @@ class StyleGANGenerator(GrowingGenerator, StyleGenerator):
         rows = ws.unbind(1)
         previous = x = None
         for level, resolution in enumerate(self.active_resolutions):
-            previous, x = x, self.synthesis[f"b{resolution}"](x, rows[2 * level], rows[2 * level + 1], noise)
+            previous = None if x is None else self.cast(x, resolution)
+            x = self.synthesis[f"b{resolution}"](previous, rows[2 * level], rows[2 * level + 1], noise)
         assert x is not None
         return self.draw(x, previous)

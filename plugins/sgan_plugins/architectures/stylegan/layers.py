@@ -17,7 +17,7 @@ def adain(x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
     """Give each map of x [N, C, H, W] the deviation `scale` and the mean `shift`, both [N, C] (eq. 1)."""
     x = x - x.mean((2, 3), keepdim=True)
     gain = scale * (x.square().mean((2, 3)) + 1e-8).rsqrt()
-    return (x * gain[:, :, None, None]).add_(shift[:, :, None, None])
+    return (x * gain.to(x.dtype)[:, :, None, None]).add_(shift.to(x.dtype)[:, :, None, None])
 
 
 class StyledLayer(nn.Module):
@@ -33,12 +33,12 @@ class StyledLayer(nn.Module):
         self.register_buffer("noise_const", torch.randn(size))
 
     def style(self, x: Tensor, w: Tensor, noise: Noise) -> Tensor:
-        x = x + self.bias[:, None, None]
+        x = x + self.bias.to(x.dtype)[:, None, None]
         if noise != "none":
             field = self.noise_const
             if noise == "random":
                 field = torch.randn(x.shape[0], 1, *field.shape, device=field.device, dtype=field.dtype)
-            x = x.addcmul_(field, self.noise_strength[:, None, None])
+            x = x.addcmul_(field.to(x.dtype), self.noise_strength.to(x.dtype)[:, None, None])
         scale, shift = self.affine(w).chunk(2, 1)
         return adain(activate(x), 1 + scale, shift)
 
@@ -71,5 +71,5 @@ class StyledConv(StyledLayer):
         self.gain, self.up = math.sqrt(2 / (9 * in_channels)), up
 
     def forward(self, x: Tensor, w: Tensor, noise: Noise) -> Tensor:
-        x = conv_resample(x, self.weight * self.gain, f=self.box, up=self.up)
+        x = conv_resample(x, (self.weight * self.gain).to(x.dtype), f=self.box, up=self.up)
         return self.style(blur(x, self.f) if self.up > 1 else x, w, noise)

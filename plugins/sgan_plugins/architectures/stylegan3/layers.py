@@ -5,15 +5,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sgan_lightning.nn import Dense, working_dtype
-from sgan_lightning.nn.layers import conv_weight, limit
+from sgan_lightning.nn import Dense, modulated_conv2d, working_dtype
+from sgan_lightning.nn.activation import limit
+from sgan_lightning.nn.layers import conv_weight
 from sgan_plugins.architectures.stylegan3.filters import design_lowpass
 from sgan_plugins.architectures.stylegan3.fourier import FourierInput
-from sgan_plugins.architectures.stylegan3.modulation import modulated_conv
 from sgan_plugins.architectures.stylegan3.nonlinearity import FilteredLeakyReLU
 from sgan_plugins.architectures.stylegan3.schedule import Band
+
+ALIGNMENT = 8  # of channels; cuDNN copies a half-precision map of any other width before each use
 
 
 @dataclass(frozen=True)
@@ -65,11 +68,22 @@ class StyledLayer(nn.Module):
         self.register_buffer("magnitude_ema", torch.ones([]))
 
     def convolve(self, x: Tensor, styles: Tensor, track: bool, *, demodulate: bool) -> Tensor:
+        """The result is k - 1 larger than x. In half precision either may have spare channels."""
+        weight, bias = self.weight, self.bias
+        outputs, inputs, kernel, _ = weight.shape
         if track:
-            norms = torch.linalg.vector_norm(x.detach(), dim=1, dtype=self.weight.dtype)
-            self.magnitude_ema.lerp_(norms.square().mean() / x.shape[1], 1 - self.design.magnitude_ema_beta)
-        x, gain = x.to(working_dtype(self.weight, self.may_use_half)), self.magnitude_ema.rsqrt()
-        return modulated_conv(x, self.weight, styles, self.bias, gain=gain, demodulate=demodulate)
+            norms = torch.linalg.vector_norm(x.detach()[:, :inputs], dim=1, dtype=weight.dtype)
+            self.magnitude_ema.lerp_(norms.square().mean() / inputs, 1 - self.design.magnitude_ema_beta)
+        x = x.to(working_dtype(weight, self.may_use_half))
+        if demodulate and x.dtype != weight.dtype and (spare := -outputs % ALIGNMENT):
+            # Ones, because demodulation divides by a kernel's norm.
+            weight, bias = F.pad(weight, (0, 0, 0, 0, 0, 0, 0, spare), value=1), F.pad(bias, (0, spare))
+        if spare := x.shape[1] - inputs:
+            weight, styles = F.pad(weight, (0, 0, 0, 0, 0, spare)), F.pad(styles, (0, spare))
+        gain = self.magnitude_ema.rsqrt()
+        return modulated_conv2d(
+            x, weight, styles, demodulate=demodulate, gain=gain, bias=bias, padding=kernel - 1
+        )
 
 
 class AliasFreeLayer(StyledLayer):
@@ -90,7 +104,7 @@ class ToRGB(StyledLayer):
         super().__init__(design, source, target, 1, half)
 
     def forward(self, x: Tensor, w: Tensor, track: bool = False) -> Tensor:
-        styles = self.affine(w) / math.sqrt(x.shape[1])
+        styles = self.affine(w) / math.sqrt(self.weight.shape[1])
         return limit(self.convolve(x, styles, track, demodulate=False), self.design.conv_clamp)
 
 
