@@ -26,4 +26,6 @@ def wants_own_backward(x: Tensor) -> bool:
 
 def is_exporting() -> bool:
     """An exported graph must run where this package's operators do not exist."""
+    if torch.compiler.is_dynamo_compiling():  # where torch 2.11 always claims to be exporting
+        return False
     return torch.compiler.is_exporting() or torch.jit.is_tracing()

@@ -31,6 +31,7 @@ from sgan_lightning.interfaces import Clock, ImageSpec, Judgement, Stage, value_
 from sgan_lightning.runs.assembly import build_module
 from sgan_lightning.runs.launch import preview
 from sgan_lightning.training import GANModule
+from sgan_lightning.training.batches import Batch
 from sgan_lightning.training.passes import TrainingPass
 from sgan_plugins.architectures.pggan.discriminator import ProgressiveDiscriminator
 from sgan_plugins.architectures.pggan.generator import ProgressiveGenerator
@@ -137,9 +138,8 @@ def quadratic_critic(reals, fakes):
         return Judgement({"image": images.square().sum((1, 2, 3))[:, None] / 2})
 
     real = judge(reals, None)
-    return SimpleNamespace(
-        reals=reals, fakes=fakes, labels=None, clock=Clock(), judge=judge, real_judgement=real
-    )
+    parts = {"discriminator": SimpleNamespace(spec=ImageSpec(*reals.shape[1:])), "judge": judge}
+    return SimpleNamespace(reals=reals, fakes=fakes, labels=None, clock=Clock(), real_judgement=real, **parts)
 
 
 def test_penalty_and_drift_match_their_closed_forms():
@@ -161,13 +161,13 @@ def test_labels_add_cross_entropy_for_both_players():
     reals, labels = images_at(LABELLED, 16), inputs(LABELLED)[1]
     assert [phase.player for phase in module.phases] == ["discriminator", "generator"]
     for phase in module.phases:
-        batch = TrainingPass(module, phase, reals, labels)
+        batch = TrainingPass(module, phase, Batch(reals, labels))
         real, fake = (
             -(module.discriminator(images, labels).class_logits.log_softmax(1) * labels).sum(1).mean()
             for images in (reals, batch.fakes)
         )
         expected = real + fake if phase.player == "discriminator" else fake
-        assert_matches(dict(batch.terms())[f"{phase.player}_labels"], 2 * expected)
+        assert_matches(batch.terms()[f"{phase.player}_labels"], 2 * expected)
 
 
 def test_a_variant_that_would_ignore_the_labels_is_refused():
@@ -211,7 +211,7 @@ def test_residual_recipe_is_the_design_in_epochs():
     }
     start = 0
     for resolution, (epochs, chunks, *expected) in design.items():
-        settings = module.adam["generator"].lr, module.adam["discriminator"].lr, module.phases[0].repeats
+        settings = module.generator_lr, module.discriminator_lr, module.phases[0].repeats
         assert [value_at(setting, Clock(resolution=resolution)) for setting in settings] == expected
         stages = [module.stage_at(start + epoch * chunks * 14_000) for epoch in range(epochs)]
         assert {stage.resolution for stage in stages} == {resolution}

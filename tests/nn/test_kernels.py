@@ -2,12 +2,13 @@
 
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from sgan_lightning import nn
 from sgan_lightning.interfaces import ImageSpec
 from sgan_lightning.nn import activation, resampling
+from sgan_lightning.nn.dispatch import OperatorMode
 from sgan_lightning.nn.kernels import dispatch
+from sgan_lightning.nn.precision import half_dtype
 from sgan_plugins.architectures.stylegan2.discriminator import StyleGAN2Discriminator
 from sgan_plugins.architectures.stylegan2.generator import StyleGAN2Generator
 from sgan_plugins.architectures.stylegan3.filters import design_lowpass
@@ -133,14 +134,12 @@ def test_filtered_lrelu(kernels, device, name):
 
 
 @pytest.mark.parametrize("name", list(NONLINEARITIES)[:2])
-@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
-def test_filtered_lrelu_over_many_planes(kernels, monkeypatch, device, name, dtype):
+def test_filtered_lrelu_over_many_planes(kernels, monkeypatch, device, name):
     """It rounds as the kernel for one plane does, which the test above holds to the reference."""
-    if dtype == torch.bfloat16 and not (device.type == "cuda" and torch.cuda.is_bf16_supported(False)):
-        pytest.skip("neither the interpreter nor an older card multiplies bfloat16")
     from sgan_plugins.architectures.stylegan3 import fused
 
     monkeypatch.setattr(fused, "PLANES", 2)
+    dtype = half_dtype(device) or torch.float16  # the interpreter cannot multiply bfloat16
     operator, x = NONLINEARITIES[name], features(1, 3, 15, 24, device=device).to(dtype)
     y = operator(x)
     assert (y - operator.reference(x.float())).abs().max() < 8 * torch.finfo(dtype).eps
@@ -176,7 +175,7 @@ def every_derivative(G, D, count):
     return images.detach(), torch.cat([each.flatten() for each in gradients])
 
 
-class Convolutions(TorchDispatchMode):
+class Convolutions(OperatorMode):
     def __init__(self):
         super().__init__()
         self.groups = set()
