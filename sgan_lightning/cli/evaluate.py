@@ -1,13 +1,14 @@
 """`sgan evaluate`: score a model, or a source of images, against real images."""
 
 import json
+import uuid
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from sgan_lightning.errors import UserError, suggest
-from sgan_lightning.files import cache_dir, user_path
+from sgan_lightning.files import cache_dir, refuse_existing, user_path
 
 
 def evaluate(
@@ -35,44 +36,36 @@ def evaluate(
     device: Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")] = "auto",
     out: Annotated[Path, Option(help="The folder for any pictures that the metrics draw.")] = Path(),
     json_output: Annotated[bool, Option("--json", help="Print the scores as JSON.")] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace pictures that are there.")] = False,
 ) -> None:
     """Score a model, or a source of images, against real images."""
     from rich.console import Console
 
     from sgan_lightning import evaluation
     from sgan_lightning.console import say
-    from sgan_lightning.evaluation.reporting import as_json, as_table, save_pictures
+    from sgan_lightning.evaluation.evaluator import build_metrics, score_names
+    from sgan_lightning.evaluation.reporting import as_json, as_table, picture_file, save_pictures
     from sgan_lightning.models import is_model
 
     names = [name.strip() for name in metrics.split(",") if name.strip()]
     entries = _overridden({name: {} for name in names} | {"data": {"source": data}}, overrides or [])
     reals = entries.pop("data")
-    scores = evaluation.evaluate(
-        model_or_images,
-        reals,
-        entries,
-        features=features,
-        samples=samples,
-        repeats=repeats,
-        seed=seed,
-        device=device,
-    )
+    built, out = build_metrics(entries, features=features, samples=samples), user_path(out)
+    sources = [user_path(source).resolve() for source in (data, model_or_images) if not is_model(source)]
+    if any(out.resolve().is_relative_to(source) for source in sources):
+        # In a source, a picture would later be read as one of its images.
+        out = cache_dir("pictures") / uuid.uuid4().hex[:8]
+    announced = [name for name, metric in score_names(built).items() if metric.draws]
+    refuse_existing([picture_file(out, name) for name in announced], overwrite)
+    scores = evaluation.evaluate(model_or_images, reals, built, repeats=repeats, seed=seed, device=device)
     if json_output:
         print(json.dumps({"metrics": {name: as_json(score) for name, score in scores.items()}}, indent=2))
     else:
         Console().print(as_table(scores))
-    out = user_path(out)
-    if any(
-        out.resolve().is_relative_to(user_path(source).resolve())
-        for source in (data, model_or_images)
-        if not is_model(source)
-    ):
-        out = cache_dir("pictures")  # in a source, a picture would later be read as one of its images
-    try:
-        for name, path in save_pictures(scores, out).items():
-            say(f"Picture for {name}: {path}")
-    except OSError as error:
-        raise UserError(f"Cannot write pictures to {out}: {error}. Choose another --out.") from error
+    drawn = [name for name, score in scores.items() if score.picture is not None]
+    refuse_existing([picture_file(out, name) for name in drawn], overwrite)
+    for name, path in save_pictures(scores, out).items():
+        say(f"Picture for {name}: {path}")
 
 
 def _overridden(sections: dict[str, dict[str, Any]], overrides: list[str]) -> dict[str, dict[str, Any]]:

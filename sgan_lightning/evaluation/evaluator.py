@@ -1,16 +1,19 @@
 """Runs a set of metrics against real images."""
 
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
 
 from sgan_lightning import ranks, registry
+from sgan_lightning.config import schema
 from sgan_lightning.console import warn
 from sgan_lightning.data import ImageSet
 from sgan_lightning.errors import UserError
+from sgan_lightning.evaluation.extractors import TimmExtractor, families_in, family
 from sgan_lightning.evaluation.features import FakeFeatures, Networks
 from sgan_lightning.evaluation.randomness import seeded
 from sgan_lightning.evaluation.references import open_reference
@@ -20,6 +23,50 @@ from sgan_lightning.interfaces import Generator
 from sgan_lightning.interfaces.metric import Metric, Score
 
 TURN_OFF = "Or train without scores: metrics=null."
+MAX_SAMPLES = 1_000_000
+FLATTERED = "The model was trained against this network's features, which flatters the score."
+Entries: TypeAlias = str | Metric | Sequence[str | Metric] | Mapping[str, Metric | Mapping[str, Any]]
+
+
+def build_metrics(entries: Entries, **common: Any) -> dict[str, Metric]:
+    """From names, instances, or a config's `metrics`. Each that has a `common` setting takes it."""
+    if not isinstance(entries, Mapping):
+        listed = [entries] if isinstance(entries, str | Metric) else entries
+        entries = dict((each, {}) if isinstance(each, str) else (_name(each), each) for each in listed)
+    common = {key: value for key, value in common.items() if value is not None}
+    built, unused = {}, set(common)
+    for entry, node in entries.items():
+        if isinstance(node, Mapping):
+            settings = dict(node)
+            name = settings.pop("name", entry)
+            known = schema.parameters(registry.load("metrics", name))
+            node = schema.build(
+                "metrics", name, {key: common[key] for key in common if key in known} | settings
+            )
+            unused -= set(known)
+        if node.samples > MAX_SAMPLES:
+            raise UserError(f"{entry}: {node.samples:,} samples are past the limit of {MAX_SAMPLES:,}.")
+        built[entry] = node
+    for key in unused:
+        warn(f"'{key}' changes nothing: it is not a setting of {' or '.join(built)}.")
+    return built
+
+
+def score_names(metrics: Mapping[str, Metric]) -> dict[str, Metric]:
+    """The scores that these metrics announce, each with its metric."""
+    names: dict[str, Metric] = {}
+    for entry, metric in metrics.items():
+        names |= {_key(entry, metric, name, names): metric for name in metric.names}
+    return names
+
+
+def _key(entry: str, metric: Metric, name: str, taken: Container[str]) -> str:
+    renamed = registry.name_of("metrics", type(metric)) not in (entry, None)
+    return f"{entry}/{name}" if renamed or name in taken else name
+
+
+def _name(metric: Metric) -> str:
+    return registry.name_of("metrics", type(metric)) or type(metric).__name__
 
 
 class Evaluator:
@@ -32,23 +79,37 @@ class Evaluator:
         reals: The training set: the source of labels, and the reference of metrics that name no other.
         device: Where the generator is, and where extractors run.
         seed: Fixes the latents, labels and noise, so that two scorings differ only by the generator.
+        training: The plain settings of its training. A network that they name flatters the generator.
     """
 
     def __init__(
-        self, metrics: Mapping[str, Metric], reals: ImageSet, *, device: torch.device | str, seed: int = 0
+        self,
+        metrics: Mapping[str, Metric],
+        reals: ImageSet,
+        *,
+        device: torch.device | str,
+        seed: int = 0,
+        training: Any = None,
     ) -> None:
         self.metrics, self.reals, self.seed = dict(metrics), reals, seed
         self.device = torch.device(device)
+        self._trained_against = families_in(training)
         self._references: dict[str, ImageSet] = {}
         self._said: set[str] = set()
 
     @property
-    def names(self) -> list[str]:
-        """Of the scores that the metrics announce."""
-        names: list[str] = []
-        for entry, metric in self.metrics.items():
-            names += [self._key(entry, name, names) for name in metric.names]
-        return names
+    def names(self) -> dict[str, Metric]:
+        return score_names(self.metrics)
+
+    def main_score(self, scores: Mapping[str, Score]) -> str:
+        """The first; but if that is flattered, the first measure of quality that is not."""
+        first, metrics = next(iter(scores)), self.names
+        fair = (
+            name
+            for name, score in scores.items()
+            if not score.flattered and (name not in metrics or metrics[name].measures_quality)
+        )
+        return next(fair, first) if scores[first].flattered else first
 
     def check(self, subject: Generator | ImageSet, *, advice: str = TURN_OFF) -> None:
         """Fetch and try all weights, open all reference sets, and raise `UserError` if scoring would fail."""
@@ -85,13 +146,16 @@ class Evaluator:
                 trial = RecordedTrial(metric, self._reference(entry), shared)
                 measured = metric.measure(trial)
             for name, score in measured.items():
-                key = self._key(entry, name, scores)
+                key = _key(entry, metric, name, scores)
                 scores[key] = replace(score, protocol=trial.protocol | score.protocol)
+                if self._flatters(metric):
+                    caveat = " ".join(filter(None, [FLATTERED, score.caveat]))
+                    scores[key] = replace(scores[key], flattered=True, caveat=caveat)
         return scores
 
-    def _key(self, entry: str, name: str, taken: Container[str]) -> str:
-        renamed = registry.name_of("metrics", type(self.metrics[entry])) not in (entry, None)
-        return f"{entry}/{name}" if renamed or name in taken else name
+    def _flatters(self, metric: Metric) -> bool:
+        extractor = metric.extractor
+        return isinstance(extractor, TimmExtractor) and family(extractor.model) in self._trained_against
 
     def _subject(self, subject: Generator | ImageSet, seed: int) -> Subject:
         if isinstance(subject, Generator):

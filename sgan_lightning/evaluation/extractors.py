@@ -52,6 +52,21 @@ def find_timm_model(name: str) -> tuple[str, str]:
     return model, origin if config.hf_hub_id else str(config.url)
 
 
+def family(name: str) -> str:
+    """Equal for a network's short name, its timm name with any tag, and every size of DINOv2."""
+    architecture = SHORT_NAMES.get(name, name).partition(".")[0]
+    return "dinov2" if architecture.endswith("_dinov2") else architecture
+
+
+def families_in(settings: Any) -> set[str]:
+    """Every pretrained network that these plain settings may name, at any depth."""
+    if isinstance(settings, dict):
+        settings = [] if settings.get("pretrained") is False else list(settings.values())
+    if isinstance(settings, list):
+        return set().union(*map(families_in, settings))
+    return {family(settings)} if isinstance(settings, str) else set()
+
+
 def to_rgb(images: Tensor, white: float) -> Tensor:
     """Repeat grey, and lay transparency over white. Values run from 0 to `white`."""
     if images.shape[1] == 4:
@@ -70,7 +85,7 @@ class Inception(Extractor):
     def using(cls, weights: str | None) -> "Inception":
         from torch_fidelity.feature_extractor_inceptionv3 import URL_INCEPTION_V3
 
-        return cls(Weights("Inception", URL_INCEPTION_V3, weights))
+        return cls(Weights("Inception", URL_INCEPTION_V3, weights, megabytes=96))
 
     def protocol(self, spec: ImageSpec) -> dict[str, Any]:
         return {

@@ -3,9 +3,11 @@
 import hashlib
 import json
 import os
-from collections.abc import Callable, Iterable, Mapping
+import socket
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from functools import cached_property
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +22,8 @@ from sgan_lightning.files import cache_dir, replacing
 from sgan_lightning.interfaces import ImageSpec
 from sgan_lightning.interfaces.metric import Extractor, Metric
 from sgan_lightning.nn import full_precision
+
+KEPT_BYTES = 2**28
 
 
 class Networks:
@@ -42,6 +46,7 @@ class FakeFeatures:
     def __init__(self, subject: Subject, metrics: Iterable[Metric], networks: Networks) -> None:
         self.subject, self.networks = subject, networks
         self.counts: dict[Extractor, int] = {}
+        self._kept: dict[int, Tensor] = {}  # the first batches' pixels, by their first row
         for metric in metrics:
             if metric.extractor is not None:
                 count = subject.count(metric.samples)
@@ -59,8 +64,21 @@ class FakeFeatures:
                     features[extractor][rows.start : rows.stop] = block
         return features
 
+    def pixels(self, indices: Sequence[int]) -> Tensor:
+        """The images behind those rows. Each batch that was not kept is drawn again, once."""
+        size, images = batch_size(self.subject.spec), {}
+        for start, group in groupby(sorted(indices), lambda index: index - index % size):
+            wanted = list(group)
+            batch = self._kept.get(start)
+            if batch is None or start + len(batch) <= wanted[-1]:
+                batch = self.subject.pixels(range(start, wanted[-1] + 1))
+            images |= {index: batch[index - start].cpu().clone() for index in wanted}
+        return torch.stack([images[index] for index in indices])
+
     def _extract(self, rows: range) -> list[Tensor | None]:
         pixels = self.subject.pixels(rows)
+        if pixels.is_cpu and rows.stop * pixels[0].numel() <= KEPT_BYTES:
+            self._kept[rows.start] = pixels
         return [
             self.networks.extract(extractor, pixels[: count - rows.start]) if rows.start < count else None
             for extractor, count in self.counts.items()
@@ -87,7 +105,8 @@ def real_features(
     if not all(ranks.gather(cached)):
         batches = in_batches("Features of real images", len(indices), batch_size(reals.spec), extract)
         # Nodes may not share a disk, so each has one writer.
-        writes = not cached and (ranks.count() == 1 or os.environ.get("LOCAL_RANK", "0") == "0")
+        place = socket.gethostname(), str(path)
+        writes = ranks.gather(place).index(place) == ranks.rank() and not cached
         with (
             replacing(path) if writes else nullcontext(Path(os.devnull)) as target,
             target.open("wb") as file,

@@ -14,7 +14,7 @@ STAGES = ((0, 4), (4, 9), (9, 16), (16, 23), (23, 30))  # its layers, up to the 
 
 
 def vgg_weights(local: str | None = None) -> Weights:
-    return Weights("VGG-16", "timm/vgg16.tv_in1k/model.safetensors", local)
+    return Weights("VGG-16", "timm/vgg16.tv_in1k/model.safetensors", local, megabytes=553)
 
 
 class LPIPS(nn.Module):
@@ -45,7 +45,7 @@ class LPIPS(nn.Module):
         self.requires_grad_(False).to(memory_format=torch.channels_last)
 
     def features(self, images: Tensor) -> list[Tensor]:
-        """Unit vectors at each place of each stage. Keep them to compare one image with many."""
+        """Unit vectors at each pixel of each stage. Keep them to compare one image with many."""
         if min(images.shape[2:]) < SMALLEST_SIDE:
             raise UserError(f"LPIPS needs images of at least {SMALLEST_SIDE} px a side.")
         x = (to_rgb(images + 1, 2) - 1 - self.mean) / self.std

@@ -1,16 +1,29 @@
 """Opens the real images that a metric compares with, prepared as the training set is."""
 
-from dataclasses import asdict, fields
+import os
+from collections.abc import Mapping
+from dataclasses import fields
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
 from sgan_lightning.data import DataSettings, ImageSet, inspect_images, open_images
 from sgan_lightning.errors import UserError, suggest
+from sgan_lightning.interfaces import Held, ImageSpec
 from sgan_lightning.interfaces.metric import Metric
 
 # The settings that carry over to another source. The rest say which images to take from one.
-PREPARATION = ("resolution", "channels", "mirror", "resize_filter", "fit", "background", "cache")
+PREPARATION = (
+    "resolution",
+    "channels",
+    "mirror",
+    "resize_filter",
+    "fit",
+    "background",
+    "range",
+    "reader_version",
+    "cache",
+)
 
 
 def preparation(settings: dict[str, Any]) -> dict[str, Any]:
@@ -29,9 +42,27 @@ def data_settings(settings: dict[str, Any]) -> DataSettings:
         raise UserError(f"{': '.join(['data', *map(str, first['loc'][:1]), first['msg']])}.") from None
 
 
+def open_like(spec: ImageSpec, settings: dict[str, Any]) -> ImageSet:
+    """Real images of a generator's size, with labels if it takes them, unless the settings say otherwise."""
+    size = spec.height if spec.height == spec.width else (spec.height, spec.width)
+    needed = {"resolution": size, "channels": spec.channels, "conditional": bool(spec.classes)}
+    return open_images(data_settings(needed | settings))
+
+
+def as_settings(data: object) -> dict[str, Any]:
+    """From data settings, a SOURCE, or a data set or array."""
+    settings = dict(data) if isinstance(data, Mapping) and "source" in data else {"source": data}
+    source = settings["source"]
+    return settings | {
+        "source": os.fspath(source) if isinstance(source, str | os.PathLike) else Held.of(source)
+    }
+
+
 def open_reference(metric: Metric, reals: ImageSet) -> ImageSet:
-    changes = {"source": metric.reference} if isinstance(metric.reference, str) else metric.reference or {}
-    inherited = asdict(reals.settings)
+    changes: dict[str, Any] = (
+        {"source": metric.reference} if isinstance(metric.reference, str) else dict(metric.reference or {})
+    )
+    inherited = dict(vars(reals.settings))
     if "source" in changes:
         inherited = preparation(inherited)
     # Labels are left out unless needed, so that conditional and unconditional runs share a protocol.

@@ -21,8 +21,30 @@ def as_json(score: Score) -> dict[str, Any]:
         "spread": _finite(score.spread),
         "higher_is_better": score.higher_is_better,
         "caveat": score.caveat,
+        "flattered": score.flattered,
         "protocol": score.protocol,
     }
+
+
+def as_columns(scores: Mapping[str, Score]) -> dict[str, Any]:
+    """Flat, so that W&B or a data frame can filter by protocol."""
+    columns: dict[str, Any] = {}
+    for name, score in scores.items():
+        columns[name] = _finite(score.value)
+        columns[f"{name}/better"] = "higher" if score.higher_is_better else "lower"
+        columns[f"{name}/protocol"] = "; ".join(
+            f"{key}={value}" for key, value in sorted(score.protocol.items())
+        )
+        if score.caveat:
+            columns[f"{name}/caveat"] = score.caveat
+        if score.flattered:
+            columns[f"{name}/flattered"] = True
+    return columns
+
+
+def as_text(score: Score) -> str:
+    spread = "" if score.spread is None else f" ± {score.spread:.2g}"
+    return f"{score.value:.5g}{spread}" + " (flattered)" * score.flattered
 
 
 def _finite(value: float | None) -> float | None:
@@ -38,18 +60,21 @@ def as_table(scores: Mapping[str, Score]) -> Group:
         table.add_column(heading, no_wrap=True)
     table.add_column(overflow="fold", style="dim")
     for (name, score), protocol in zip(scores.items(), protocols, strict=True):
-        value = f"{score.value:.5g}" + ("" if score.spread is None else f" ± {score.spread:.2g}")
         own = "; ".join(item for item in protocol if item not in shared)
-        table.add_row(Text(name), value, "higher" if score.higher_is_better else "lower", Text(own))
+        table.add_row(Text(name), as_text(score), "higher" if score.higher_is_better else "lower", Text(own))
     return Group(table, Text(f"\nProtocol: {'; '.join(shared)}", style="dim"))
 
 
+def picture_file(folder: Path, name: str, suffix: str = "") -> Path:
+    return folder / f"{name.replace('/', '-')}{suffix}.png"
+
+
 def save_pictures(scores: Mapping[str, Score], folder: Path, suffix: str = "") -> dict[str, Path]:
-    """Write each score's picture, if it has one, as NAME + suffix + .png. They may show real images."""
+    """Write each score's picture, if it has one. They may show real images."""
     paths = {}
     for name, score in scores.items():
         if score.picture is not None:
-            paths[name] = folder / f"{name.replace('/', '-')}{suffix}.png"
+            paths[name] = picture_file(folder, name, suffix)
             with replacing(paths[name]) as scratch:
                 to_picture(score.picture).save(scratch, "PNG")
     return paths

@@ -1,28 +1,24 @@
 """Scores a saved model or a source of images, outside training."""
 
-from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 
 from sgan_lightning import models, registry
-from sgan_lightning.config import schema
-from sgan_lightning.console import warn
-from sgan_lightning.data import ImageSet, open_images
+from sgan_lightning.config.sections import LEARNING
+from sgan_lightning.data import ImageSet, open_images, upgraded
 from sgan_lightning.devices import choose_device
 from sgan_lightning.errors import UserError
-from sgan_lightning.evaluation.evaluator import Evaluator
-from sgan_lightning.evaluation.references import data_settings, preparation
-from sgan_lightning.interfaces.metric import Metric, Score
-
-Settings: TypeAlias = Mapping[str, Any]
+from sgan_lightning.evaluation.evaluator import Entries, Evaluator, build_metrics
+from sgan_lightning.evaluation.references import as_settings, data_settings, open_like, preparation
+from sgan_lightning.interfaces.metric import Score
 
 
 def evaluate(
     model_or_source: str | Path | models.Model,
-    data: str | Path | Settings,
-    metrics: str | Sequence[str] | Mapping[str, Settings] = "fd",
+    data: object,
+    metrics: Entries = "fd",
     *,
     features: str | None = None,
     samples: int | None = None,
@@ -34,7 +30,7 @@ def evaluate(
 
     Args:
         model_or_source: A MODEL, a loaded one, or a SOURCE of images.
-        data: The real images: a SOURCE, or data settings. They are brought to the size of the others.
+        data: The real images: a SOURCE, a data set or data settings. They take the size of the others.
         metrics: Plugin names, or entries with settings as in a config's `metrics`.
         features: The extractor, for every metric that has a choice.
         samples: How many images or paths each metric takes.
@@ -44,9 +40,9 @@ def evaluate(
     """
     if repeats < 1 or seed < 0:
         raise UserError("repeats must be at least 1, and seed at least 0.")
-    built = _build(metrics, {"features": features, "samples": samples})
-    given = dict(data) if isinstance(data, Mapping) else {"source": str(data)}
-    model = model_or_source
+    if not (built := build_metrics(metrics, features=features, samples=samples)):
+        raise UserError(f"Name at least one metric: {', '.join(registry.names('metrics'))}.")
+    given, model = as_settings(data), model_or_source
     if not isinstance(model, models.Model):
         if not models.is_model(model):
             images, reals = _open_both(str(model), given)
@@ -54,38 +50,17 @@ def evaluate(
             evaluator.check(images, advice="")
             return evaluator.score(images, repeats=repeats)
         model = models.load(model, device)
-    evaluator = Evaluator(built, open_reals(model, given), device=model.device, seed=seed)
+    training = [model.about.get("config", {}).get(section) for section in LEARNING]
+    evaluator = Evaluator(built, open_reals(model, given), device=model.device, seed=seed, training=training)
     evaluator.check(model.generator, advice="")
     return evaluator.score(model.generator, repeats=repeats)
 
 
-def _build(metrics: str | Sequence[str] | Mapping[str, Settings], common: Settings) -> dict[str, Metric]:
-    if not isinstance(metrics, Mapping):
-        metrics = {name: {} for name in ([metrics] if isinstance(metrics, str) else metrics)}
-    if not metrics:
-        raise UserError(f"Name at least one metric: {', '.join(registry.names('metrics'))}.")
-    common = {key: value for key, value in common.items() if value is not None}
-    built, unused = {}, set(common)
-    for entry, node in metrics.items():
-        settings = dict(node)
-        name = settings.pop("name", entry)
-        known = schema.parameters(registry.load("metrics", name))
-        built[entry] = schema.build(
-            "metrics", name, {key: common[key] for key in common if key in known} | settings
-        )
-        unused -= set(known)
-    for key in unused:
-        warn(f"'{key}' changes nothing: it is not a setting of {' or '.join(built)}.")
-    return built
-
-
 def open_reals(model: models.Model, given: dict[str, Any]) -> ImageSet:
     """Cropped and resized as the model's training images were, if it says how."""
-    spec = model.spec
-    trained = preparation(model.about.get("config", {}).get("data", {}))
-    size = spec.height if spec.height == spec.width else (spec.height, spec.width)
-    needed = {"resolution": size, "channels": spec.channels, "conditional": bool(spec.classes)}
-    return open_images(data_settings(trained | needed | given))
+    trained = model.about.get("config", {}).get("data")
+    how = preparation(upgraded(trained)) if trained else {}
+    return open_like(model.spec, {key: how[key] for key in how.keys() - {"resolution", "channels"}} | given)
 
 
 def _open_both(source: str, given: dict[str, Any]) -> tuple[ImageSet, ImageSet]:

@@ -19,7 +19,7 @@ def batch_size(spec: ImageSpec) -> int:
 
 
 class Generated:
-    """An endless row of images, each fixed by the seed and its place in the row."""
+    """An endless row of images, each fixed by the seed and its index."""
 
     def __init__(self, generator: Generator, reals: ImageSet, device: torch.device, seed: int) -> None:
         self.generator, self.reals, self.device, self.seed = generator, reals, device, seed
@@ -43,7 +43,14 @@ class Generated:
             return compute(z.to(self.device), labels.to(self.device))[: len(rows)]
 
     def pixels(self, rows: range) -> Tensor:
-        return to_bytes(self.apply(self.generator, rows))
+        def draw(z: Tensor, labels: Tensor) -> Tensor:
+            # Large images are twice as quick on a CPU when a few at a time stay in its caches.
+            area = self.spec.height * self.spec.width
+            size = max(2**17 // area, 1) if self.device.type == "cpu" and area >= 128**2 else len(z)
+            parts = (slice(start, start + size) for start in range(0, len(rows), size))
+            return torch.cat([to_bytes(self.generator(z[part], labels[part])) for part in parts])
+
+        return self.apply(draw, rows)
 
 
 class Stored:

@@ -47,9 +47,7 @@ class RecordedTrial:
         return self._reference.labels(choose(self._reference, most))
 
     def fakes(self, indices: Sequence[int]) -> Tensor:
-        batch = batch_size(self._subject.spec)
-        batches = (range(index - index % batch, index + 1) for index in indices)
-        return torch.stack([self._subject.pixels(rows)[-1] for rows in batches]).cpu()
+        return self._shared.pixels(indices)
 
     def reals(self, indices: Sequence[int]) -> Tensor:
         return self._reference.read(list(indices))[0]

@@ -11,6 +11,7 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
+from sgan_lightning.console import say
 from sgan_lightning.errors import UserError
 from sgan_lightning.files import cache_dir, move_hub_cache, user_path
 
@@ -26,6 +27,12 @@ class Weights:
     network: str
     origin: str  # a URL, or OWNER/REPO/FILE on the Hugging Face Hub
     local: str | None = None
+    megabytes: int | None = None
+
+    @property
+    def cached(self) -> bool:
+        """Whether `path` needs no download."""
+        return self.local is not None or _in_cache(self.origin) is not None
 
     @cached_property
     def path(self) -> Path:
@@ -34,8 +41,13 @@ class Weights:
             if not path.is_file():
                 raise UserError(f"There is no file of {self.network} weights at {path}. {self._remedy}")
             return path
+        # The cache comes first, so that a node with no network does not wait for one.
+        if cached := _in_cache(self.origin):
+            return cached
+        size = f" ({self.megabytes:,} MB)" if self.megabytes else ""
+        say(f"Downloading the {self.network} weights{size}, once.")
         try:
-            return _from_url(self.origin) if "://" in self.origin else _from_hub(self.origin)
+            return _download(self.origin)
         except Exception as error:  # each client has its own family of errors
             raise UserError(
                 f"The {self.network} weights could not be downloaded ({_gist(error)}). {self._remedy}"
@@ -65,22 +77,25 @@ class Weights:
         return f"Fetch {place} and give its path in the setting `weights`."
 
 
-def _from_url(url: str) -> Path:
-    path = cache_dir("weights") / url.rpartition("/")[2]
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        torch.hub.download_url_to_file(url, str(path))
-    return path
+def _in_cache(origin: str) -> Path | None:
+    from huggingface_hub import try_to_load_from_cache
 
-
-def _from_hub(origin: str) -> Path:
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
+    place, _, name = origin.rpartition("/")
     move_hub_cache()
-    repository, _, name = origin.rpartition("/")
-    # The cache comes first, so that a node with no network does not wait for one.
-    cached = try_to_load_from_cache(repository, name)
-    return Path(cached if isinstance(cached, str) else hf_hub_download(repository, name))
+    path = cache_dir("weights") / name if "://" in origin else try_to_load_from_cache(place, name)
+    return Path(path) if isinstance(path, str | Path) and Path(path).exists() else None
+
+
+def _download(origin: str) -> Path:
+    from huggingface_hub import hf_hub_download
+
+    place, _, name = origin.rpartition("/")
+    if "://" not in origin:
+        return Path(hf_hub_download(place, name))
+    path = cache_dir("weights") / name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    torch.hub.download_url_to_file(origin, str(path))
+    return path
 
 
 def _gist(error: Exception) -> str:

@@ -6,25 +6,37 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias
 
 import torch
+from pydantic import ConfigDict, with_config
 from torch import Tensor
+from typing_extensions import TypedDict
 
 from sgan_lightning.interfaces.networks import Generator
+from sgan_lightning.interfaces.settings import LocalPath
 from sgan_lightning.interfaces.spec import ImageSpec
 
+
+@with_config(ConfigDict(extra="allow"))
+class DataChanges(TypedDict, total=False):
+    """Any data settings. `source` is spelt out so that it is known to be a path."""
+
+    source: LocalPath
+
+
 # A source of images, or the data settings in which it differs from the training set.
-Reference: TypeAlias = str | dict[str, Any] | None
+Reference: TypeAlias = LocalPath | DataChanges | None
 
 
 @dataclass(frozen=True)
 class Score:
-    """A figure and how it was measured. Only scores with equal protocols can be compared."""
+    """A value and how it was measured. Only scores with equal protocols can be compared."""
 
     value: float
     higher_is_better: bool
     protocol: dict[str, Any] = field(default_factory=dict)  # JSON with no local paths
     spread: float | None = None  # the standard deviation over repeats
-    caveat: str | None = None  # why this figure may mislead, such as too few samples
+    caveat: str | None = None  # why it may mislead, such as too few samples
     picture: Tensor | None = field(default=None, compare=False, repr=False)  # uint8; may show real images
+    flattered: bool = False  # the model was trained against the network that scored it
 
 
 class Extractor(ABC):
@@ -88,10 +100,13 @@ class Metric(ABC):
     extractor: Extractor | None = None
     reference: Reference = None
     labelled: bool = False  # needs the reference set's labels, even for an unconditional generator
+    higher_is_better: bool | None = None  # if all its scores agree; it lets a monitor's `mode` be checked
+    draws: bool = False  # its scores come with pictures
+    measures_quality: bool = True  # false if an untrained model can score well, as it does on memorisation
 
     @property
     def names(self) -> list[str]:
-        """Of its scores, in order. Only a score that is named here can be `train.best_by`."""
+        """Of its scores, in order. Only these can be monitored, or be `train.best_by`."""
         return []
 
     def check(self, generator: Generator | None) -> None:  # noqa: B027

@@ -12,6 +12,7 @@ from sgan_lightning.cli.evaluate import evaluate as command
 from sgan_lightning.config import schema
 from sgan_lightning.errors import UserError
 from sgan_lightning.evaluation import evaluate
+from sgan_lightning.evaluation.reporting import as_json, as_text
 from sgan_lightning.files import cache_dir
 from sgan_lightning.interfaces import Snapshot
 from sgan_lightning.interfaces.metric import Metric
@@ -61,7 +62,29 @@ def test_a_picture_is_never_written_among_the_real_images(model, folder, resnet_
     options = "--metrics", "memorization", "--features", features, "--samples", 6, "--out", folder
     run(model, "--data", folder, *options, f"memorization.weights={weights}")
     assert not list(Path(folder).rglob("memorization.png"))
-    assert (cache_dir("pictures") / "memorization.png").is_file()
+    assert list(cache_dir("pictures").glob("*/memorization.png"))
+
+
+def test_a_picture_is_replaced_only_when_asked(model, folder, resnet_weights, tmp_path):
+    features, weights = resnet_weights
+    options = "--metrics", "memorization", "--features", features, "--samples", 6, "--out", tmp_path
+    arguments = model, "--data", folder, *options, f"memorization.weights={weights}"
+    (picture := tmp_path / "memorization.png").write_text("mine")
+    with pytest.raises(UserError, match="--overwrite"):
+        run(*arguments)
+    assert picture.read_text() == "mine"
+    run(*arguments, "--overwrite")
+    assert Image.open(picture).width == 5 * 16
+
+
+def test_a_network_that_the_model_was_trained_against_is_marked(model, folder, resnet_weights):
+    features, weights = resnet_weights
+    trained = load(model, "cpu")
+    for backbone, flattered in (("test_resnet.r160_in1k", True), ("resnet18.a1_in1k", False)):
+        trained.about["config"] = {"discriminator": {"backbones": {"cnn": {"model": backbone}}}}
+        scores = evaluate(trained, folder, {"fd": {"weights": weights}}, features=features, samples=6)
+        assert as_json(scores["fd_test_resnet"])["flattered"] is flattered
+        assert ("flattered" in as_text(scores["fd_test_resnet"])) is flattered
 
 
 def test_a_model_and_its_saved_images_score_alike(model, folder, labelled, resnet_weights, tmp_path):
@@ -79,6 +102,7 @@ def test_a_model_and_its_saved_images_score_alike(model, folder, labelled, resne
         (["--metrics", "fdi"], "Did you mean"),
         (["--metrics", ","], "at least one metric"),
         (["--samples", "1"], "fd.samples"),
+        (["--samples", "1000000000"], "past the limit of 1,000,000"),
         (["fd.sample=3"], "Did you mean 'samples'"),
         (["ppl.crop=true"], "not among --metrics"),
         (["fd"], "METRIC.SETTING=VALUE"),

@@ -12,6 +12,7 @@ from sgan_lightning.data import DataSettings, open_images
 from sgan_lightning.errors import UserError
 from sgan_lightning.evaluation import Evaluator
 from sgan_lightning.interfaces import ImageSpec
+from sgan_lightning.interfaces.metric import Metric, Score
 from sgan_plugins.metrics.frechet import FID, FrechetDistance
 from sgan_plugins.metrics.kernel_distance import KID
 from sgan_plugins.metrics.manifolds import PrecisionRecall
@@ -141,3 +142,20 @@ def test_two_ranks_give_the_scores_of_one(labelled, tmp_path):
     torch.multiprocessing.spawn(score_on_rank, (labelled, tmp_path), nprocs=2)
     for rank in range(2):
         assert torch.load(tmp_path / f"{rank}.pt", weights_only=False) == several_scores(labelled)
+
+
+@pytest.mark.parametrize(("kept_bytes", "batches"), [(2**28, 2), (0, 4)])
+def test_pictures_of_fakes_redraw_a_batch_at_most_once(reals, monkeypatch, kept_bytes, batches):
+    monkeypatch.setattr("sgan_lightning.evaluation.features.KEPT_BYTES", kept_bytes)
+    generator, calls, chosen = Linear(), [], [70, 3, 65, 3, 9]
+
+    class Shown(Metric):
+        samples, extractor = 80, Quarters()
+
+        def measure(self, trial):
+            torch.testing.assert_close(trial.fake_features()[chosen], quarters(trial.fakes(chosen)))
+            return {"shown": Score(0, False)}
+
+    generator.register_forward_hook(lambda *_: calls.append(1))
+    Evaluator({"shown": Shown()}, reals, device="cpu").score(generator)
+    assert len(calls) == batches

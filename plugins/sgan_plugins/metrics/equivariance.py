@@ -59,6 +59,8 @@ class Equivariance(Metric):
         motions: Any of t (whole pixels), t_frac (fractions of a pixel) and r (rotation).
     """
 
+    higher_is_better, measures_quality = True, False
+
     def __init__(
         self,
         *,

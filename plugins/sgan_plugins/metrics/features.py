@@ -9,13 +9,14 @@ from torch import Tensor, nn
 from sgan_lightning.errors import UserError
 from sgan_lightning.evaluation import find_extractor
 from sgan_lightning.evaluation.extractors import INCEPTION
+from sgan_lightning.interfaces import LocalPath
 from sgan_lightning.interfaces.metric import Metric, Reference
 
 Samples: TypeAlias = Annotated[int, Field(ge=2)]
 
 
 class FeatureMetric(Metric):
-    def __init__(self, features: str, samples: int, weights: str | None, reference: Reference) -> None:
+    def __init__(self, features: str, samples: int, weights: LocalPath | None, reference: Reference) -> None:
         self.features, self.samples, self.reference = features, samples, reference
         self.extractor = find_extractor(features, weights)
 

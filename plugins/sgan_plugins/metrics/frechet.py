@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from sgan_lightning.interfaces import LocalPath
 from sgan_lightning.interfaces.metric import Reference, Score, Trial
 from sgan_plugins.metrics.features import Extracted, FeatureMetric, Samples, require, with_float64
 
@@ -29,12 +30,14 @@ class FrechetDistance(FeatureMetric):
         reference: Real images other than the training set: a source, or data settings.
     """
 
+    higher_is_better = False
+
     def __init__(
         self,
         *,
         features: str = "inception",
         samples: Samples = 50000,
-        weights: str | None = None,
+        weights: LocalPath | None = None,
         reference: Reference = None,
     ) -> None:
         super().__init__(features, samples, weights, reference)
@@ -67,7 +70,7 @@ class FID(FrechetDistance):
     """
 
     def __init__(
-        self, *, samples: Samples = 50000, weights: str | None = None, reference: Reference = None
+        self, *, samples: Samples = 50000, weights: LocalPath | None = None, reference: Reference = None
     ) -> None:
         super().__init__(features="inception", samples=samples, weights=weights, reference=reference)
 
@@ -82,7 +85,7 @@ class FDDINOv2(FrechetDistance):
     """
 
     def __init__(
-        self, *, samples: Samples = 50000, weights: str | None = None, reference: Reference = None
+        self, *, samples: Samples = 50000, weights: LocalPath | None = None, reference: Reference = None
     ) -> None:
         super().__init__(features="dinov2", samples=samples, weights=weights, reference=reference)
 
@@ -97,6 +100,6 @@ class FDResNet18(FrechetDistance):
     """
 
     def __init__(
-        self, *, samples: Samples = 50000, weights: str | None = None, reference: Reference = None
+        self, *, samples: Samples = 50000, weights: LocalPath | None = None, reference: Reference = None
     ) -> None:
         super().__init__(features="resnet18", samples=samples, weights=weights, reference=reference)

@@ -7,7 +7,7 @@ from torch import nn
 
 from sgan_lightning.errors import UserError
 from sgan_lightning.evaluation.extractors import Inception
-from sgan_lightning.interfaces import Generator
+from sgan_lightning.interfaces import Generator, LocalPath
 from sgan_lightning.interfaces.metric import Metric, Score, Trial
 from sgan_plugins.metrics.features import Samples
 
@@ -21,10 +21,11 @@ class InceptionScore(Metric):
         weights: A local file of Inception's weights, in place of a download.
     """
 
+    higher_is_better = True
     extractor: Inception
 
     def __init__(
-        self, *, samples: Samples = 50000, splits: PositiveInt = 10, weights: str | None = None
+        self, *, samples: Samples = 50000, splits: PositiveInt = 10, weights: LocalPath | None = None
     ) -> None:
         self.samples, self.splits = samples, splits
         self.extractor = Inception.using(weights)

@@ -6,6 +6,7 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
+from sgan_lightning.interfaces import LocalPath
 from sgan_lightning.interfaces.metric import Reference, Score, Trial
 from sgan_plugins.metrics.features import FeatureMetric, Samples, require, with_float64
 
@@ -23,6 +24,8 @@ class KID(FeatureMetric):
         reference: Real images other than the training set: a source, or data settings.
     """
 
+    higher_is_better = False
+
     def __init__(
         self,
         *,
@@ -31,7 +34,7 @@ class KID(FeatureMetric):
         reference_samples: Samples = 1000000,
         subsets: PositiveInt = 100,
         subset_size: Samples = 1000,
-        weights: str | None = None,
+        weights: LocalPath | None = None,
         reference: Reference = None,
     ) -> None:
         super().__init__(features, samples, weights, reference)

@@ -3,6 +3,7 @@
 from pydantic import PositiveInt
 from torch import Tensor
 
+from sgan_lightning.interfaces import LocalPath
 from sgan_lightning.interfaces.metric import Reference, Score, Trial
 from sgan_plugins.metrics.features import FeatureMetric, Samples, require
 from sgan_plugins.metrics.neighbours import over_distances, squared_radii
@@ -27,6 +28,8 @@ class PrecisionRecall(FeatureMetric):
         reference: Real images other than the training set: a source, or data settings.
     """
 
+    higher_is_better = True
+
     def __init__(
         self,
         *,
@@ -34,7 +37,7 @@ class PrecisionRecall(FeatureMetric):
         samples: Samples = 50000,
         reference_samples: Samples = 200000,
         neighbours: PositiveInt = 3,
-        weights: str | None = None,
+        weights: LocalPath | None = None,
         reference: Reference = None,
     ) -> None:
         super().__init__(features, samples, weights, reference)
@@ -65,6 +68,8 @@ class DensityCoverage(FeatureMetric):
         reference: Real images other than the training set: a source, or data settings.
     """
 
+    higher_is_better = True
+
     def __init__(
         self,
         *,
@@ -72,7 +77,7 @@ class DensityCoverage(FeatureMetric):
         samples: Samples = 50000,
         reference_samples: Samples = 50000,
         neighbours: PositiveInt = 5,
-        weights: str | None = None,
+        weights: LocalPath | None = None,
         reference: Reference = None,
     ) -> None:
         super().__init__(features, samples, weights, reference)

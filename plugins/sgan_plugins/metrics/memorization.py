@@ -5,6 +5,7 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 
 from sgan_lightning.images import grid
+from sgan_lightning.interfaces import LocalPath
 from sgan_lightning.interfaces.metric import Reference, Score, Trial
 from sgan_plugins.metrics.features import FeatureMetric, Samples, require
 from sgan_plugins.metrics.neighbours import over_distances, squared_radii
@@ -24,6 +25,8 @@ class Memorization(FeatureMetric):
         reference: Real images other than the training set: a source, or data settings.
     """
 
+    higher_is_better, measures_quality, draws = False, False, True
+
     def __init__(
         self,
         *,
@@ -31,7 +34,7 @@ class Memorization(FeatureMetric):
         samples: Samples = 10000,
         threshold: PositiveFloat = 0.5,
         shown: PositiveInt = 16,
-        weights: str | None = None,
+        weights: LocalPath | None = None,
         reference: Reference = None,
     ) -> None:
         super().__init__(features, samples, weights, reference)

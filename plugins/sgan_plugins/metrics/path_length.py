@@ -14,7 +14,7 @@ from torch import Tensor
 
 from sgan_lightning.errors import UserError
 from sgan_lightning.evaluation.lpips import LPIPS, SMALLEST_SIDE, vgg_weights
-from sgan_lightning.interfaces import Generator, StyleGenerator
+from sgan_lightning.interfaces import Generator, LocalPath, StyleGenerator
 from sgan_lightning.interfaces.metric import Metric, Score, Trial
 from sgan_lightning.nn import full_precision
 from sgan_plugins.metrics.features import Samples
@@ -51,6 +51,8 @@ class PerceptualPathLength(Metric):
         weights: A local file of VGG-16's weights, in place of a download.
     """
 
+    higher_is_better, measures_quality = False, False
+
     def __init__(
         self,
         *,
@@ -59,7 +61,7 @@ class PerceptualPathLength(Metric):
         sampling: Annotated[Sequence[Sampling], Field(min_length=1)] = ("end",),
         epsilon: PositiveFloat = 1e-4,
         crop: bool = False,
-        weights: str | None = None,
+        weights: LocalPath | None = None,
     ) -> None:
         self.samples, self.spaces, self.sampling = samples, spaces, sampling
         self.epsilon, self.crop = epsilon, crop

@@ -9,7 +9,7 @@ from torch import Tensor
 from sgan_lightning.evaluation import find_extractor
 from sgan_lightning.evaluation.onnx_classifier import OnnxAttributes
 from sgan_lightning.files import user_path
-from sgan_lightning.interfaces import Generator, StyleGenerator
+from sgan_lightning.interfaces import Generator, LocalPath, StyleGenerator
 from sgan_lightning.interfaces.metric import Metric, Reference, Score, Trial
 from sgan_plugins.metrics.attributes import fit_attributes
 from sgan_plugins.metrics.features import Samples
@@ -52,14 +52,16 @@ class LinearSeparability(Metric):
         reference: Labelled images other than the training set: a source, or data settings.
     """
 
+    higher_is_better, measures_quality = False, False
+
     def __init__(
         self,
         *,
         samples: Samples = 200000,
         spaces: Spaces = ("z", "w"),
-        classifier: str | None = None,
+        classifier: LocalPath | None = None,
         features: str = "dinov2",
-        weights: str | None = None,
+        weights: LocalPath | None = None,
         reference: Reference = None,
     ) -> None:
         self.samples, self.spaces, self.reference = samples, spaces, reference
