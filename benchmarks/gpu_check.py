@@ -1,104 +1,183 @@
-"""Benchmarks every recipe and every option at 256 px, beside the targets. `make gpu-check` runs this.
+"""Benchmarks and tests on a GPU, most important first, within a time limit. `make gpu-check` runs this.
 
-Usage: python benchmarks/gpu_check.py OUT [KEY=VALUE...]
+Usage: python benchmarks/gpu_check.py OUT SECONDS [KEY=VALUE...]
+
+Each row has its own process, so a fault on the GPU ends that row alone. A row whose result is already in
+OUT is not run again, so repeating the command goes on where the time ran out.
 """
 
-import gc
 import json
+import subprocess
 import sys
 import time
-import traceback
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
-import torch
-
-from sgan_lightning.config.layers import ConfigSource
-from sgan_lightning.benchmark import benchmark
 from sgan_lightning.runs.launch import preview
 
-AT_256 = {
-    "data": {"source": "sample", "resolution": 256, "channels": 3},
-    "train": {"batch": 32},
-    "trainer": {"accelerator": "cuda"},
-    "metrics": None,
-}
-# The widths of the official runs at 256 px. StyleGAN2's are derived from the resolution.
-WIDTHS = {
-    "stylegan3-t": ["generator.channel_base=16384", "discriminator.channel_base=16384"],
-    "stylegan3-r": ["generator.channel_base=32768", "discriminator.channel_base=16384"],
-}
-# Seconds per kimg: ours to meet on one H100, and the official code's on one A100.
-TARGETS = {"stylegan2-ada": (4, 12.5), "stylegan3-t": (20, 49.8)}
+SGAN = [sys.executable, "-m", "sgan_lightning"]
+AT_256 = [
+    "data.source=sample",
+    "data.resolution=256",
+    "data.channels=3",
+    "metrics=null",
+    "trainer.accelerator=cuda",
+]
+NO_COMPILE = "trainer.compile=false"
+FAST_PATH_TESTS = ["tests/nn", "tests/architectures", "tests/training"]
+UNFINISHED = 75  # the status of a training that stopped at its time limit
 
 
-class Row(NamedTuple):
+@dataclass
+class Benchmark:
+    """Targets are for one H100: the most seconds and MB, and the fewest images generated a second."""
+
+    name: str
     recipe: str
-    options: tuple[str, ...] = ()
+    settings: list[str] = field(default_factory=list)
+    targets: dict[str, float] = field(default_factory=dict)
 
-    @property
-    def name(self) -> str:
-        return "+".join([self.recipe, *self.options])
-
-    def configs(self) -> list[ConfigSource]:
+    def configs(self) -> list[str]:
         """Backbones get random weights, which cost the same and need no network."""
-        backbones = preview(self.recipe).config["discriminator"].get("backbones") or {}
-        untrained = {
-            key: ({"model": choice} if isinstance(choice, str) else choice) | {"pretrained": False}
-            for key, choice in backbones.items()
-        }
+        discriminator = preview(self.recipe).config["discriminator"]
+        backbones = {f"backbones.{key}": each for key, each in (discriminator.get("backbones") or {}).items()}
+        backbones |= {key: discriminator[key] for key in ("backbone",) if key in discriminator}
+        untrained = [
+            f"discriminator.{key}="
+            + json.dumps(({"model": each} if isinstance(each, str) else each) | {"pretrained": False})
+            for key, each in backbones.items()
+        ]
+        return [self.recipe, *AT_256, "train.batch=32", *untrained, *self.settings]
+
+    def command(self, out: Path, overrides: list[str]) -> list[str]:
+        return [*SGAN, "benchmark", *self.configs(), *overrides, "--json"]
+
+    def report(self, output: str) -> str:
+        result = json.loads(output)
+        line = (
+            f"{result['seconds_per_kimg']:.2f} s/kimg, {result['generate_images_per_s']:,.0f} generated/s, "
+            f"{result['peak_memory_mb']:,.0f} MB, {result['share_of_peak']:.0%} of peak"
+        )
+        if eager := [name for name in result["replayable"] if name not in result["replayed"]]:
+            line += f"; NOT REPLAYED: {', '.join(eager)}"
+        for key, target in self.targets.items():
+            met = result[key] >= target if key == "generate_images_per_s" else result[key] <= target
+            line += f"; {key} {target:,g} {'met' if met else 'MISSED'}"
+        return line
+
+
+@dataclass
+class Tests:
+    name: str
+    arguments: list[str]
+
+    def command(self, out: Path, overrides: list[str]) -> list[str]:
         return [
-            self.recipe,
-            AT_256,
-            *[{"discriminator": {"backbones": untrained}}] * bool(untrained),
-            *WIDTHS.get(self.recipe, []),
-            *(f"trainer.{option}=true" for option in self.options),
+            sys.executable,
+            "-m",
+            "pytest",
+            "-q",
+            "-n",
+            "auto",
+            "--maxprocesses",
+            "8",
+            "-m",
+            "gpu",
+            *self.arguments,
         ]
 
+    def report(self, output: str) -> str:
+        return output.splitlines()[-1]
 
-# One process shares cuDNN's searches. The options go last, since a fault on the GPU would end all later rows.
-ROWS = [
-    *map(Row, TARGETS),
-    *map(Row, ["pggan", "pggan-residual", "stylegan", "stylegan2", "stylegan3-r", "stylegan-xl", "fast"]),
-    Row("stylegan3-t", ("triton",)),
-    Row("stylegan2-ada", ("cuda_graphs",)),
-    Row("stylegan2-ada", ("compile", "cuda_graphs")),
+
+@dataclass
+class Training:
+    name: str
+
+    def command(self, out: Path, overrides: list[str]) -> list[str]:
+        brief = [
+            "data.max_images=1000",
+            "train.sample_every_kimg=2",
+            "train.max_seconds=40",
+            "wandb.mode=disabled",
+        ]
+        return [
+            *SGAN,
+            "train",
+            "stylegan2-ada",
+            *AT_256,
+            "train.batch=32",
+            *brief,
+            *overrides,
+            "--out",
+            str(out / "run"),
+        ]
+
+    def report(self, output: str) -> str:
+        return "look at the grids in run/samples"
+
+
+def widths(generator: int) -> list[str]:
+    """Of the official runs at 256 px. StyleGAN2's follow from the resolution."""
+    return [f"generator.channel_base={generator}", "discriminator.channel_base=16384"]
+
+
+ROWS: list[Benchmark | Tests | Training] = [
+    Benchmark(
+        "stylegan2-ada",
+        "stylegan2-ada",
+        targets={"seconds_per_kimg": 2.3, "peak_memory_mb": 10_240, "generate_images_per_s": 4400},
+    ),
+    Tests("kernels-and-graphs", FAST_PATH_TESTS),
+    Benchmark("stylegan2-ada-uncompiled", "stylegan2-ada", [NO_COMPILE], {"seconds_per_kimg": 3.3}),
+    Benchmark("stylegan3-t", "stylegan3-t", widths(16384), {"seconds_per_kimg": 7.3}),
+    Benchmark("fast", "fast", ["train.batch=16"], {"seconds_per_kimg": 0.6}),
+    Benchmark(
+        "stylegan2-ada-1024",
+        "stylegan2-ada",
+        ["data.resolution=1024", "train.batch=4"],
+        {"seconds_per_kimg": 30},
+    ),
+    Training("training"),
+    Tests(
+        "other-tests",
+        ["tests", "plugins/sgan-r3gan/tests", *(f"--ignore={path}" for path in FAST_PATH_TESTS)],
+    ),
+    Benchmark("stylegan3-r", "stylegan3-r", [*widths(32768), NO_COMPILE]),
+    *(
+        Benchmark(name, name, [NO_COMPILE])
+        for name in ("pggan", "pggan-residual", "stylegan", "stylegan2", "stylegan-xl")
+    ),
 ]
 
 
-def measure(row: Row, out: Path, overrides: list[str]) -> str:
-    began = time.monotonic()
-    result = benchmark(*row.configs(), *overrides, steps=8)
-    (out / f"{row.name}.json").write_text(json.dumps(result, indent=2))
-    seconds = result["seconds_per_kimg"]
-    line = (
-        f"{seconds:8.2f}{result['generate_images_per_s']:12.0f}{result['peak_memory_mb']:8.0f}"
-        f"{result['share_of_peak']:9.0%}{time.monotonic() - began:7.0f}"
-    )
-    if row.recipe in TARGETS:
-        target, official = TARGETS[row.recipe]
-        verdict = "met" if seconds <= target else "MISSED"
-        line += f"  {verdict}: at most {target} on an H100 (the official code on an A100: {official})"
-    return line
+def run(row: Benchmark | Tests | Training, out: Path, overrides: list[str], seconds: float) -> str:
+    result, log = out / f"{row.name}.out", out / f"{row.name}.log"
+    if not result.exists():
+        with log.open("w") as errors:
+            done = subprocess.run(
+                row.command(out, overrides), stdout=subprocess.PIPE, stderr=errors, text=True, timeout=seconds
+            )
+            errors.write(done.stdout)
+        if done.returncode not in (0, UNFINISHED):
+            return f"FAILED: see {log}"
+        result.write_text(done.stdout)
+    return row.report(result.read_text())
 
 
-def main(out: Path, overrides: list[str]) -> int:
-    """The number of rows that could not run. A missed target is printed, as it depends on the GPU."""
+def main(out: Path, seconds: float, overrides: list[str]) -> int:
+    """The number of rows that failed. A missed target is only printed, as it depends on the GPU."""
     out.mkdir(parents=True, exist_ok=True)
-    print(f"{'':36}{'s/kimg':>8}{'generated/s':>12}{'MB':>8}{'of peak':>9}{'took s':>7}  Target")
-    failures = 0
+    deadline, failures = time.monotonic() + seconds, 0
     for row in ROWS:
         try:
-            line = measure(row, out, overrides)
-        except Exception as error:
-            (out / f"{row.name}.log").write_text(traceback.format_exc())
-            line, failures = f"FAILED: {error!r:.200}", failures + 1
-        print(f"{row.name:36}{line}", flush=True)
-        torch.compiler.reset()
-        gc.collect()
-        torch.cuda.empty_cache()
+            line = run(row, out, overrides, max(deadline - time.monotonic(), 0))
+        except subprocess.TimeoutExpired:
+            line = "out of time: run this again to go on"
+        failures += line.startswith("FAILED")
+        print(f"{row.name:26}{line}", flush=True)
     return failures
 
 
 if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1]), sys.argv[2:]))
+    sys.exit(main(Path(sys.argv[1]), float(sys.argv[2]), sys.argv[3:]))

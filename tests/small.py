@@ -44,11 +44,13 @@ def networks(channels=1, size=8, classes=()):
 QUIET = {"accelerator": "cpu", "enable_progress_bar": False, "enable_model_summary": False}
 
 
-def fit(module, steps, images=None, batch=4, **options):
+def fit(module, steps, images=None, batch=4, ckpt_path=None, **options):
     """In a bare Trainer, which is returned."""
     images = torch.rand(32, 1, 8, 8) * 2 - 1 if images is None else images
     trainer = Trainer(max_steps=steps, **{"logger": False, "enable_checkpointing": False} | QUIET | options)
-    trainer.fit(module, DataLoader(images, batch_size=batch, generator=torch.Generator()))
+    trainer.fit(
+        module, DataLoader(images, batch_size=batch, generator=torch.Generator()), ckpt_path=ckpt_path
+    )
     return trainer
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from sgan_lightning.runs.launch import preview
-from small import RECIPES, tiny
+from small import tiny
 
 SCRIPT = Path(__file__).parents[1] / "benchmarks" / "gpu_check.py"
 
@@ -16,24 +16,29 @@ def check():
     return runpy.run_path(SCRIPT)
 
 
-def test_every_recipe_and_option_has_a_valid_row(check):
-    rows = check["ROWS"]
-    assert {row.recipe for row in rows} == set(RECIPES) - {"r3gan"}
-    assert {option for row in rows for option in row.options} == {"compile", "cuda_graphs", "triton"}
+def test_every_benchmark_is_a_valid_experiment_that_needs_no_weights(check):
+    rows = [row for row in check["ROWS"] if isinstance(row, check["Benchmark"])]
+    assert {row.recipe for row in rows if row.targets} == {"stylegan2-ada", "stylegan3-t", "fast"}
     for row in rows:
-        config = preview(*row.configs()).config
-        assert all(config["trainer"][option] for option in row.options)
-        assert not any(
-            choice["pretrained"] for choice in config["discriminator"].get("backbones", {}).values()
-        )
+        assert "'pretrained': True" not in str(preview(*row.configs()).config["discriminator"])
 
 
-def test_a_row_that_fails_is_counted_and_the_rest_go_on(check, tmp_path, capsys):
-    check["ROWS"][:] = [check["Row"]("stylegan2-ada", ("triton",)), check["Row"]("stylegan2-ada")]
+@pytest.mark.slow
+def test_rows_go_on_after_a_failure_and_resume_after_the_time_limit(check, tmp_path, capsys):
+    row = check["Benchmark"]
+    check["ROWS"][:] = [
+        row("broken", "stylegan2-ada", ["trainer.cuda_graphs=true"]),
+        row("sound", "stylegan2-ada", targets={"seconds_per_kimg": 1e6, "generate_images_per_s": 1e9}),
+    ]
     small = [argument for argument in tiny() if "=" in argument]
-    small += ["trainer.accelerator=cpu", "data.resolution=8", "train.batch=4", "regularizers.r1.interval=2"]
-    assert check["main"](tmp_path, small) == 1
-    _, failed, measured = capsys.readouterr().out.splitlines()
-    assert "needs CUDA" in failed
-    assert "at most 4 on an H100" in measured
-    assert {path.name for path in tmp_path.iterdir()} == {"stylegan2-ada+triton.log", "stylegan2-ada.json"}
+    small += ["trainer.accelerator=cpu", "data.resolution=8", "train.batch=4"]
+    assert check["main"](tmp_path, 600, small) == 1
+    failed, measured = capsys.readouterr().out.splitlines()
+    assert "FAILED" in failed and "needs CUDA" in (tmp_path / "broken.log").read_text()
+    assert measured.endswith("seconds_per_kimg 1e+06 met; generate_images_per_s 1e+09 MISSED")
+
+    assert check["main"](tmp_path, 0, small) == 0
+    assert capsys.readouterr().out.splitlines() == [
+        f"{'broken':26}out of time: run this again to go on",
+        measured,
+    ]

@@ -30,7 +30,7 @@ class Stopwatch(Callback):
         return time.perf_counter()
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        cycle = max(phase.interval for phase in cast(GANModule, pl_module).phases)
+        cycle = math.lcm(*(phase.interval for phase in cast(GANModule, pl_module).phases))
         self.device, self.steps = pl_module.device, math.ceil(self.steps / cycle) * cycle
         self.began = self.now()
 

@@ -14,7 +14,7 @@ from sgan_lightning.training.compiling import Call, call_eagerly
 from sgan_lightning.training.means import Values
 from sgan_lightning.training.passes import TrainingPass
 from sgan_lightning.training.phases import Phase
-from sgan_lightning.training.players import frozen, learning, step_if_finite
+from sgan_lightning.training.players import frozen, learning, parameters_of, step_if_finite
 
 if TYPE_CHECKING:
     from sgan_lightning.training.module import GANModule
@@ -42,9 +42,8 @@ class Eager:
         return [phase for phase in phases if phase.player in players]
 
     def begin(self, phase: Phase) -> None:
-        for group in self.optimizers[phase.player].param_groups:
-            for parameter in group["params"]:
-                parameter.grad = None
+        for parameter in parameters_of(self.optimizers[phase.player]):
+            parameter.grad = None
 
     def accumulate(
         self, phase: Phase, batch: Batch, backward: Callable[..., None] = Tensor.backward

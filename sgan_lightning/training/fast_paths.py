@@ -26,6 +26,7 @@ from sgan_lightning.training.replayability import obstacles, structure
 
 # Compiling takes a minute or two and saves up to a third of a step, so it repays a run of this length.
 COMPILE_FROM_SECONDS = 400
+COMPILED_DEVICES = ("cuda",)  # on a CPU, compiled networks are slower than eager ones
 COMPILE_TOLERANCE = 0.25  # fusing changes where half precision rounds; a wrong kernel errs by far more
 MAX_CAPTURES, CAPTURE_WINDOW = (
     8,
@@ -60,7 +61,8 @@ class Fallbacks:
         except Exception as error:
             if isinstance(error, UserError) or (probing and isinstance(error, torch.OutOfMemoryError)):
                 raise
-            cause = next(iter(str(error).strip().splitlines()), type(error).__name__)
+            reason = getattr(error, "inner_exception", error)  # the compiler wraps its backend's errors
+            cause = next(iter(str(reason).strip().splitlines()), type(reason).__name__)
             self.leave_out(name, cause[:300].rstrip("."))
 
 
@@ -126,7 +128,9 @@ class FastPaths:
             return False
         if name == "cuda_graphs":
             return self.recorder is not None
-        asked = self.settings.compile is True or (self.settings.compile and self.device.type == "cuda")
+        asked = self.settings.compile is True or (
+            self.settings.compile and self.device.type in COMPILED_DEVICES
+        )
         return bool(asked) and self.compile_pays is not False and not self._growing()
 
     def _growing(self) -> bool:

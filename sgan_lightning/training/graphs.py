@@ -20,7 +20,7 @@ from sgan_lightning.training.eager import Eager
 from sgan_lightning.training.host_work import RefuseHostWork
 from sgan_lightning.training.means import Values
 from sgan_lightning.training.phases import Phase
-from sgan_lightning.training.players import learning, stays_on_device, step_if_finite
+from sgan_lightning.training.players import learning, parameters_of, stays_on_device, step_if_finite
 from sgan_lightning.training.recording import Graph, Recorder
 
 # A replay runs the eager kernels, but sums made by atomic additions differ from call to call, and half
@@ -57,7 +57,7 @@ class Replayed:
     def begin(self, phase: Phase) -> None:
         """A parameter that the phase does not reach has no gradient, so that its optimiser leaves it be."""
         reached = self.reached[phase.name]
-        for parameter in learning(self.optimizers[phase.player]):
+        for parameter in parameters_of(self.optimizers[phase.player]):
             parameter.grad = self.gradients[parameter] if parameter in reached else None
         if reached:
             torch._foreach_zero_([self.gradients[parameter] for parameter in reached])

@@ -45,8 +45,12 @@ def _keep_settings(optimizer: torch.optim.Optimizer, saved: dict[str, Any]) -> d
     return {"state": saved["state"] if ours == theirs else {}, "param_groups": groups}
 
 
+def parameters_of(optimizer: torch.optim.Optimizer) -> list[Tensor]:
+    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+
+
 def learning(optimizer: torch.optim.Optimizer) -> list[Tensor]:
-    return [p for group in optimizer.param_groups for p in group["params"] if p.requires_grad]
+    return [parameter for parameter in parameters_of(optimizer) if parameter.requires_grad]
 
 
 def gradients_of(optimizer: torch.optim.Optimizer) -> list[Tensor]:

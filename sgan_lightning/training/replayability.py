@@ -8,6 +8,7 @@ from lightning import Callback, LightningModule
 from sgan_lightning.interfaces import Schedule, declares
 from sgan_lightning.training.eager import Eager
 from sgan_lightning.training.phases import ADVERSARIES, Phase
+from sgan_lightning.training.players import parameters_of
 
 if TYPE_CHECKING:
     from sgan_lightning.training.module import GANModule
@@ -57,9 +58,6 @@ def structure(eager: Eager, phases: Sequence[Phase]) -> object:
         if declares(part, "replayable")
     ]
     parameters = [
-        (parameter.data_ptr(), parameter.requires_grad)
-        for optimizer in eager.optimizers.values()
-        for group in optimizer.param_groups
-        for parameter in group["params"]
+        (p.data_ptr(), p.requires_grad) for each in eager.optimizers.values() for p in parameters_of(each)
     ]
     return [(phase.name, *phase.terms) for phase in phases], list(map(id, parts)), settings, parameters

@@ -23,6 +23,9 @@ if TYPE_CHECKING:
     from sgan_lightning.training.module import GANModule
 
 
+PROBED_DEVICES = ("cuda",)  # others do not report running out of memory
+
+
 class Step:
     """Lives for one `fit`."""
 
@@ -102,6 +105,6 @@ class Step:
             dry_run(paths.eager, [phase for phase in phases if paths.runner(phase) is paths.eager], batch)
             return paths
 
-        if module.micro_batch == "auto" and module.device.type == "cuda":
+        if module.micro_batch == "auto" and module.device.type in PROBED_DEVICES:
             return largest_fitting(sizes, attempt, module.device)
         return paths_at(sizes[0])

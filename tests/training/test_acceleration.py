@@ -1,3 +1,4 @@
+from copy import deepcopy
 from functools import partial
 
 import pytest
@@ -6,25 +7,28 @@ from torch._dynamo.testing import CompileCounterWithBackend
 
 from sgan_lightning import resume, train
 from sgan_lightning.errors import UserError
-from sgan_lightning.training import acceleration
-from small import tiny, training_state
+from sgan_lightning.testing import Taped
+from sgan_lightning.training import GANModule, compiling, fast_paths
+from sgan_lightning.training.acceleration import Acceleration
+from sgan_plugins.losses import Hinge
+from small import fit, networks, tiny, training_state
 
-GRAPHS = ["trainer.cuda_graphs=true"]
 COMPILE = ["trainer.compile=true"]
 
 
 @pytest.fixture(autouse=True)
 def nothing_compiled():
     torch.compiler.reset()
-    acceleration._compiled.cache_clear()
+    compiling._compiled.cache_clear()
     yield
-    acceleration._compiled.cache_clear()
+    compiling._compiled.cache_clear()
 
 
 def compile_with(monkeypatch, backend):
     """Traces whole graphs as the real option does, and generates no code."""
     counter = CompileCounterWithBackend(backend)
-    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=counter, fullgraph=True))
+    compile_ = partial(torch.compile, backend=counter, fullgraph=True)
+    monkeypatch.setattr(torch, "compile", lambda function, options, **given: compile_(function, **given))
     return counter
 
 
@@ -56,27 +60,59 @@ def test_graphs_are_made_once_after_growth_ends(monkeypatch, tmp_path, recipe, c
     torch.testing.assert_close(compiled.rows[-1]["loss/generator"], eager.rows[-1]["loss/generator"])
 
 
+@pytest.fixture
+def as_on_a_gpu(monkeypatch):
+    """There, auto may compile."""
+    monkeypatch.setattr(fast_paths, "COMPILED_DEVICES", ("cpu",))
+
+
+def no_compiler(graph, inputs):
+    raise RuntimeError("Failed to find C compiler.")
+
+
+def wrong_code(graph, inputs):
+    return lambda *given: [3 * result for result in graph(*given)]
+
+
+@pytest.mark.parametrize(("backend", "cause"), [(no_compiler, "C compiler"), (wrong_code, "differs from")])
+def test_a_compiler_that_fails_costs_one_line(monkeypatch, capsys, as_on_a_gpu, backend, cause):
+    monkeypatch.setattr(fast_paths, "COMPILE_FROM_SECONDS", 0)
+    compile_with(monkeypatch, backend)
+    modules = [plain := GANModule(*networks(size=4), Hinge()), deepcopy(plain), deepcopy(plain)]
+    for module, setting in zip(modules, (False, "auto", True), strict=True):
+        module.acceleration = Taped(compile=setting)
+    for module in modules[:2]:
+        torch.manual_seed(1)
+        fit(module, 3, torch.rand(12, 1, 4, 4) * 2 - 1)
+    torch.testing.assert_close(modules[1].state_dict(), plain.state_dict(), rtol=0, atol=0)
+    (line,) = [line for line in capsys.readouterr().err.splitlines() if "without trainer.compile" in line]
+    assert cause in line
+    with pytest.raises(UserError, match=cause):
+        fit(modules[2], 1, torch.rand(4, 1, 4, 4) * 2 - 1)
+
+
+@pytest.mark.parametrize(
+    ("kimg", "seconds", "compiles"),
+    [(None, None, False), (0.1, None, False), (1e5, 60, False), (1e5, None, True)],
+)
+def test_auto_compiles_a_run_that_is_long_enough_to_repay_it(
+    monkeypatch, as_on_a_gpu, kimg, seconds, compiles
+):
+    class OneStep(GANModule):
+        def on_train_batch_end(self, *_):
+            self.trainer.should_stop = True
+
+    compiled = []
+    monkeypatch.setattr(torch, "compile", lambda function, **_: compiled.append(function) or function)
+    monkeypatch.setattr(fast_paths, "seconds_of", lambda *_: 0.1)
+    module = OneStep(*networks(), Hinge())
+    module.acceleration, module.planned_kimg, module.planned_seconds = Acceleration(), kimg, seconds
+    fit(module, -1, max_epochs=1)
+    assert bool(compiled) == compiles
+
+
 @pytest.mark.parametrize("option", ["cuda_graphs", "triton"])
 def test_options_for_a_gpu_are_refused_on_the_cpu(option, tmp_path):
     with pytest.raises(UserError, match=f"trainer.{option} needs CUDA"):
         train(*tiny(), f"trainer.{option}=true", out=tmp_path / "run")
     assert not (tmp_path / "run").exists()
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize(
-    ("recipe", "options"),
-    [
-        ("stylegan2-ada", COMPILE),
-        ("stylegan2-ada", [*GRAPHS, "train.batch=8", "train.micro_batch=4"]),
-        ("stylegan2-ada", COMPILE + GRAPHS),
-        ("stylegan3-t", ["trainer.triton=true"]),
-        ("stylegan3-t", [*COMPILE, *GRAPHS, "trainer.triton=true"]),
-    ],
-    ids=["compile", "graphs", "both", "triton", "all"],
-)
-def test_each_option_trains_on_a_gpu(recipe, options, tmp_path):
-    run = train(*tiny(recipe), "trainer.accelerator=cuda", *options, "train.kimg=0.064", out=tmp_path)
-    plain = [f"trainer.{option}=false" for option in ("compile", "cuda_graphs", "triton")]
-    assert resume(run, *plain, "train.kimg=0.080").rows[-1]["non_finite_steps"] == 0
-    assert run.load("cuda").generate(range(2)).float().std() > 0
