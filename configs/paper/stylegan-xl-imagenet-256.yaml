@@ -10,6 +10,7 @@ data:
 variant:
   stage_kimg: 10000  # the authors end a stage when its FID stops falling; this is their commands' limit
   ema_half_life_kimg: {by: resolution, values: {16: 640, 128: 80, 512: 40}}
+generator: {kernel: 1, radial_filters: true}  # the released stem; the heads stay 3×3
 regularizers:
   guidance:
     # The paper's 8, beside a loss summed over 8 images. The classes must be in ImageNet's order.

@@ -5,4 +5,4 @@ regularizers:
   r1: {gamma: 3.3}
 augmentations:
   ada: {max_p: null}
-train: {kimg: 5000, batch: 32}
+train: {kimg: 5000, batch: 32, init_from: '???'}
