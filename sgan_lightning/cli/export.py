@@ -7,7 +7,9 @@ import typer
 
 
 def export(
-    model: Annotated[str, typer.Argument(help="A run folder, a model file or hf://OWNER/REPO/FILE.")],
+    model: Annotated[
+        str, typer.Argument(help="A run folder, a model file, an https address or hf://OWNER/REPO/FILE.")
+    ],
     format: Annotated[str, typer.Option(help="safetensors, onnx, rosinality, or hub for a model folder.")],
     out: Annotated[Path, typer.Option(help="The file to write; for hub, the folder.")],
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace what is there.")] = False,

@@ -23,6 +23,7 @@ class Snapshot:
     training_generator: SavedNetwork | None = None
     discriminator: SavedNetwork | None = None
     about: dict[str, Any] = field(default_factory=dict)  # JSON with no local paths: config, kimg, scores
+    exported: bool = False  # for sharing: `native.header_of` then cuts paths out of the generator's settings
 
 
 class Format:

@@ -1,29 +1,58 @@
 """From a MODEL to a file in another format."""
 
 from pathlib import Path
+from typing import Any
 
 from sgan_lightning import registry
+from sgan_lightning.config.paths import public_name
 from sgan_lightning.errors import UserError, suggest
 from sgan_lightning.files import user_path
 from sgan_lightning.interfaces import Format, Snapshot
 from sgan_lightning.models.model import Model
-from sgan_lightning.models.reading import read_snapshot
+from sgan_lightning.models.reading import RUN_MODEL, locate, read_snapshot, short_name
 from sgan_lightning.models.saved import save
+
+RUN_FILES = (RUN_MODEL, "best*.safetensors", "run.json", "config.yaml", "metrics.jsonl", "*.log")
 
 
 def export(model: str | Path | Model, format: str, out: str | Path, *, overwrite: bool = False) -> Path:
     """Write the averaged generator as safetensors, onnx, rosinality, hub, or any other installed format."""
     writer, out = _writer(format), user_path(out)
+    source = None if isinstance(model, Model) else locate(model)
+    _check_place(out, source, overwrite)
+    about = {}
+    if not isinstance(model, Model):
+        snapshot = read_snapshot(source or model)
+        if "config" not in snapshot.about:  # trained elsewhere
+            about = {"converted_from": short_name(model)}
+        model = Model.from_snapshot(snapshot, "cpu")
+    writer.write(
+        Snapshot(model.spec, save(model.generator), about=_public(about | model.about), exported=True), out
+    )
+    return out
+
+
+def _check_place(out: Path, source: Path | None, overwrite: bool) -> None:
+    """An export holds less than its source does, so even `overwrite` spares that, and any run's own files."""
+    target = out / RUN_MODEL if out.is_dir() else out
+    if source and target.exists() and target.samefile(source):
+        raise UserError(f"{out} is the model being exported, and would be destroyed. Choose another place.")
+    in_run = (target.parent / "run.json").is_file() and any(map(target.match, RUN_FILES))
+    if in_run or (target.is_file() and target.match("checkpoints/*.ckpt")):
+        raise UserError(
+            f"{out} belongs to a training run, which an export would damage. Choose another place."
+        )
     if not overwrite and (any(out.iterdir()) if out.is_dir() else out.exists()):
         raise UserError(f"{out} already exists. Choose another place, or give --overwrite.")
-    source = {}
-    if not isinstance(model, Model):
-        snapshot = read_snapshot(model)
-        if "config" not in snapshot.about:  # trained elsewhere
-            source = {"converted_from": model if str(model).startswith("hf://") else Path(model).name}
-        model = Model.from_snapshot(snapshot, "cpu")
-    writer.write(Snapshot(model.spec, save(model.generator), about=source | model.about), out)
-    return out
+
+
+def _public(node: Any) -> Any:
+    """A model's record may hold the paths of plugins' settings."""
+    if isinstance(node, dict):
+        return {key: _public(value) for key, value in node.items()}
+    if isinstance(node, list):
+        return [_public(value) for value in node]
+    return public_name(node) if isinstance(node, str) else node
 
 
 def _writer(name: str) -> Format:

@@ -1,4 +1,4 @@
-"""What stands in for the things that other projects' model files leave unsaid."""
+"""Class names and a licence note for other projects' model files, which hold neither."""
 
 from sgan_lightning.errors import UserError
 from sgan_lightning.interfaces import ImageSpec
@@ -13,7 +13,7 @@ def numbered_spec(channels: int, height: int, width: int, num_classes: int) -> I
 
 
 def unstated(code: str, terms: str) -> str:
-    """What can be said of the licence of weights that come with none."""
+    """The licence note for a file in the layout of `code`, whose own weights are published on `terms`."""
     return (
         f"Not stated in the file, which has the layout of {code}. The weights published with that code "
         f"are {terms}; other authors set their own terms."

@@ -27,7 +27,7 @@ class DamagedFileError(UserError):
 
 @contextmanager
 def damage_reported(subject: Path | str) -> Iterator[None]:
-    """A file's content is whatever its author liked, so any step of reading it can fail in any way."""
+    """Turn any exception into a `DamagedFileError`, since a malformed file can raise any."""
     try:
         yield
     except (UserError, PermissionError):
@@ -38,9 +38,13 @@ def damage_reported(subject: Path | str) -> Iterator[None]:
         raise DamagedFileError(f"{subject} is damaged or cut short: {cause}.") from error
 
 
+def check_size(size: int, subject: Path | str) -> None:
+    if size > MAX_FILE_BYTES:
+        raise UserError(f"{subject} is {size / 2**30:,.1f} GiB; the limit is {MAX_FILE_BYTES >> 30} GiB.")
+
+
 def check_file_size(path: Path) -> None:
-    if (size := path.stat().st_size) > MAX_FILE_BYTES:
-        raise UserError(f"{path} is {size / 2**30:,.1f} GiB; the limit is {MAX_FILE_BYTES >> 30} GiB.")
+    check_size(path.stat().st_size, path)
 
 
 def check_archive(archive: zipfile.ZipFile, path: Path) -> None:
@@ -65,7 +69,7 @@ def check_spec(spec: ImageSpec) -> None:
 
 
 def check_network(saved: SavedNetwork) -> None:
-    """Settings must be a few plain values, none so large that merely counting up to it takes long."""
+    """Settings must be plain values, and small enough that building from them ends quickly."""
     if not isinstance(saved.name, str) or not all(map(torch.is_tensor, saved.state.values())):
         raise ValueError("it holds something else where a network belongs")
     pending = list(saved.settings.items())
@@ -90,8 +94,8 @@ def _magnitude(value: float | str | None) -> float:
         return math.inf
 
 
-class Allowance(TorchFunctionMode):
-    """Stops the building of a network that is far larger than the weights meant to fill it."""
+class SizeLimit(TorchFunctionMode):
+    """Stops a constructor once it has allocated more than `values` numbers, or too many tensors."""
 
     FACTORIES = (torch.empty, torch.zeros, torch.ones, torch.full, torch.rand, torch.randn)
 

@@ -12,11 +12,14 @@ from safetensors import safe_open
 from safetensors.torch import save
 from torch import Tensor
 
+from sgan_lightning import registry
+from sgan_lightning.config.paths import shareable
 from sgan_lightning.errors import UserError
 from sgan_lightning.files import replacing
 from sgan_lightning.interfaces import Format, ImageSpec, SavedNetwork, Snapshot
 from sgan_lightning.models.limits import DamagedFileError as DamagedFileError
 from sgan_lightning.models.limits import check_archive, check_file_size, damage_reported
+from sgan_lightning.models.pickles.containers import is_safetensors
 
 FORMAT_VERSION = 1
 HEADER = "sgan_lightning"  # the key of our description, in both formats
@@ -48,11 +51,22 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
     return checkpoint
 
 
+def _is_foreign_checkpoint(path: Path) -> bool:
+    """Other projects use the suffix too. Ours is a zip whose pickle holds `HEADER`."""
+    with path.open("rb") as file:
+        if file.read(2) != b"PK":
+            return True
+    with damage_reported(path), zipfile.ZipFile(path) as archive:
+        check_archive(archive, path)
+        pickles = (archive.read(name) for name in archive.namelist() if name.endswith("/data.pkl"))
+        return not any(HEADER.encode() in each for each in pickles)
+
+
 class CheckpointFormat(Format):
     """A training checkpoint (.ckpt): both players and the average."""
 
     def read(self, path: Path) -> Snapshot | None:
-        if path.suffix.lower() != ".ckpt":
+        if path.suffix.lower() != ".ckpt" or _is_foreign_checkpoint(path):
             return None
         checkpoint = read_checkpoint(path)
         header, state = checkpoint[HEADER], checkpoint["state_dict"]
@@ -81,7 +95,7 @@ class SafetensorsFormat(Format):
         with damage_reported(path), safe_open(path, "pt") as file:
             text, keys = (file.metadata() or {}).get(HEADER), file.keys()
             if text is None:
-                raise UserError(f"{path} holds tensors, but no description of an sgan-lightning model.")
+                return None
             header = json.loads(text)
             check_version(header, path)
             generator = _network(header["generator"], {key: file.get_tensor(key) for key in keys})
@@ -95,18 +109,15 @@ class SafetensorsFormat(Format):
             scratch.write_bytes(save(weights, {HEADER: json.dumps(header_of(snapshot))}))
 
 
-def is_safetensors(path: Path) -> bool:
-    """It starts with the length of a JSON object."""
-    with path.open("rb") as file:
-        return file.read(9)[4:] == b"\0\0\0\0{"
-
-
 def header_of(snapshot: Snapshot) -> dict[str, Any]:
     """All of a model but its weights, as JSON."""
+    name, settings = snapshot.generator.name, snapshot.generator.settings
+    if snapshot.exported and name in registry.names("generators"):
+        settings = shareable(registry.load("generators", name), settings)
     return {
         "format_version": FORMAT_VERSION,
         "spec": asdict(snapshot.spec),
-        "generator": {"name": snapshot.generator.name, "settings": snapshot.generator.settings},
+        "generator": {"name": name, "settings": settings},
         "about": snapshot.about,
     }
 

@@ -1,12 +1,13 @@
 """Between a live network and its plugin name, settings and weights."""
 
 import torch
+from torch import Tensor
 
 from sgan_lightning import registry
 from sgan_lightning.config import schema
 from sgan_lightning.errors import UserError
 from sgan_lightning.interfaces import Generator, ImageSpec, Network, SavedNetwork
-from sgan_lightning.models.limits import Allowance, damage_reported
+from sgan_lightning.models.limits import SizeLimit, damage_reported
 
 
 def describe(network: Network) -> tuple[str, dict[str, object]]:
@@ -27,15 +28,27 @@ def restore(group: str, saved: SavedNetwork, spec: ImageSpec) -> Network:
     """Build a saved network, in evaluation mode, leaving the global random numbers as they were."""
     # A discriminator may also build pretrained backbones, which are not saved with it.
     unsaved = 2**26 if group == "generators" else 2**30
-    allowance = Allowance(2 * sum(value.numel() for value in saved.state.values()) + unsaved)
+    limit = SizeLimit(2 * sum(value.numel() for value in saved.state.values()) + unsaved)
     with damage_reported("The model"):
-        with torch.random.fork_rng(devices=[]), allowance:
+        with torch.random.fork_rng(devices=[]), limit:
             network = schema.build(group, saved.name, saved.settings, spec)
         try:
             network.load_state_dict(saved.state)
-        except RuntimeError as error:
-            detail = " ".join(str(error).split())[:400]
+        except RuntimeError:
             raise UserError(
-                f"The weights do not fit the {saved.name} network that the file describes: {detail}"
+                f"The weights do not fit a {saved.name} {group[:-1]}: {_mismatch(saved.state, network)}. "
+                "The file may be from a fork that changed the architecture."
             ) from None
     return network.eval()
+
+
+def _mismatch(state: dict[str, Tensor], network: Network) -> str:
+    needed = network.state_dict()
+    if extra := [name for name in state if name not in needed]:
+        return f"the file has {extra[0]!r:.80}, which the network does not"
+    for name, value in needed.items():
+        if name not in state:
+            return f"the file lacks {name}"
+        if state[name].shape != value.shape:
+            return f"{name} has the shape {list(state[name].shape)} where {list(value.shape)} is needed"
+    return "their values cannot be copied"

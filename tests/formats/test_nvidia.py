@@ -34,8 +34,13 @@ def test_a_discriminator_of_foreign_classes_and_bytecode_is_passed_over(tmp_path
     [
         ({"synthesis.b8.conv0.activation": "relu"}, "activation"),
         ({"synthesis.b8.resample_filter": torch.ones(4, 4) / 16}, "another filter"),
-        ({"c_dim": 10**12}, "classes"),
-        ({"img_resolution": 2**30}, "pixels of height"),
+        ({"mapping.embed.weight": torch.zeros(1, 100_001)}, "classes"),
+        ({"synthesis.b4.const": torch.zeros(1, 5000, 1)}, "pixels of height"),
+        ({"synthesis.b8.attention.weight": torch.zeros(2)}, "the file has 'synthesis.b8.attention.weight'"),
+        (
+            {"synthesis.b8.torgb.bias": torch.zeros(2)},
+            r"torgb.bias has the shape \[2\] where \[3\] is needed",
+        ),
     ],
 )
 def test_a_network_that_ours_cannot_equal_is_refused(tmp_path, attributes, cause):
@@ -45,10 +50,15 @@ def test_a_network_that_ours_cannot_equal_is_refused(tmp_path, attributes, cause
 
 
 @pytest.mark.parametrize("classes", [(), ("0", "1")])
-@pytest.mark.parametrize("heads", [{16: 4, 32: 5}, {32: 5, 64: 4}, {16: 3, 32: 4}])
-def test_each_super_resolution_stage_is_recovered_from_its_layers(tmp_path, heads, classes):
+@pytest.mark.parametrize(
+    ("heads", "radial_heads"),
+    [({16: 4, 32: 5}, False), ({32: 5, 64: 4}, True), ({16: 3, 32: 4}, False), ({16: 4, 32: 4}, True)],
+)
+def test_each_super_resolution_stage_is_recovered_from_its_layers(tmp_path, heads, radial_heads, classes):
     side, narrow = max(heads), {"channel_base": 64, "channel_max": 4}
     sizes = {"z_dim": 4, "w_dim": 4, "embedding_dim": 4, "stem_resolution": 8, "layers": 5, **narrow}
+    sizes |= {"kernel": 1, "radial_filters": True}
+    sizes |= {"head_kernel": 1, "head_radial_filters": True} if radial_heads else {}
     spec = ImageSpec(1, side, side, classes)
     generator = StyleGANXLGenerator(spec, head_layers=heads, first_stage=side, **sizes).eval()
     route = generator.synthesis.routes[side]
@@ -56,7 +66,7 @@ def test_each_super_resolution_stage_is_recovered_from_its_layers(tmp_path, head
     bands = [generator.synthesis.get_submodule(name).band for name in route]
     attributes = common_attributes(generator) | {
         "head_layer_names": names[-heads[side] - 1 :],
-        "synthesis._init_kwargs": narrow,
+        "synthesis._init_kwargs": narrow | {"use_radial_filters": True},
         "synthesis.layer_names": names,
         "synthesis.output_scale": 0.25,
         "synthesis.num_fp16_res": 4,
@@ -64,6 +74,7 @@ def test_each_super_resolution_stage_is_recovered_from_its_layers(tmp_path, head
     for name, before, band in zip(names, [bands[0], *bands], bands, strict=False):
         own = {"in_cutoff": before.cutoff, "out_cutoff": band.cutoff, "out_sampling_rate": band.rate}
         own |= {"is_critically_sampled": band.critical, "conv_clamp": 256, "magnitude_ema_beta": 0.999}
+        own["down_radial"] = generator.synthesis.get_submodule(route[names.index(name)]).design.radial_filters
         attributes |= {f"synthesis.{name}.{key}": value for key, value in own.items()}
     state = {name.replace(f"to{side}.", ""): value for name, value in generator.state_dict().items()}
     del state["_extra_state"]

@@ -8,7 +8,8 @@ from typer.testing import CliRunner
 
 from conformance import assert_matches, read_vectors
 from sgan_lightning.cli import app
-from sgan_lightning.models import export, load, read_snapshot, restore
+from sgan_lightning.models import Model, export, load, read_snapshot, restore
+from sgan_lightning.models.pickles import PickledModule, read_pickle
 
 WITH_DISCRIMINATOR = ["sg2_ada", "sg2_resnet", "sg2_cond", "sg2_tf", "sg3_t", "sg3_r"]
 PICKLES = [*WITH_DISCRIMINATOR, "xl_stem", "xl_superres"]
@@ -69,3 +70,28 @@ def test_safetensors_keeps_the_model_and_its_licence(shared, tmp_path, name):
     assert torch.equal(after.generate([0]), before.generate([0]))
     assert after.fingerprint == before.fingerprint
     assert after.about == before.about | {"converted_from": official(shared, name).name}
+
+
+@pytest.mark.parametrize("case", ["tall-pkl", "tall-stylegan3-pkl", "state-dict-pt"])
+def test_the_files_of_forks_give_their_own_pixels(shared, case):
+    (path,) = (shared / "cases" / case).glob("model.p*")
+    pixels = load(path, "cpu").generate([0], psi=0.7)[0].permute(1, 2, 0).numpy()
+    assert np.abs(pixels.astype(int) - np.asarray(Image.open(path.with_name("expected.png")))).max() <= 1
+
+
+@pytest.mark.parametrize("case", ["xl-dill", "xl-radial-head"])
+def test_both_head_layouts_of_stylegan_xls_trainer_match(shared, case):
+    model = load(shared / "cases" / case / "model.pkl", "cpu")
+    expected = torch.from_numpy(np.load(shared / "cases" / case / "expected.npy"))
+    assert_matches(model.forward(model.latents([0]), model.labels([0], 0)), expected.view(1, 3, 32, 32))
+
+
+@pytest.mark.parametrize("name", ["sg2_ada", "sg3_t", "sg3_r", "tall-stylegan3-pkl"])
+def test_an_official_state_dict_gives_its_pickles_network(shared, tmp_path, name):
+    path = shared / "cases" / name / "model.pkl" if "-" in name else official(shared, name)
+    torch.save(PickledModule.of(read_pickle(path)["G_ema"]).state_dict(), tmp_path / "model.pt")
+    whole = read_snapshot(path)
+    whole.generator.settings["conv_clamp"] = 256  # which a state dict does not record
+    assert torch.equal(
+        load(tmp_path / "model.pt", "cpu").generate([0]), Model.from_snapshot(whole).generate([0])
+    )

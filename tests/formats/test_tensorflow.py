@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from conformance import assert_matches
-from formats.assembling import small_generator, tensorflow_network, write_pickle
+from formats.assembling import small_generator, tensorflow_network, tensorflow_variables, write_pickle
 from formats.plain_growing import Plain
 from sgan_lightning.errors import UserError
 from sgan_lightning.models import Model, load, read_snapshot, restore
@@ -58,24 +58,7 @@ def test_stylegan(tmp_path, resolution, classes, lod):
 @pytest.mark.parametrize("architecture", ["skip", "residual", "plain"])
 def test_a_conditional_stylegan2_of_each_architecture(tmp_path, architecture):
     generator = small_generator(("0", "1", "2"), z_dim=6, architecture=architecture, conv_clamp=None)
-    layers = {"conv0": "Conv0_up", "conv1": "Conv1", "torgb": "ToRGB", "skip": "Skip"}
-    variables = {
-        "dlatent_avg": generator.mapping.w_avg,
-        "4x4/Const/const": generator.synthesis.b4.const[None],
-    }
-    for name, value in generator.state_dict().items():
-        part, block, *rest = name.replace("affine.", "mod_").split(".")
-        if name.endswith(("conv0.weight", "skip.weight")):
-            value = value.flip(2, 3)
-        if name.endswith("weight"):
-            value = value.permute(2, 3, 1, 0) if value.ndim == 4 else value.T
-        if part == "mapping" and rest:
-            variables[f"{block.replace('fc', 'Dense').replace('embed', 'LabelEmbed')}/{rest[0]}"] = value
-        elif name.endswith("noise_const"):
-            variables[f"noise{sum(key.startswith('noise') for key in variables)}"] = value[None, None]
-        elif len(rest) == 2:
-            scope = f"{block[1:]}x{block[1:]}/{layers[rest[0]]}".replace("4x4/Conv1", "4x4/Conv")
-            variables[f"{scope}/{rest[1]}"] = value - (rest[1] == "mod_bias") * 1
+    variables = tensorflow_variables(generator)
     z, labels, _, arguments = inputs(8, 3)
     model = load(write_pickle(tmp_path / "model.pkl", tensorflow_network(variables, arguments, {})), "cpu")
     assert_matches(model.forward(z, labels), generator(z, labels, noise="const"))

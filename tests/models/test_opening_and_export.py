@@ -82,3 +82,50 @@ def test_the_commands_import_nothing_heavy():
         "import sys, sgan_lightning.cli.export, sgan_lightning.cli.generate; print('torch' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"
+
+
+@pytest.mark.parametrize("out", ["hub", "hub/model.safetensors", "hub/../hub/model.safetensors", "link"])
+@pytest.mark.parametrize("source", ["hub", "hub/model.safetensors"])
+def test_an_export_never_replaces_its_source(model, tmp_path, source, out):
+    weights = export(model, "hub", tmp_path / "hub") / "model.safetensors"
+    (tmp_path / "link").symlink_to(weights)
+    before = weights.stat().st_ino
+    with pytest.raises(UserError, match="would be destroyed"):
+        export(tmp_path / source, "hub" if out == "hub" else "rosinality", tmp_path / out, overwrite=True)
+    assert weights.stat().st_ino == before
+
+
+@pytest.mark.parametrize("out", [".", "best.safetensors", "config.yaml", "checkpoints/000001.ckpt"])
+def test_an_export_never_replaces_a_runs_own_files(model, tmp_path, out):
+    (tmp_path / "checkpoints").mkdir()
+    for name in (
+        "run.json",
+        "best.safetensors",
+        "config.yaml",
+        "checkpoints/000001.ckpt",
+        "mine.safetensors",
+    ):
+        (tmp_path / name).write_text("{}")
+    with pytest.raises(UserError, match="belongs to a training run"):
+        export(model, "hub" if out == "." else "safetensors", tmp_path / out, overwrite=True)
+    assert (
+        load(export(model, "safetensors", tmp_path / "mine.safetensors", overwrite=True)).spec == model.spec
+    )
+
+
+@pytest.mark.parametrize("name", ["safetensors", "hub", "rosinality"])
+def test_an_export_cuts_the_paths_in_a_models_record(tmp_path, name):
+    settings = {"tables": ["/private/a.npy", "C:\\private\\b.npy"], "url": "https://private@host/c?private"}
+    model = Model(small_generator(), {"config": {"regularizers": {"mine": settings}}})
+    out = export(model, name, tmp_path / "out")
+    assert not any(b"private" in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+    assert load(out).about["config"]["regularizers"]["mine"]["tables"] == ["a.npy", "b.npy"]
+
+
+@pytest.mark.parametrize("name", ["safetensors", "hub"])
+def test_an_export_keeps_the_sample_of_label_vectors(model, tmp_path, name):
+    model.about["label_sample"] = [[5.0, 45.5], [21.0, 0.25]]
+    assert load(export(model, name, tmp_path / "out"), "cpu").labels([1, 2]).tolist() == [
+        [21, 0.25],
+        [5, 45.5],
+    ]

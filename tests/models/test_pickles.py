@@ -1,9 +1,11 @@
 import io
 import pickle
+import pickletools
 import sys
 import zipfile
 from collections import OrderedDict
 
+import dill
 import numpy as np
 import pytest
 import torch
@@ -37,6 +39,20 @@ def test_data_comes_back_as_it_was(tmp_path, protocol):
     assert read_plain == plain and scalar == 0.5
     assert [each.tolist() for each in read_arrays] == [each.tolist() for each in arrays]
     torch.testing.assert_close(read_tensors, [each.detach() for each in tensors], rtol=0, atol=0)
+
+
+def test_dills_spellings_of_numpy_are_read(tmp_path):
+    module = Instance("dill._dill._import_module", ("numpy.core._multiarray_umath",))
+    parts = Instance("dill._dill._get_attr", (module, "scalar")), (np.dtype("f8"), np.float64(2.5).tobytes())
+    path = write_pickle(tmp_path / "a.pkl", parts, protocol=3)
+    last_tuple = [at for opcode, _, at in pickletools.genops(path.read_bytes()) if opcode.name == "TUPLE2"][
+        -1
+    ]
+    path.write_bytes(path.read_bytes()[:last_tuple] + pickle.REDUCE + pickle.STOP)
+    assert read_pickle(path) == 2.5
+    path.write_bytes(dill.dumps([np.float64(2.5), np.arange(3), torch.ones(2), lambda x: x]))
+    number, array, tensor, function = read_pickle(path)
+    assert (number, array.tolist(), tensor.tolist(), type(function)) == (2.5, [0, 1, 2], [1, 1], Instance)
 
 
 def test_a_plain_module_gives_its_state_dict_and_attributes(tmp_path):

@@ -1,4 +1,4 @@
-"""What can be said of the terms of weights that come with none."""
+"""The licence notes for files that state none."""
 
 from sgan_lightning.models.foreign import unstated
 

@@ -24,7 +24,7 @@ TOLERANCE = 1 / 127.5  # one level of a pixel
 
 
 class OnnxFormat(Format):
-    """An .onnx graph from z, class and psi to images, for any batch size. Written only."""
+    """An .onnx graph from z, a class or label, and psi to images, for any batch size. Written only."""
 
     def write(self, snapshot: Snapshot, path: Path) -> None:
         if not all(map(find_spec, ("onnx", "onnxruntime", "onnxscript"))):
@@ -32,7 +32,7 @@ class OnnxFormat(Format):
         model = Model.from_snapshot(snapshot)
         say("Tracing the generator")
         graph = _trace(model)
-        _forget_sources(graph)
+        _strip_stack_traces(graph)
         graph.metadata_props.add(key=HEADER, value=json.dumps(header_of(snapshot)))
         graph.metadata_props.add(key="fingerprint", value=model.fingerprint)
         content = graph.SerializeToString()
@@ -52,7 +52,7 @@ class Sampler(nn.Module):
 
     def forward(self, inputs: dict[str, Tensor]) -> Tensor:
         generator, z = self.generator, inputs["z"]
-        labels = z.new_zeros(z.shape[0], generator.spec.num_classes)
+        labels = inputs["label"] if "label" in inputs else z.new_zeros(z.shape[0], generator.spec.num_classes)
         if "class" in inputs:
             labels = labels.scatter(1, inputs["class"][:, None], 1)
         if not isinstance(generator, StyleGenerator):
@@ -64,7 +64,9 @@ class Sampler(nn.Module):
 
 def _inputs(model: Model, seeds: range, psi: float) -> dict[str, Tensor]:
     inputs = {"z": model.latents(seeds)}
-    if model.spec.classes:
+    if "label_sample" in model.about:
+        inputs["label"] = model.labels(seeds)
+    elif model.spec.classes:
         inputs["class"] = model.labels(seeds).argmax(1)
     if isinstance(model.generator, StyleGenerator):
         inputs["psi"] = torch.full([len(seeds)], psi)
@@ -90,7 +92,7 @@ def _trace(model: Model) -> Any:
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """The exporter's warnings are about its own workings; `_check` is what vouches for the result."""
+    """Hide the exporter's warnings about its own workings. `_check` verifies the result."""
     before = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:
@@ -100,7 +102,7 @@ def _quietly() -> Iterator[None]:
         logging.disable(before)
 
 
-def _forget_sources(proto: Any) -> None:
+def _strip_stack_traces(proto: Any) -> None:
     """The exporter notes a stack trace, full of local paths, on every node."""
     graph = proto.graph
     for part in (

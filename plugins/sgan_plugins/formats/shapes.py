@@ -33,7 +33,7 @@ def count(pattern: str, names: Iterable[str]) -> int:
 
 def widths_of(state: State, name: str, axis: int = 0) -> dict[int, int]:
     """Channels by resolution, from the weights called `name` with a resolution in its braces."""
-    names = {1 << level: name.format(1 << level) for level in range(2, 16)}
+    names = {1 << level: name.format(1 << level) for level in range(16)}
     return {resolution: state[key].shape[axis] for resolution, key in names.items() if key in state}
 
 

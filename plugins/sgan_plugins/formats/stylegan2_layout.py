@@ -1,5 +1,9 @@
-"""StyleGAN2's networks from weights under their usual names, whichever file those came from."""
+"""StyleGAN2's networks from weights under their usual names, whichever file those came from.
 
+Files call the first block b4 whatever its grid. Ours go by their longer side, rounded up to a power of two.
+"""
+
+import re
 from typing import Any
 
 import torch
@@ -8,49 +12,100 @@ from torch import Tensor
 from sgan_lightning.errors import UserError
 from sgan_lightning.interfaces import ImageSpec, SavedNetwork
 from sgan_lightning.models.foreign import numbered_spec
+from sgan_lightning.models.limits import check_spec
 from sgan_lightning.nn import lowpass
 from sgan_plugins.formats.shapes import State, channel_settings, count, widths_of
 
 GENERATOR_WIDTHS = "synthesis.b{}.conv1.weight"
+_BLOCK = re.compile(r"(?<![^.])b(\d{1,5})(?=\.)")
 
 
 def image_spec(generator: State) -> ImageSpec:
-    last = f"synthesis.b{max(widths_of(generator, GENERATOR_WIDTHS))}"
-    embedding = generator.get("mapping.embed.weight")
-    height, width = generator[f"{last}.conv1.noise_const"].shape
-    classes = 0 if embedding is None else embedding.shape[1]
-    return numbered_spec(len(generator[f"{last}.torgb.weight"]), height, width, classes)
+    """The constant's grid, doubled by each later block."""
+    first, *_ = blocks = _blocks(generator)
+    height, width = (side << len(blocks) - 1 for side in generator[f"synthesis.b{first}.const"].shape[1:])
+    channels = len(generator[f"synthesis.b{blocks[-1]}.torgb.weight"])
+    check_spec(spec := numbered_spec(channels, height, width, num_classes(generator)))
+    return spec
+
+
+def num_classes(state: State) -> int:
+    return state["mapping.embed.weight"].shape[1] if "mapping.embed.weight" in state else 0
+
+
+def mapping_sizes(state: State) -> dict[str, int]:
+    w_dim, inputs = state["mapping.fc0.weight"].shape
+    z_dim = inputs - len(state.get("mapping.embed.weight", ()))
+    return {"z_dim": z_dim, "w_dim": w_dim, "mapping_layers": count(r"mapping\.fc\d+\.weight", state)}
 
 
 def generator(state: State, **settings: Any) -> SavedNetwork:
     """`settings` are those that shapes cannot tell, such as the clamp."""
-    embedded = len(state.get("mapping.embed.weight", ()))
-    architecture = "skip" if "synthesis.b4.torgb.weight" in state else "plain"
+    spec = image_spec(state)
+    state, first = _renumbered(state, spec)
+    architecture = "skip" if f"synthesis.b{first}.torgb.weight" in state else "plain"
     found = {
-        "z_dim": state["mapping.fc0.weight"].shape[1] - embedded,
-        "w_dim": state["synthesis.b4.conv1.affine.weight"].shape[1],
-        "mapping_layers": count(r"mapping\.fc\d+\.weight", state),
-        "architecture": "residual" if "synthesis.b8.skip.weight" in state else architecture,
+        **mapping_sizes(state),
+        "architecture": "residual" if f"synthesis.b{2 * first}.skip.weight" in state else architecture,
         **channel_settings(widths_of(state, GENERATOR_WIDTHS)),
+        **_grid_settings(spec, first),
     }
-    return SavedNetwork("stylegan2", found | settings, state)
+    return SavedNetwork("stylegan2", found | settings, state | _missing_noise(state, spec))
 
 
-def discriminator(state: State, **settings: Any) -> SavedNetwork:
-    channels, with_stddev = state["b4.conv.weight"].shape[:2]
-    architecture = "skip" if "b4.fromrgb.weight" in state else "plain"
+def discriminator(state: State, spec: ImageSpec, **settings: Any) -> SavedNetwork:
+    state, first = _renumbered(state, spec)
+    channels, with_stddev = state[f"b{first}.conv.weight"].shape[:2]
+    architecture = "skip" if f"b{first}.fromrgb.weight" in state else "plain"
     found = {
-        "architecture": "residual" if "b8.skip.weight" in state else architecture,
+        "architecture": "residual" if f"b{2 * first}.skip.weight" in state else architecture,
         "stddev_features": with_stddev - channels,
-        **channel_settings(widths_of(state, "b{}.conv0.weight") | {4: channels}),
+        **channel_settings(widths_of(state, "b{}.conv0.weight") | {first: channels}),
+        **_grid_settings(spec, first),
     }
     if "mapping.embed.weight" in state:
         found["mapping_layers"] = count(r"mapping\.fc\d+\.weight", state)
     return SavedNetwork("stylegan2", found | settings, state)
 
 
+def _blocks(state: State) -> list[int]:
+    blocks = sorted({int(match[1]) for name in state if (match := _BLOCK.search(name))})
+    if not 0 < len(blocks) < 16:
+        raise UserError(f"The network has {len(blocks)} of StyleGAN2's blocks; the limits are 1 and 15.")
+    return blocks
+
+
+def _renumbered(state: State, spec: ImageSpec) -> tuple[State, int]:
+    """The weights under our blocks' names, and the first block's."""
+    blocks = _blocks(state)
+    first = spec.resolution >> len(blocks) - 1
+    ours = {theirs: f"b{first << level}" for level, theirs in enumerate(blocks)}
+    return {_BLOCK.sub(lambda block: ours[int(block[1])], name, 1): state[name] for name in state}, first
+
+
+def _grid_settings(spec: ImageSpec, first: int) -> dict[str, int]:
+    """Nothing for the grid that `spec.pyramid` would choose, so that it follows a change of resolution."""
+    is_smallest = first == 4 or (4 < first <= 16 and any(side % 2 for side in spec.size_at(first)))
+    return {} if is_smallest else {"first_resolution": first}
+
+
+def _missing_noise(state: State, spec: ImageSpec) -> State:
+    """A layer with no noise gets a strength of 0. Maps that were not saved are drawn from a fixed seed."""
+    seeded, missing = torch.Generator().manual_seed(0), {}
+    for resolution in widths_of(state, GENERATOR_WIDTHS):
+        for layer in (f"synthesis.b{resolution}.conv{index}" for index in range(2)):
+            if f"{layer}.weight" not in state or f"{layer}.noise_const" in state:
+                continue
+            if f"{layer}.noise_strength" in state:
+                missing[f"{layer}.noise_const"] = torch.randn(spec.size_at(resolution), generator=seeded)
+            else:
+                missing[f"{layer}.noise_const"] = torch.zeros(1).expand(spec.size_at(resolution))
+                missing[f"{layer}.noise_strength"] = torch.zeros([])
+    return missing
+
+
 def convolution(index: int) -> str:
-    """The name of the generator's convolution that takes this row of ws."""
+    """A file's name for the generator's convolution that takes this row of ws."""
     level, layer = divmod(index + 1, 2)
     return f"synthesis.b{4 << level}.conv{layer}"
 

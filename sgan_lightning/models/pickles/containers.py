@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from sgan_lightning.models.limits import check_archive, check_file_size, damage_reported
-from sgan_lightning.models.native import is_safetensors
 from sgan_lightning.models.pickles.machine import unpickle
-from sgan_lightning.models.pickles.torch_files import STREAM_MAGIC, read_stream, read_zip
+from sgan_lightning.models.pickles.stand_ins import BUILDERS
+from sgan_lightning.models.pickles.torch_files import STREAM_MAGIC, read_storage, read_stream, read_zip
 
 _parsed: ContextVar[dict[Path, Any]] = ContextVar("parsed")
 
@@ -40,6 +40,12 @@ def read_pickle(path: Path) -> Any:
     return parsed[path]
 
 
+def is_safetensors(path: Path) -> bool:
+    """It starts with the length of a JSON object."""
+    with path.open("rb") as file:
+        return file.read(9)[4:] == b"\0\0\0\0{"
+
+
 def _parse(path: Path) -> Any:
     with path.open("rb") as file:
         start = file.read(4)
@@ -54,6 +60,6 @@ def _parse(path: Path) -> Any:
         # A safetensors file starts with a length, which can look like the start of a pickle.
         if not re.match(rb"\x80[\x02-\x05]", start) or is_safetensors(path):
             return None
-        content = unpickle(file)
+        content = unpickle(file, builders={**BUILDERS, "torch.storage._load_from_bytes": read_storage})
         is_stream = isinstance(content, int) and content == STREAM_MAGIC
         return read_stream(file, path.stat().st_size) if is_stream else content

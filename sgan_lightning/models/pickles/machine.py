@@ -1,14 +1,14 @@
-"""The pickle stack machine, less its power to import and to call.
+"""An unpickler that cannot import or call anything.
 
 `pickle.Unpickler` can be told which names to refuse, but it still lets a file set attributes on
-what is allowed, hash what it likes and size its memo. Following the opcodes here leaves none of that.
+allowed objects, hash costly keys and size the memo. Following the opcodes here allows none of that.
 """
 
 import pickletools
 from collections.abc import Callable
 from typing import IO, Any
 
-from sgan_lightning.models.pickles.stand_ins import Global, Instance, call, set_state
+from sgan_lightning.models.pickles.stand_ins import BUILDERS, Builders, Global, Instance, call, set_state
 
 MAX_OPCODES = 2_000_000  # a tensor takes about 25 however large it is, and a module about 100
 
@@ -20,9 +20,11 @@ _LITERALS = {
 }
 
 
-def unpickle(file: IO[bytes], persistent: Callable[[Any], Any] | None = None) -> Any:
+def unpickle(
+    file: IO[bytes], persistent: Callable[[Any], Any] | None = None, builders: Builders = BUILDERS
+) -> Any:
     """The next pickle in `file`. `persistent` fetches what is stored outside it. Sets become lists."""
-    machine = _Machine(persistent)
+    machine = _Machine(persistent, builders)
     for count, (opcode, argument, _) in enumerate(pickletools.genops(file)):
         if count > MAX_OPCODES:
             raise ValueError(f"it has more than {MAX_OPCODES:,} parts, far more than any model")
@@ -31,8 +33,8 @@ def unpickle(file: IO[bytes], persistent: Callable[[Any], Any] | None = None) ->
 
 
 class _Machine:
-    def __init__(self, persistent: Callable[[Any], Any] | None) -> None:
-        self.persistent = persistent
+    def __init__(self, persistent: Callable[[Any], Any] | None, builders: Builders) -> None:
+        self.persistent, self.builders = persistent, builders
         self.stack: list[Any] = []
         self.marks: list[int] = []
         self.memo: dict[int, Any] = {}
@@ -82,9 +84,11 @@ class _Machine:
             case "STACK_GLOBAL":
                 return Global(".".join(part[:200] for part in self._take(2)))
             case "REDUCE" | "NEWOBJ":
-                return call(*self._take(2))
+                function, args = self._take(2)
+                return call(function, args, self.builders)
             case "NEWOBJ_EX":
-                return call(*self._take(3)[:2])
+                function, args, _ = self._take(3)
+                return call(function, args, self.builders)
             case "BINPERSID" if self.persistent is not None:
                 return self.persistent(self.stack.pop())
         raise ValueError(f"it uses the pickle instruction {opcode}, which model files do not")

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,12 +27,18 @@ class Instance:
     state: Any = field(default=None, repr=False)
 
 
-def call(function: Any, args: Any) -> Any:
-    """Tensors, arrays and dicts are rebuilt by this module's own functions; all else stays inert."""
+Builders = Mapping[str, Callable[..., Any]]
+
+
+def call(function: Any, args: Any, builders: Builders) -> Any:
+    """What `builders` makes of a call to this name, or else an inert record of the call."""
     if not isinstance(args, tuple):
         raise ValueError("its pickle instructions are out of order")
     name = function.name if isinstance(function, Global) else ""
-    builder = _BUILDERS.get(name.replace("numpy.core.", "numpy._core."))
+    # NumPy's modules differ between its versions, and dill names the compiled one.
+    builder = builders.get(
+        name.replace("numpy.core.", "numpy._core.").replace("_multiarray_umath", "multiarray")
+    )
     return Instance(name, args) if builder is None else builder(*args)
 
 
@@ -53,10 +59,15 @@ def _tensor(
     return tensor
 
 
-def _nested_storage(data: bytes) -> Any:
-    from sgan_lightning.models.pickles.torch_files import read_storage  # which unpickles in its turn
+def _module(name: str, *_: Any) -> Global:
+    return Global(name[:200])
 
-    return read_storage(data)
+
+def _attribute(owner: Any, name: Any, *_: Any) -> Global | Instance:
+    """dill spells some names as an attribute of an imported module."""
+    if isinstance(owner, Global) and isinstance(name, str):
+        return Global(f"{owner.name[:200]}.{name[:200]}")
+    return Instance("getattr", (owner, name))
 
 
 def _dtype(code: str, *_: Any) -> Instance:
@@ -94,7 +105,7 @@ def _with_source(description: dict[str, Any]) -> Instance:
     return Instance(description["class_name"][:200], state=description["state"])
 
 
-_BUILDERS: dict[str, Callable[..., Any]] = {
+BUILDERS: Builders = {
     "collections.OrderedDict": lambda *_: {},
     "dnnlib.util.EasyDict": lambda *_: {},
     "__builtin__.bytes": lambda *_: b"",
@@ -102,11 +113,14 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
     "torch._utils._rebuild_tensor_v2": _tensor,
     "torch._utils._rebuild_parameter": lambda tensor, *_: tensor,
     "torch._utils._rebuild_parameter_with_state": lambda tensor, *_: tensor,
-    "torch.storage._load_from_bytes": _nested_storage,
+    "torch._tensor._rebuild_from_type_v2": lambda function, _, args, *__: call(function, args, BUILDERS),
     "torch_utils.persistence._reconstruct_persistent_obj": _with_source,
     "numpy.dtype": _dtype,
     "numpy._core.multiarray.scalar": _scalar,
     "numpy._core.multiarray._reconstruct": lambda *_: torch.empty(0),
     "numpy._core.numeric._frombuffer": _array,
     "dill._dill._create_array": _dill_array,
+    "dill._dill._import_module": _module,
+    "dill._dill._get_attr": _attribute,
+    "builtins.getattr": _attribute,
 }

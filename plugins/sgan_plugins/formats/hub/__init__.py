@@ -1,10 +1,12 @@
 """A folder that is ready to upload as a Hugging Face model."""
 
 import json
+import shutil
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from sgan_lightning.errors import UserError
-from sgan_lightning.files import replacing
+from sgan_lightning.files import replacing, write_text
 from sgan_lightning.interfaces import Format, Snapshot
 from sgan_lightning.models import Model, write_grid
 from sgan_lightning.models.limits import damage_reported
@@ -25,9 +27,10 @@ class HubFormat(Format):
         with damage_reported("The model's record of its training"):
             card = model_card(snapshot, model.fingerprint)
         texts = {"README.md": card, "config.json": json.dumps(header_of(snapshot), indent=2) + "\n"}
-        (path / "grid.png").unlink(missing_ok=True)
-        write_grid(model, path, range(min(max(GRID_SIDE // model.spec.resolution, 1), 8) ** 2))
-        SafetensorsFormat().write(snapshot, path / RUN_MODEL)
+        with TemporaryDirectory() as scratch:  # so that a failure leaves an earlier export whole
+            write_grid(model, scratch, range(min(max(GRID_SIDE // model.spec.resolution, 1), 8) ** 2))
+            SafetensorsFormat().write(snapshot, path / RUN_MODEL)
+            with replacing(path / "grid.png") as grid:
+                shutil.copyfile(Path(scratch, "grid.png"), grid)
         for name, text in texts.items():
-            with replacing(path / name) as scratch:
-                scratch.write_text(text, encoding="utf-8")
+            write_text(path / name, text)

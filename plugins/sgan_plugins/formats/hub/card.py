@@ -1,4 +1,4 @@
-"""The model card. It says what the model's own record says, and where that is silent it says so."""
+"""The model card, written from the model's own record."""
 
 import re
 from collections.abc import Iterator
@@ -9,6 +9,7 @@ import yaml
 from sgan_lightning.interfaces import Snapshot
 
 MAX_LISTED_CLASSES = 100
+LABELS = "It takes label vectors of {} numbers. The model holds a sample of the training labels to draw from."
 USE = """With sgan-lightning installed:
 
 ```
@@ -27,7 +28,7 @@ def model_card(snapshot: Snapshot, fingerprint: str) -> str:
         "![Generated samples, from seed 0 on and not selected](grid.png)",
         f"Its images have {spec.channels} channel{'s' * (spec.channels > 1)}. Their metadata marks them as "
         f"synthetic and gives this model's fingerprint, {_code(fingerprint)}.",
-        *_classes(spec.classes),
+        *([LABELS.format(spec.num_classes)] if "label_sample" in about else _classes(spec.classes)),
         *("## Use", USE),
         *("## Data", _data(about)),
         *("## Scores", _scores(about.get("scores", {}))),

@@ -1,34 +1,38 @@
-"""Snapshots of NVIDIA's PyTorch code, and of the forks that keep its layout."""
+"""Files of NVIDIA's PyTorch code, and of the forks that keep its layout."""
 
 from collections.abc import Callable
 from pathlib import Path
 
 from sgan_lightning.interfaces import Format, SavedNetwork, Snapshot
-from sgan_lightning.models.foreign import numbered_spec
 from sgan_lightning.models.pickles import PickledModule, read_pickle
+from sgan_plugins.formats import stylegan2_layout
 from sgan_plugins.formats.licences import NVIDIA
-from sgan_plugins.formats.nvidia import stylegan2, stylegan3, stylegan_xl
-from sgan_plugins.formats.optional import if_possible
+from sgan_plugins.formats.nvidia import bare, stylegan2, stylegan3, stylegan_xl
+from sgan_plugins.formats.optional import optional_discriminator
 
 
 class NvidiaFormat(Format):
-    """A network-snapshot .pkl of StyleGAN2-ADA, StyleGAN3 or StyleGAN-XL."""
+    """A network-snapshot .pkl of StyleGAN2-ADA, StyleGAN3 or StyleGAN-XL, or a state dict with its names."""
 
     def read(self, path: Path) -> Snapshot | None:
         content = read_pickle(path)
         networks = content if isinstance(content, dict) else {"G_ema": content}
-        average, trained, critic = (PickledModule.of(networks.get(key)) for key in ("G_ema", "G", "D"))
+        average, trained, critic = (
+            PickledModule.of(networks.get(key, networks.get(key.lower()))) for key in ("G_ema", "G", "D")
+        )
         average = average or trained
         if average is None or (convert := _converter(average)) is None:
-            return None
+            return bare.read(path)
         if critic and "b4" not in critic:  # projected: timm's objects, which only their own code can rebuild
             critic = None
-        side = average["img_resolution"]
+        saved = convert(average)
+        is_stylegan2 = saved.name == "stylegan2"
+        spec = stylegan2_layout.image_spec(saved.state) if is_stylegan2 else stylegan3.image_spec(average)
         return Snapshot(
-            numbered_spec(average["img_channels"], side, side, average["c_dim"]),
-            convert(average),
+            spec,
+            saved,
             convert(trained) if trained else None,
-            if_possible(stylegan2.discriminator, critic),
+            optional_discriminator(stylegan2.discriminator, critic, spec),
             {"licence": NVIDIA},
         )
 

@@ -4,33 +4,27 @@ settings come from the layers' own attributes.
 
 from typing import Any
 
-import torch
-
 from sgan_lightning.errors import UserError
-from sgan_lightning.interfaces import SavedNetwork
+from sgan_lightning.interfaces import ImageSpec, SavedNetwork
 from sgan_lightning.models.pickles import PickledModule
 from sgan_plugins.formats import stylegan2_layout
 from sgan_plugins.formats.shapes import State
 
 
 def generator(network: PickledModule) -> SavedNetwork:
-    state = _weights(network)
-    for prefix, layer in network.walk():
-        if layer.get("use_noise") is False:
-            state[f"{prefix}noise_strength"] = torch.zeros([])
-            state[f"{prefix}noise_const"] = torch.zeros(1).expand(layer["resolution"], layer["resolution"])
     return stylegan2_layout.generator(
-        state,
+        _weights(network),
         conv_clamp=network["synthesis.b4.conv1.conv_clamp"],
         half_resolutions=_half_blocks(network["synthesis"]),
         **mapping_settings(network["mapping"]),
     )
 
 
-def discriminator(network: PickledModule) -> SavedNetwork:
+def discriminator(network: PickledModule, spec: ImageSpec) -> SavedNetwork:
     """Layers that the file's run froze are not frozen here: that is a choice for the next run."""
     return stylegan2_layout.discriminator(
         _weights(network),
+        spec,
         conv_clamp=network["b4.conv.conv_clamp"],
         half_resolutions=_half_blocks(network),
         group_size=network.get("b4.mbstd.group_size"),
@@ -47,11 +41,16 @@ def _half_blocks(blocks: PickledModule) -> int:
 
 
 def _weights(network: PickledModule) -> State:
-    """Less the filters. Another filter or activation would load without complaint and draw wrong images."""
+    """Another filter or activation would load without complaint and draw wrong images."""
     for prefix, layer in network.walk():
         linear = prefix.endswith(("affine.", "skip.", "embed.", "out."))
         if layer.get("activation") not in (None, "linear" if linear else "lrelu"):
             raise UserError(f"The model's {prefix[:-1]} has an activation that StyleGAN2's does not.")
-        if (f := layer.get("resample_filter")) is not None:
-            stylegan2_layout.check_filter(f)
-    return {name: value for name, value in network.state_dict().items() if "resample_filter" not in name}
+    return without_filters(network.state_dict())
+
+
+def without_filters(state: State) -> State:
+    for name in state:
+        if name.endswith("resample_filter"):
+            stylegan2_layout.check_filter(state[name])
+    return {name: value for name, value in state.items() if not name.endswith("resample_filter")}

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from sgan_lightning.interfaces import SavedNetwork
+from sgan_lightning.interfaces import ImageSpec, SavedNetwork
+from sgan_lightning.models.foreign import numbered_spec
 from sgan_lightning.models.pickles import PickledModule
 from sgan_plugins.formats.nvidia.stylegan2 import mapping_settings
 from sgan_plugins.formats.shapes import State, count
@@ -21,7 +22,19 @@ ARGUMENTS = {
 
 
 def generator(network: PickledModule) -> SavedNetwork:
-    return SavedNetwork("stylegan3", settings(network), weights(network))
+    spec, waves = image_spec(network), network["synthesis.input"]
+    margin = network["synthesis._init_kwargs"].get("margin_size", 10)
+    # A rectangle's margin is either whole, or cut in proportion along with the rest of the layer.
+    whole = waves["sampling_rate"] * min(spec.height, spec.width) / spec.resolution + 2 * margin
+    cropped = {"crop_margin": True} if min(waves["size"]) < whole else {}
+    return SavedNetwork("stylegan3", settings(network) | cropped, without_filters(network.state_dict()))
+
+
+def image_spec(network: PickledModule) -> ImageSpec:
+    synthesis = network["synthesis"]
+    last = synthesis[synthesis["layer_names"][-1]]
+    width, height = map(int, last.get("out_size", [network["img_resolution"]] * 2))
+    return numbered_spec(network["img_channels"], height, width, network["c_dim"])
 
 
 def settings(network: PickledModule) -> dict[str, Any]:
@@ -45,6 +58,6 @@ def settings(network: PickledModule) -> dict[str, Any]:
     }
 
 
-def weights(network: PickledModule) -> State:
-    """Less the filters, which follow from the settings."""
-    return {name: value for name, value in network.state_dict().items() if not name.endswith("_filter")}
+def without_filters(state: State) -> State:
+    """They follow from the settings."""
+    return {name: value for name, value in state.items() if not name.endswith("_filter")}

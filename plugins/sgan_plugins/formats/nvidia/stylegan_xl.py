@@ -20,59 +20,67 @@ def generator(network: PickledModule) -> SavedNetwork:
     del settings["magnitude_ema_beta"]
     synthesis, resolution = network["synthesis"], network["img_resolution"]
     layers = {name: synthesis[name] for name in synthesis["layer_names"]}
-    rises = _rises(list(layers.values()))
-    (stem, depth), *heads = _depths(rises, resolution).items()
+    stages = _stages(list(layers.values()))
+    (stem, depth), *heads = _depths(stages, resolution).items()
     settings |= {
         "stem_resolution": stem,
         "layers": depth,
         "first_stage": resolution,
-        "head_conv_clamp": rises[-1][0]["conv_clamp"],
-        **({"head_layers": dict(heads)} if heads else {}),
+        "head_conv_clamp": stages[-1][0]["conv_clamp"],
     }
-    state = _weights(network, _places(layers, len(rises[0]), resolution))
+    if heads:
+        first, depths = stages[1][0], dict(heads)
+        is_regular = len(set(depths.values())) == 1 and stem << len(depths) == resolution
+        settings |= {
+            "head_layers": depths[resolution] if is_regular else depths,  # a number suits any resolution
+            # The trainer's first release gave heads 3×3 kernels; later ones give them the stem's design.
+            "head_kernel": first["weight"].shape[-1],
+            "head_radial_filters": first.get("down_radial", False),
+        }
+    state = _weights(network, _layer_names(layers, len(stages[0]), resolution))
     table = state.pop("mapping.embed.weight", None)
     if network["c_dim"] and table is not None:  # it has ImageNet's 1,000 rows, whatever the classes
         state["mapping.embed.weight"], settings["embedding_dim"] = table[: network["c_dim"]], table.shape[1]
     return SavedNetwork("stylegan-xl", settings, state | grown_to(Stage(resolution)))
 
 
-def _rises(layers: list[PickledModule]) -> list[list[PickledModule]]:
+def _stages(layers: list[PickledModule]) -> list[list[PickledModule]]:
     """Each stage's layers, less the critically sampled. A stage starts with one that keeps its band."""
-    rises: list[list[PickledModule]] = []
+    stages: list[list[PickledModule]] = []
     for layer in layers:
         if not layer["is_critically_sampled"]:
             if math.isclose(layer["in_cutoff"], layer["out_cutoff"]):
-                rises.append([])
-            rises[-1].append(layer)
-    return rises
+                stages.append([])
+            stages[-1].append(layer)
+    return stages
 
 
-def _depths(rises: list[list[PickledModule]], last: int) -> dict[int, int]:
-    """Depth by resolution. The file forgets the earlier resolutions, but each rise points at its own."""
+def _depths(stages: list[list[PickledModule]], last: int) -> dict[int, int]:
+    """Depth by resolution. The file omits the earlier resolutions, so they come from how the cutoffs rise."""
     depths, resolution = {}, 2
-    for rise in rises[:-1]:
-        start = rise[0]["out_cutoff"]
-        if len(rise) > 1:
-            goal = start * (rise[1]["out_cutoff"] / start) ** len(rise)
+    for stage in stages[:-1]:
+        start = stage[0]["out_cutoff"]
+        if len(stage) > 1:
+            goal = start * (stage[1]["out_cutoff"] / start) ** len(stage)
             resolution = 2 ** round(math.log2(2 * goal))
         else:  # nothing that is left of this stage depends on its resolution
-            resolution = max(2 * resolution, rise[0]["out_sampling_rate"])
-        depths[resolution] = len(rise) + CRITICAL_LAYERS
-    return depths | {last: len(rises[-1]) + CRITICAL_LAYERS}
+            resolution = max(2 * resolution, stage[0]["out_sampling_rate"])
+        depths[resolution] = len(stage) + CRITICAL_LAYERS
+    return depths | {last: len(stages[-1]) + CRITICAL_LAYERS}
 
 
-def _places(layers: dict[str, PickledModule], stem: int, resolution: int) -> dict[str, str]:
+def _layer_names(layers: dict[str, PickledModule], stem: int, resolution: int) -> dict[str, str]:
     """Our name for each layer. Numbers skip one after the stem, and the last stage's ending is set apart."""
-    places = {}
+    names = {}
     for index, (name, layer) in enumerate(layers.items()):
         ending = f"to{resolution}." if layer["is_critically_sampled"] else ""
         skip = index >= stem and len(layers) > stem + CRITICAL_LAYERS + 1
-        places[name] = f"{ending}L{index + skip}_{name.partition('_')[2]}"
-    return places
+        names[name] = f"{ending}L{index + skip}_{name.partition('_')[2]}"
+    return names
 
 
-def _weights(network: PickledModule, places: dict[str, str]) -> State:
+def _weights(network: PickledModule, names: dict[str, str]) -> State:
     return {
-        ".".join(places.get(part, part) for part in name.split(".")): value
-        for name, value in stylegan3.weights(network).items()
+        ".".join(names.get(part, part) for part in name.split(".")): value
+        for name, value in stylegan3.without_filters(network.state_dict()).items()
     }

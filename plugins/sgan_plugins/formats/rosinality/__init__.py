@@ -2,7 +2,6 @@
 
 import json
 from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -12,33 +11,34 @@ from sgan_lightning.interfaces import Format, Snapshot
 from sgan_lightning.models import Model
 from sgan_lightning.models.native import HEADER
 from sgan_lightning.models.pickles import read_pickle
+from sgan_lightning.models.state_dicts import discriminator_with, generators_with, read_tensors
 from sgan_plugins.formats import stylegan2_layout
 from sgan_plugins.formats.licences import ROSINALITY
-from sgan_plugins.formats.optional import if_possible
+from sgan_plugins.formats.optional import optional_discriminator
 from sgan_plugins.formats.rosinality import reading, writing
-from sgan_plugins.formats.shapes import State
 
 CHECK_SEEDS = range(4)
 
 
 class RosinalityFormat(Format):
-    """A StyleGAN2 .pt with the state dict g_ema, and perhaps g, d and latent_avg."""
+    """A StyleGAN2 state dict with rosinality's names, alone or inside a training or encoder checkpoint."""
 
     def read(self, path: Path) -> Snapshot | None:
+        tensors = read_tensors(path)
+        average, trained = generators_with(tensors, "input.input")
+        if average is None or "conv1.conv.modulation.weight" not in average:
+            return None
+        generator = reading.generator(average, tensors.get("latent_avg"))
+        spec = stylegan2_layout.image_spec(generator.state)
+        critic = discriminator_with(tensors, "final_linear.1.weight")
         content = read_pickle(path)
-        if not isinstance(content, dict):
-            return None
-        average, trained, critic = (_state(content.get(key)) for key in ("g_ema", "g", "d"))
-        average = average or trained or _state(content)
-        if not average or "input.input" not in average:
-            return None
-        generator = reading.generator(average, content.get("latent_avg"))
+        about = content.get(HEADER) if isinstance(content, dict) else None
         return Snapshot(
-            stylegan2_layout.image_spec(generator.state),
+            spec,
             generator,
             reading.generator(trained, generator.state["mapping.w_avg"]) if trained else None,
-            if_possible(reading.discriminator, critic),
-            dict(json.loads(content[HEADER])) if HEADER in content else {"licence": ROSINALITY},
+            optional_discriminator(reading.discriminator, critic, spec),
+            dict(json.loads(about)) if about else {"licence": ROSINALITY},
         )
 
     def write(self, snapshot: Snapshot, path: Path) -> None:
@@ -53,12 +53,6 @@ class RosinalityFormat(Format):
                 torch.save(content, file)
             _check_pixels(snapshot, self.read(scratch))
         writing.warn_of_unusual_sizes(snapshot)
-
-
-def _state(value: Any) -> State | None:
-    if not isinstance(value, dict):
-        return None
-    return {name.removeprefix("module."): value[name] for name in value if isinstance(name, str)}
 
 
 def _check_pixels(original: Snapshot, written: Snapshot | None) -> None:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from sgan_lightning.errors import UserError
-from sgan_lightning.interfaces import SavedNetwork, StyleGenerator
+from sgan_lightning.interfaces import ImageSpec, SavedNetwork, StyleGenerator
 from sgan_lightning.models import restore
 from sgan_lightning.models.limits import MAX_SIDE
 from sgan_plugins.formats import stylegan2_layout
@@ -23,21 +23,23 @@ def generator(theirs: State, w_avg: Tensor | None) -> SavedNetwork:
     if 2 << levels > MAX_SIDE:
         raise UserError(f"The model claims {levels} resolutions; the limit is {MAX_SIDE:,} px.")
     aliases = generator_names(levels, count(r"style\.\d+\.weight", theirs))
-    state = _ours(_noise(theirs, levels) | theirs, aliases)
+    state = _ours(theirs, aliases)
     blank = torch.zeros(state["synthesis.b4.conv1.affine.weight"].shape[1])
     saved = stylegan2_layout.generator(state | {"mapping.w_avg": blank}, **UNCLAMPED)
     saved.state["mapping.w_avg"] = _mean_w(saved) if w_avg is None else w_avg.reshape(-1, len(blank))[0]
     return saved
 
 
-def discriminator(theirs: State) -> SavedNetwork:
+def discriminator(theirs: State, spec: ImageSpec) -> SavedNetwork:
     levels = 1 + count(r"convs\.\d+\.skip\.1\.weight", theirs)
-    return stylegan2_layout.discriminator(_ours(theirs, discriminator_names(levels)), **UNCLAMPED)
+    return stylegan2_layout.discriminator(_ours(theirs, discriminator_names(levels)), spec, **UNCLAMPED)
 
 
 def _ours(theirs: State, aliases: Iterable[Alias]) -> State:
     unused, state = {name: value for name, value in theirs.items() if not name.endswith(".kernel")}, {}
     for alias in aliases:
+        if alias.theirs.startswith("noises.") and alias.theirs not in theirs:  # as in early files
+            continue
         value = unused.pop(alias.theirs)
         state[alias.ours] = value.reshape(value.shape[alias.leading : value.ndim - alias.trailing])
     if unused:
@@ -46,14 +48,6 @@ def _ours(theirs: State, aliases: Iterable[Alias]) -> State:
         if name.endswith(".kernel"):
             stylegan2_layout.check_filter(theirs[name] / theirs[name].sum())
     return state
-
-
-def _noise(theirs: State, levels: int) -> State:
-    """Early files hold no noise. Theirs is drawn from a fixed seed, so that images repeat."""
-    seeded = torch.Generator().manual_seed(0)
-    sides = {f"noises.noise_{index}": 4 << (index + 1) // 2 for index in range(2 * levels - 1)}
-    missing = {name: side for name, side in sides.items() if name not in theirs}
-    return {name: torch.randn(1, 1, side, side, generator=seeded) for name, side in missing.items()}
 
 
 @torch.no_grad()

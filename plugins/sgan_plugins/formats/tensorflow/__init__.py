@@ -6,8 +6,9 @@ from sgan_lightning.errors import UserError
 from sgan_lightning.interfaces import Format, Snapshot
 from sgan_lightning.models.foreign import numbered_spec
 from sgan_lightning.models.pickles import Instance, read_pickle
+from sgan_plugins.formats import stylegan2_layout
 from sgan_plugins.formats.licences import NVIDIA
-from sgan_plugins.formats.optional import if_possible
+from sgan_plugins.formats.optional import optional_discriminator
 from sgan_plugins.formats.tensorflow import growing, stylegan2
 from sgan_plugins.formats.tensorflow.network import TensorFlowNetwork
 
@@ -40,11 +41,16 @@ class TensorFlowFormat(Format):
         if sign is None:
             raise UserError(f"{path} holds another network than Progressive GAN, StyleGAN or StyleGAN2.")
         generator, discriminator = CONVERTERS[sign]
-        given, side = average.arguments, average.arguments["resolution"]
+        saved, given = generator(average), average.arguments
+        if saved.name == "stylegan2":
+            spec = stylegan2_layout.image_spec(saved.state)
+        else:
+            side = given["resolution"]
+            spec = numbered_spec(given["num_channels"], side, side, given.get("label_size", 0))
         return Snapshot(
-            numbered_spec(given["num_channels"], side, side, given.get("label_size", 0)),
-            generator(average),
+            spec,
+            saved,
             generator(trained) if trained else None,
-            if_possible(discriminator, critic),
+            optional_discriminator(discriminator, critic, spec),
             {"licence": NVIDIA},
         )

@@ -6,7 +6,7 @@ Our up convolutions apply the flipped kernel, as the fused ones did. The unfused
 import re
 from typing import Any
 
-from sgan_lightning.interfaces import SavedNetwork
+from sgan_lightning.interfaces import ImageSpec, SavedNetwork
 from sgan_plugins.formats.shapes import State, channel_settings, count, widths_of
 from sgan_plugins.formats.tensorflow.network import TensorFlowNetwork
 
@@ -67,11 +67,11 @@ def stylegan_generator(network: TensorFlowNetwork) -> SavedNetwork:
     return SavedNetwork("stylegan", settings | _generator_channels(state), state | network.stage())
 
 
-def pggan_discriminator(network: TensorFlowNetwork) -> SavedNetwork:
+def pggan_discriminator(network: TensorFlowNetwork, spec: ImageSpec) -> SavedNetwork:
     return _discriminator("pggan", network, fused_scale="8x8/Conv1_down/weight" in network.variables)
 
 
-def stylegan_discriminator(network: TensorFlowNetwork) -> SavedNetwork:
+def stylegan_discriminator(network: TensorFlowNetwork, spec: ImageSpec) -> SavedNetwork:
     network.require(nonlinearity="lrelu", blur_filter=[1, 2, 1], mbstd_num_features=1)
     return _discriminator("stylegan", network)
 

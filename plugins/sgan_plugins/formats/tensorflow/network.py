@@ -32,7 +32,7 @@ class TensorFlowNetwork:
             variables |= {
                 name[:200]: torch.as_tensor(_plain(value)) for name, value in part.state["variables"]
             }
-        return cls(arguments, variables)
+        return cls(arguments, _square_scopes(variables))
 
     def require(self, **usual: Any) -> None:
         """Refuse the papers' ablations, which would load without complaint and draw wrong images."""
@@ -65,6 +65,17 @@ class TensorFlowNetwork:
         if match := re.fullmatch(r"(\w+)_lod(\d+)(/.*)", name):
             return f"b{self.arguments['resolution'] >> int(match[2])}/{match[1]}{match[3]}"
         return re.sub(r"^(\d+)x\d+/", r"b\1/", name)
+
+
+def _square_scopes(variables: State) -> State:
+    """Some forks name blocks by their grids, 3x5, 6x10 and so on. These become 4x4, 8x8 and so on."""
+    scopes = {name: re.match(r"(\d{1,5})x\d{1,5}(/.*)", name) for name in variables}
+    heights = sorted({int(scope[1]) for scope in scopes.values() if scope})
+    sides = {height: 4 << level for level, height in enumerate(heights[:16])}
+    return {
+        "{0}x{0}{1}".format(sides[int(scope[1])], scope[2]) if scope else name: variables[name]
+        for name, scope in scopes.items()
+    }
 
 
 def _plain(value: Any) -> Tensor | float:

@@ -3,7 +3,7 @@
 import re
 
 from sgan_lightning.errors import UserError
-from sgan_lightning.interfaces import SavedNetwork
+from sgan_lightning.interfaces import ImageSpec, SavedNetwork
 from sgan_plugins.formats import stylegan2_layout
 from sgan_plugins.formats.shapes import State
 from sgan_plugins.formats.tensorflow.network import TensorFlowNetwork
@@ -56,12 +56,13 @@ def generator(network: TensorFlowNetwork) -> SavedNetwork:
     )
 
 
-def discriminator(network: TensorFlowNetwork) -> SavedNetwork:
+def discriminator(network: TensorFlowNetwork, spec: ImageSpec) -> SavedNetwork:
     given = network.arguments
     if given.get("label_size") and "LabelEmbed/weight" not in network.variables:
         raise UserError("It has an output for each class, where ours projects a label.")
     return stylegan2_layout.discriminator(
         _weights(network, DISCRIMINATOR),
+        spec,
         group_size=given.get("mbstd_group_size"),  # the whole batch if not given, as in NVIDIA's converter
         mapping_lr_multiplier=given.get("mapping_lrmul", 0.1),
         conv_clamp=given.get("conv_clamp"),
