@@ -136,7 +136,7 @@ def test_every_recipe_fine_tunes_from_its_own_models(recipe, tmp_path, capsys):
         assert (
             preview(f"train.init_from={model}").config == preview(picked, f"train.init_from={model}").config
         )
-    assert second.experiment.config["variant"].get("start_resolution") is None
+    assert preview(f"train.init_from={first.path}").config["variant"].get("start_resolution") is None
     assert capsys.readouterr().err.count("New: nothing") == 2
     assert second.experiment.config["variant"]["ema_rampup"] is None
 
