@@ -9,10 +9,12 @@ import typer
 
 from sgan_lightning.allocator import keep_freed_memory
 from sgan_lightning.cli.benchmark import benchmark
+from sgan_lightning.cli.blend import blend
 from sgan_lightning.cli.compare import compare
 from sgan_lightning.cli.data import data
 from sgan_lightning.cli.directions import directions
 from sgan_lightning.cli.download import download
+from sgan_lightning.cli.drag import drag
 from sgan_lightning.cli.edit import edit
 from sgan_lightning.cli.evaluate import evaluate
 from sgan_lightning.cli.export import export
@@ -23,6 +25,7 @@ from sgan_lightning.cli.mix import mix
 from sgan_lightning.cli.project import project
 from sgan_lightning.cli.studio import studio
 from sgan_lightning.cli.sweep import sweep
+from sgan_lightning.cli.timelapse import timelapse
 from sgan_lightning.cli.train import resume, train
 from sgan_lightning.errors import UserError
 
@@ -48,6 +51,9 @@ for command in (
     project,
     directions,
     edit,
+    drag,
+    blend,
+    timelapse,
     studio,
     export,
     evaluate,

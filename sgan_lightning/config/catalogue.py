@@ -11,6 +11,7 @@ from sgan_lightning.config import schema
 from sgan_lightning.config.layers import builtins
 from sgan_lightning.config.sections import SETTINGS
 from sgan_lightning.errors import UserError, suggest
+from sgan_lightning.interfaces import LocalPath
 
 
 def installed() -> dict[str, list[dict[str, str]]]:
@@ -86,6 +87,8 @@ def _comment(path: Path) -> str:
 
 def _type(annotation: Any) -> str:
     origin, arguments = get_origin(annotation), get_args(annotation)
+    if annotation in (LocalPath, Path):
+        return "path"
     if origin is Annotated:
         return _type(arguments[0])
     if origin is Literal:
