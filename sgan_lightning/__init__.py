@@ -5,8 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from sgan_lightning.evaluation import evaluate as evaluate
+    from sgan_lightning.latent import blend as blend
     from sgan_lightning.latent import directions as directions
+    from sgan_lightning.latent import drag as drag
     from sgan_lightning.latent import edit as edit
+    from sgan_lightning.latent import generate as generate
     from sgan_lightning.latent import interpolate as interpolate
     from sgan_lightning.latent import mix as mix
     from sgan_lightning.latent import project as project
@@ -15,34 +18,27 @@ if TYPE_CHECKING:
     from sgan_lightning.runs import train as train
     from sgan_lightning.studies import compare as compare
     from sgan_lightning.studies import sweep as sweep
+    from sgan_lightning.studies.timelapse import timelapse as timelapse
 
 # Imported on first use, so that `sgan --help` does not wait for torch.
 _HOMES = {
+    "blend": "latent",
     "compare": "studies",
     "directions": "latent",
+    "drag": "latent",
     "edit": "latent",
     "evaluate": "evaluation",
+    "generate": "latent",
     "interpolate": "latent",
     "load": "models",
     "mix": "latent",
     "project": "latent",
     "resume": "runs",
     "sweep": "studies",
+    "timelapse": "studies.timelapse",
     "train": "runs",
 }
-__all__ = [
-    "compare",
-    "directions",
-    "edit",
-    "evaluate",
-    "interpolate",
-    "load",
-    "mix",
-    "project",
-    "resume",
-    "sweep",
-    "train",
-]
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

@@ -7,6 +7,10 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
+from sgan_lightning import testing
+from sgan_lightning.interfaces import ImageSpec
+from small import fit
+
 ROOT = Path(__file__).parents[1]
 
 
@@ -33,3 +37,26 @@ def test_the_manuals_own_trainer(tmp_path, monkeypatch):
     names = {}
     exec(code.replace("max_steps=20", "max_steps=2"), names)
     assert names["module"].clock.images == 16
+
+
+@pytest.mark.filterwarnings("ignore:::lightning")
+def test_the_example_plugins_meet_their_contracts_and_train_together():
+    page, names = (ROOT / "docs" / "plugins.md").read_text(encoding="utf-8"), {}
+    for block in re.findall(r"```python\n(.*?)```", page, re.S):
+        exec(block.replace("from sgan_seeking", "# "), names)
+    spec = ImageSpec(1, 8, 8)
+    parts = {
+        "generator": names["DenseGenerator"](spec),
+        "discriminator": names["DenseDiscriminator"](spec),
+        "loss": names["LeastSquares"](),
+        "regularizer": names["ModeSeeking"](),
+        "augmentation": names["InstanceNoise"](),
+        "optimizer": names["NAdam"](),
+    }
+    for kind, part in parts.items():
+        testing.check_settings(type(part))
+        getattr(testing, f"check_{kind}")(part)
+    generator, discriminator, loss, seeking, noise, optimizer = parts.values()
+    module = names["GANModule"](generator, discriminator, loss, {"seeking": seeking}, {"noise": noise})
+    module.players["generator"].optimizer = optimizer
+    assert fit(module, 2, callbacks=[names["WeightNorm"](every=2)]).callback_metrics["weight_norm"] > 0

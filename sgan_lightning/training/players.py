@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from sgan_lightning import registry
-from sgan_lightning.interfaces import Clock, Optimizer, device_scalar
+from sgan_lightning.interfaces import Clock, Optimizer, declares, device_scalar
 from sgan_lightning.interfaces.replay import HostInputs
 
 
@@ -58,9 +58,10 @@ def gradients_of(optimizer: torch.optim.Optimizer) -> list[Tensor]:
 
 
 def stays_on_device(optimizer: torch.optim.Optimizer) -> bool:
-    """Fused Adam takes its rate, and the order to skip a step, as device tensors."""
-    is_adam = type(optimizer) in (torch.optim.Adam, torch.optim.AdamW)
-    return is_adam and all(group["fused"] for group in optimizer.param_groups)
+    """Whether it takes its rate, and `found_inf` to skip a step, as device tensors. Fused Adam does."""
+    if type(optimizer) in (torch.optim.Adam, torch.optim.AdamW):
+        return all(group["fused"] for group in optimizer.param_groups)
+    return declares(optimizer, "replayable")
 
 
 def step_if_finite(optimizer: torch.optim.Optimizer) -> Tensor:
@@ -78,7 +79,9 @@ def step_if_finite(optimizer: torch.optim.Optimizer) -> Tensor:
 @contextmanager
 def _rates_on_device(optimizer: torch.optim.Optimizer, like: Tensor) -> Iterator[None]:
     """Outside the step, rates stay the plain numbers that callbacks and checkpoints expect."""
-    before = [{key: group[key] for key in ("lr", "capturable")} for group in optimizer.param_groups]
+    before = [
+        {"lr": group["lr"], "capturable": group.get("capturable", False)} for group in optimizer.param_groups
+    ]
     for group in optimizer.param_groups:
         rate = device_scalar(lambda _, group=group: float(group["lr"]), Clock(), like)  # type: ignore[misc]
         group.update(lr=rate.float(), capturable=like.is_cuda and HostInputs.current is not None)
