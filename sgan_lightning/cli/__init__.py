@@ -48,12 +48,12 @@ for command in (
     generate,
     mix,
     interpolate,
+    timelapse,
     project,
     directions,
     edit,
     drag,
     blend,
-    timelapse,
     studio,
     export,
     evaluate,
@@ -81,7 +81,7 @@ def _options(
 def _write_any_text() -> None:
     """Redirected on Windows, a stream is cp1252, which has no γ; and a file's name may be in any encoding."""
     for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
+        if isinstance(stream, io.TextIOWrapper) and (stream.encoding != "utf-8" or stream.errors == "strict"):
             stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
 
 

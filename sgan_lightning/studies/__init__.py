@@ -3,5 +3,6 @@
 from sgan_lightning.studies.comparing import compare
 from sgan_lightning.studies.comparison import Comparison
 from sgan_lightning.studies.sweeping import Sweep, sweep
+from sgan_lightning.studies.timelapse import timelapse
 
-__all__ = ["Comparison", "Sweep", "compare", "sweep"]
+__all__ = ["Comparison", "Sweep", "compare", "sweep", "timelapse"]
