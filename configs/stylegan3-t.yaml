@@ -4,7 +4,7 @@ generator: {name: stylegan3}
 discriminator: {name: stylegan2, channel_base: 32768}
 loss: {name: nonsaturating}
 regularizers:
-  r1: {gamma: 5 * auto}  # the authors' advice: 2 at 256 px and 32 at 1024 px, with a batch of 32
+  r1: {}
 augmentations:
   ada: {}
 metrics:

@@ -13,7 +13,7 @@ from sgan_lightning import registry
 from sgan_lightning.config import paths, schema, syntax
 from sgan_lightning.config.compose import flatten, merge
 from sgan_lightning.config.layers import Config
-from sgan_lightning.config.schema import auto_factor
+from sgan_lightning.config.schema import AUTO
 from sgan_lightning.config.sections import (
     COLLECTIONS,
     COMPONENTS,
@@ -25,7 +25,7 @@ from sgan_lightning.config.sections import (
 )
 from sgan_lightning.data import DataSettings, upgraded
 from sgan_lightning.errors import UserError, suggest
-from sgan_lightning.interfaces import Clock, Derived, ImageSpec, value_at
+from sgan_lightning.interfaces import Clock, ImageSpec, value_at
 
 PLUGINS = (*COMPONENTS, *COLLECTIONS)
 ORDER = ("seed", "data", *PLUGINS, "train", "trainer", "wandb")
@@ -72,7 +72,7 @@ class Experiment:
         """A started run's config. A setting added since then takes its signature's default, never a rule."""
         if isinstance(data := config.get("data"), dict):
             config = config | {"data": upgraded(data)}
-        return cls.validate(config)._mapped(_with_first_defaults, PLUGINS)
+        return cls.validate(config)._mapped(_with_plain_defaults, PLUGINS)
 
     @cached_property
     def data(self) -> DataSettings:
@@ -96,13 +96,24 @@ class Experiment:
 
     def derive(self, spec: ImageSpec, images: int | None = None) -> Self:
         """Work out every setting that was left to the data. Without `images`, rules that need it wait."""
-        train = _derive(TrainSettings, {"batch": self.config["train"]["batch"]}, spec, 0)
-        batch = round(value_at(self.updated("train", **train).train.batch, Clock(resolution=spec.resolution)))
-        length = getattr(registry.load("variants", self.plugin("variant")[0]), "default_kimg", None)
-        kimg = {"kimg": self.config["train"]["kimg"]}
-        train |= _derive(TrainSettings, kimg, spec, batch, length, images=images)
-        facts = {"images": images, "kimg": None if auto_factor(train["kimg"]) else train["kimg"]}
-        derived = self._mapped(lambda cls, node: _derive(cls, node, spec, batch, **facts), PLUGINS)
+        variant, train = registry.load("variants", self.plugin("variant")[0]), self.config["train"]
+
+        def fill(cls: type, node: Config, batch: int, **facts: float | None) -> Config:
+            node = dict(node)
+            for name, parameter in schema.parameters(cls).items():
+                rule = schema.rule(variant, cls, name)
+                if (cls, name) == (TrainSettings, "kimg"):
+                    rule = getattr(variant, "default_kimg", rule)
+                if parameter.is_left(node.get(name)) and rule and rule.knows(**facts):
+                    node[name] = schema.plain(parameter.parse(rule.apply(spec, batch, **facts)))
+            return node
+
+        # The batch comes first, then the length, since other rules may follow both.
+        batches = self.updated("train", **fill(TrainSettings, {"batch": train["batch"]}, 0)).train.batch
+        batch = round(value_at(batches, Clock(resolution=spec.resolution)))
+        train = fill(TrainSettings, train, batch, images=images)
+        kimg = None if train["kimg"] == AUTO else train["kimg"]
+        derived = self._mapped(lambda cls, node: fill(cls, node, batch, images=images, kimg=kimg), PLUGINS)
         return derived.updated("train", **train)
 
     def continuing(self, earlier: "Experiment") -> Self:
@@ -111,7 +122,7 @@ class Experiment:
         def fill(node: Any, saved: Any) -> Any:
             if isinstance(node, dict) and isinstance(saved, dict):
                 return {key: fill(value, saved.get(key, value)) for key, value in node.items()}
-            return saved if auto_factor(node) else node
+            return saved if node == AUTO else node
 
         filled = fill(self.config, earlier.config) | {"trainer": self.config["trainer"]}
         return type(self)(filled).updated("train", workers=self.train.workers)
@@ -222,24 +233,7 @@ def _collection(group: str, entries: Config, problems: list[str]) -> Config:
     return filled
 
 
-def _derive(
-    cls: type, node: Config, spec: ImageSpec, batch: int, rule: Derived | None = None, **facts: float | None
-) -> Config:
-    node = dict(node)
-    for name, parameter in schema.parameters(cls).items():
-        derived, factor = rule or parameter.derived, auto_factor(node.get(name))
-        if derived and factor is not None and parameter.derived and derived.knows(**facts):
-            value: Any = derived.apply(spec, batch, **facts)
-            if factor != 1 and not isinstance(value, int | float):
-                raise UserError(f"{name}: its default is not one number, so it cannot be {node[name]}.")
-            try:
-                node[name] = schema.plain(parameter.parse(value if factor == 1 else factor * value))
-            except ValueError as error:
-                raise UserError(f"{name}, as {node[name]}: {error}") from None
-    return node
-
-
-def _with_first_defaults(cls: type, node: Config) -> Config:
+def _with_plain_defaults(cls: type, node: Config) -> Config:
     left = {name: p for name, p in schema.parameters(cls).items() if p.is_left(node[name])}
     return node | {
         name: schema.plain(p.default) for name, p in left.items() if p.default is not schema.REQUIRED

@@ -39,7 +39,7 @@ class Parameter:
 
     def is_left(self, value: Any) -> bool:
         """Whether the value leaves the setting to its `Derived` rule."""
-        return self.derived is not None and auto_factor(value) is not None
+        return self.derived is not None and value == AUTO
 
     def parse(self, value: Any, context: object = None) -> Any:
         """The value as its type, or a ValueError that says what was expected."""
@@ -70,6 +70,14 @@ def parameters(cls: type) -> dict[str, Parameter]:
         if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in declared):
             break
     return found
+
+
+def rule(variant: type, cls: type, name: str) -> Derived | None:
+    """What derives a setting: the variant's own rule for it, or else the one in its annotation."""
+    for owner, setting, derived in getattr(variant, "derived_defaults", ()):
+        if issubclass(cls, owner) and setting == name:
+            return derived
+    return parameters(cls)[name].derived
 
 
 def complete(cls: type, settings: Mapping[Any, Any], path: str, problems: list[str]) -> dict[str, Any]:
@@ -117,12 +125,6 @@ def build(group: str, name: str, settings: Mapping[str, Any], context: object = 
     _, *declared = inspect.signature(cls.__init__).parameters.values()
     takes_it = declared and declared[0].kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD
     return construct(cls, settings, *([context] if takes_it else []), path=name)
-
-
-def auto_factor(value: Any) -> float | None:
-    """1 for `auto`, 5 for `5 * auto`, and None for any other value."""
-    match = re.fullmatch(r"(?:(\d+(?:\.\d+)?) ?\* ?)?auto", value) if isinstance(value, str) else None
-    return float(match[1] or 1) if match else None
 
 
 def plain(value: Any) -> Any:

@@ -140,8 +140,7 @@ def _strip(run: History) -> Element:
     picture.thumbnail((LARGEST_SAMPLE * len(SEEDS), LARGEST_SAMPLE))
     file = io.BytesIO()
     picture.save(file, "PNG")
-    classes = (model.class_index(None, seed) for seed in SEEDS)
-    names = [tag("span", model.spec.classes[index]) for index in classes if index is not None]
+    names = [tag("span", name) for seed in SEEDS if (name := model.label_name(None, seed)) is not None]
     return tag(
         "figure",
         tag("figcaption", f"{run.name} at {model.about['kimg']:g} kimg{', unfinished' * (not run.finished)}"),
