@@ -1,19 +1,17 @@
 """Bringing a picture to the size and channels of the networks."""
 
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
-import torch
 from PIL import Image, ImageColor
-from torch import Tensor
 
-from sgan_lightning.data.decoding import Change, Unreadable, decode, is_grey
-from sgan_lightning.data.settings import DataSettings
-from sgan_lightning.errors import UserError
-from sgan_lightning.files import user_path
-from sgan_lightning.interfaces import ImageSpec
+from sgan_lightning.data.decoding import Change, Content, Decoded, decode, is_grey
+from sgan_lightning.data.deep import ANY_TYPE, Ranges
+
+if TYPE_CHECKING:
+    from sgan_lightning.data.settings import DataSettings
+    from sgan_lightning.interfaces import ImageSpec
 
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
@@ -28,15 +26,24 @@ class Frame:
     resize_filter: str
     pad: bool
     background: tuple[int, ...]
+    ranges: Ranges | None  # empty until a deep image turns up; None scales each by itself
+    reader_version: int
 
     @classmethod
-    def of(cls, spec: ImageSpec, settings: DataSettings) -> Self:
+    def of(cls, spec: "ImageSpec", settings: "DataSettings", found: Ranges | None = None) -> Self:
+        """`found` are the set's ranges, for when the settings give none."""
         pad, background = settings.fit == "pad", ImageColor.getrgb(settings.background)[:3]
-        return cls(spec.channels, spec.height, spec.width, settings.resize_filter, pad, background)
+        if settings.range != "auto":
+            found = {ANY_TYPE: (float(settings.range[0]), float(settings.range[1]))}
+        size, version = (spec.channels, spec.height, spec.width), 1 if settings.reader_version == 1 else 2
+        return cls(*size, settings.resize_filter, pad, background, found, version)
 
     @property
     def shape(self) -> tuple[int, int, int]:
         return self.height, self.width, self.channels
+
+    def decode(self, content: Content) -> Decoded:
+        return decode(content, self.ranges, self.reader_version)
 
     def fit(self, picture: Image.Image) -> tuple[np.ndarray, Change]:
         """Return uint8 [H, W, C] pixels, and what it took."""
@@ -74,13 +81,3 @@ class Frame:
 
     def _canvas(self, size: tuple[int, int], alpha: int) -> Image.Image:
         return Image.new("RGBA", size, (*self.background, alpha))
-
-
-def read_image(path: str | Path, spec: ImageSpec, settings: DataSettings | None = None) -> Tensor:
-    """One file as training would see it, as uint8 [C, H, W]; `settings` gives the fit, filter and colour."""
-    try:
-        decoded = decode(user_path(path).read_bytes())
-    except (OSError, Unreadable) as error:
-        raise UserError(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from None
-    pixels, _ = Frame.of(spec, settings or DataSettings(source=str(path))).fit(decoded.picture)
-    return torch.from_numpy(pixels).permute(2, 0, 1)

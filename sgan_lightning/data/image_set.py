@@ -1,7 +1,8 @@
 """Prepared images and their labels, by index."""
 
+import time
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
 
@@ -9,15 +10,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sgan_lightning.data.decoding import Unreadable, decode
+from sgan_lightning.data.cache import Lease
+from sgan_lightning.data.decoding import Unreadable
+from sgan_lightning.data.deep import RangeNeeded
 from sgan_lightning.data.fitting import Frame
-from sgan_lightning.data.preparation import RECORD
+from sgan_lightning.data.preparation import RECORD, digest
 from sgan_lightning.data.settings import DataSettings
-from sgan_lightning.data.sources import Source
+from sgan_lightning.data.source import Source
 from sgan_lightning.data.survey import spread
 from sgan_lightning.errors import UserError
+from sgan_lightning.files import user_path
 from sgan_lightning.interfaces import ImageSpec
 
+RETRY_SECONDS = (0.5, 2, 5)  # a network folder may be gone for a moment
 # A model file carries the sample, so it stays small.
 SAMPLED_LABELS = 1024
 SAMPLED_NUMBERS = 1 << 17
@@ -33,22 +38,27 @@ class ImageSet:
     entry: Path  # in the cache
     source: Source | None  # None if the entry holds the pixels
     label_file: Path | None
+    frame: Frame = field(compare=False)
+    lease: Lease | None = field(default=None, compare=False, repr=False)
 
     def __len__(self) -> int:
         return len(self._rows)
 
     def __getstate__(self) -> dict[str, object]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return {each.name: getattr(self, each.name) for each in fields(self)} | {"lease": None}
 
     def read(self, indices: Sequence[int]) -> tuple[Tensor, Tensor]:
         """uint8 [N, C, H, W] pixels, channels-last in memory, and their labels."""
+        return torch.from_numpy(self.pixels(indices)).permute(0, 3, 1, 2), self.labels(indices)
+
+    def pixels(self, indices: Sequence[int]) -> np.ndarray:
+        """uint8 [N, H, W, C]."""
         if self.source is None:
-            pixels = self._pixels[self._rows[_as_array(indices)]]
-        else:
-            pixels = np.empty((len(indices), *self._frame.shape), np.uint8)
-            for position, index in enumerate(indices):
-                pixels[position] = self._decode(self.source, self.name(index))
-        return torch.from_numpy(pixels).permute(0, 3, 1, 2), self.labels(indices)
+            return self._pixels[self._rows[_as_array(indices)]]
+        pixels = np.empty((len(indices), *self.frame.shape), np.uint8)
+        for position, index in enumerate(indices):
+            pixels[position] = self._decode(self.source, index)
+        return pixels
 
     def labels(self, indices: Sequence[int]) -> Tensor:
         """float32 [N, num_classes], without reading any pixels."""
@@ -73,24 +83,32 @@ class ImageSet:
     def names(self) -> list[str]:
         return [self.name(index) for index in range(len(self))]
 
-    def _decode(self, source: Source, name: str) -> np.ndarray:
-        try:
-            return self._frame.fit(decode(source.read(name)).picture)[0]
-        except Unreadable as cause:
-            raise UserError(f"{name} has changed while in use ({cause}). Put it back.") from None
+    def _decode(self, source: Source, index: int) -> np.ndarray:
+        name, expected = self.name(index), self._records["digest"][self._rows[index]].tobytes()
+        for pause in (0, *RETRY_SECONDS):
+            time.sleep(pause)
+            try:
+                pixels, _ = self.frame.fit(self.frame.decode(source.read(name)).picture)
+            except (Unreadable, RangeNeeded, UserError, OSError) as error:
+                cause = str(error) or "its pixels differ"
+            else:
+                if digest(pixels.tobytes()) == expected:
+                    return pixels
+                cause = "its pixels differ"
+        raise UserError(f"{name} in {self.settings.source} has changed while in use ({cause}). Put it back.")
 
     @cached_property
-    def _frame(self) -> Frame:
-        return Frame.of(self.spec, self.settings)
+    def _records(self) -> np.ndarray:
+        return np.memmap(self.entry / "records.bin", RECORD, "r")
 
     @cached_property
     def _rows(self) -> np.ndarray:
         """The entry's rows that are not broken images."""
-        return np.flatnonzero(np.memmap(self.entry / "records.bin", RECORD, "r")["width"])
+        return np.flatnonzero(self._records["width"])
 
     @cached_property
     def _pixels(self) -> np.ndarray:
-        return np.memmap(self.entry / "pixels.bin", np.uint8, "r").reshape(-1, *self._frame.shape)
+        return np.memmap(self.entry / "pixels.bin", np.uint8, "r").reshape(-1, *self.frame.shape)
 
     @cached_property
     def _names(self) -> np.ndarray:
@@ -99,6 +117,16 @@ class ImageSet:
     @cached_property
     def _labels(self) -> np.ndarray | None:
         return np.load(self.label_file, mmap_mode="r") if self.label_file else None
+
+
+def read_image(path: str | Path, spec: ImageSpec, settings: DataSettings | None = None) -> Tensor:
+    """One file as training would see it, as uint8 [C, H, W]; `settings` gives the fit, filter and range."""
+    frame = Frame.of(spec, settings or DataSettings(source=str(path)))
+    try:
+        decoded = frame.decode(user_path(path).read_bytes())
+    except (OSError, Unreadable) as error:
+        raise UserError(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from None
+    return torch.from_numpy(frame.fit(decoded.picture)[0]).permute(2, 0, 1)
 
 
 def _as_array(indices: Sequence[int]) -> np.ndarray:

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -26,6 +26,12 @@ GAPS = {
 
 class NoLabels(UserError):
     """The source offers no labels, as opposed to faulty ones."""
+
+
+class NoLabelColumn(NoLabels):
+    """A table has none of the usual columns of labels, though one of its `columns` may hold them."""
+
+    columns: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -51,6 +57,13 @@ class Labels:
         classes = sorted(set(names.values()) - {""}, key=_natural_order)
         indices = {name: index for index, name in enumerate(classes)}
         return cls.from_indices(origin, [indices.get(names[value]) for value in values], classes)
+
+    @classmethod
+    def from_numbers(cls, origin: str, values: Sequence[Any]) -> Self:
+        """As `from_values`, but with the official convention: a number is the index, even if some go unused."""
+        if all(value is None or (type(value) is int and value >= 0) for value in values):
+            return cls.from_indices(origin, values, range(max(value or 0 for value in values) + 1))
+        return cls.from_values(origin, values)
 
     @classmethod
     def from_indices(cls, origin: str, indices: Sequence[int | None], classes: Sequence[object]) -> Self:
@@ -100,7 +113,12 @@ def find_label_column(origin: str, columns: Sequence[str], wanted: str | None) -
     if column := find_column(columns, wanted, LABEL_COLUMNS):
         return column
     problem = f"{origin} has no column '{wanted or 'label'}' (set data.label_column to one of: "
-    raise (UserError if wanted else NoLabels)(f"{problem}{', '.join(filter(None, columns))})")
+    problem += f"{', '.join(filter(None, columns))})"
+    if wanted:
+        raise UserError(problem)
+    lack = NoLabelColumn(problem)
+    lack.columns = columns
+    raise lack
 
 
 def _plain(column: str) -> str:

@@ -2,42 +2,51 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from sgan_lightning.data import report as tally
-from sgan_lightning.data.decoding import MAX_PIXELS, Unreadable, decode
+from sgan_lightning.data import cache
+from sgan_lightning.data.decoding import MAX_PIXELS, Change, Unreadable
+from sgan_lightning.data.deep import RangeNeeded
 from sgan_lightning.data.fitting import Frame
 from sgan_lightning.data.image_set import ImageSet
 from sgan_lightning.data.labels import Labels, NoLabels
-from sgan_lightning.data.preparation import RECORD, prepare, save_array
-from sgan_lightning.data.report import Report, some
+from sgan_lightning.data.launches import scan_once
+from sgan_lightning.data.preparation import RECORD, Entry, prepare, save_array
+from sgan_lightning.data.report import Report, count_changes, count_modes, count_sizes, find_duplicates, some
 from sgan_lightning.data.settings import DataSettings
-from sgan_lightning.data.sources import Source, locate, open_source
-from sgan_lightning.data.survey import spread, suggest_channels, suggest_resolution
+from sgan_lightning.data.source import Source, locate, open_source
+from sgan_lightning.data.survey import spread, suggest_channels, suggest_ranges, suggest_resolution
 from sgan_lightning.errors import UserError
-from sgan_lightning.files import cache_dir, replacing
+from sgan_lightning.files import cache_dir
 from sgan_lightning.interfaces import ImageSpec
 
-CACHE_VERSION = 1  # raise it when the cache's layout or any image's pixels change
+CACHE_VERSION = 2  # of the cache's layout
+READER_VERSION = 2  # raise it when a source's pixels, labels or files change, and keep the old rules working
 
 
 def open_images(settings: DataSettings, *, ranks: int = 1) -> ImageSet:
-    """Prepare the images unless that is done already, and say what was found."""
-    images, report = inspect_images(settings)
+    """Prepare the images unless that is done already, and say what was found.
+
+    If several `ranks` of a launch call this, one lists the source for all.
+    """
+    images, report = inspect_images(settings, ranks=ranks)
     report.show()
     return images
 
 
-def inspect_images(settings: DataSettings) -> tuple[ImageSet, Report]:
+def inspect_images(settings: DataSettings, *, ranks: int = 1) -> tuple[ImageSet, Report]:
     """Like `open_images`, but hands over the report instead of showing it."""
+    version: Any = READER_VERSION if settings.reader_version == "auto" else settings.reader_version
     try:
-        return _Opening(replace(settings, source=locate(settings.source))).finish()
+        return _Opening(replace(settings, source=locate(settings.source), reader_version=version), ranks).finish()
     except OSError as error:
         raise UserError(
-            f"Cannot prepare {settings.source}: {error}. Check that it is readable, and that "
+            f"Cannot prepare {settings.source}: {str(error).rstrip('.')}. Check that it is readable, and that "
             f"{cache_dir('')} is writable and has room; SGAN_CACHE moves that folder."
         ) from error
 
@@ -45,26 +54,28 @@ def inspect_images(settings: DataSettings) -> tuple[ImageSet, Report]:
 class _Opening:
     """Whatever can be refused cheaply is refused on construction, before any image is decoded."""
 
-    def __init__(self, settings: DataSettings) -> None:
+    def __init__(self, settings: DataSettings, ranks: int) -> None:
         self.settings = settings
-        self.notes: list[str] = []
-        self.warnings: list[str] = []
         self.source = open_source(settings)
-        self.listing = self.source.scan()
+        self.listing = scan_once(self.source) if ranks > 1 else self.source.scan()
+        self.notes, self.warnings = list(self.listing.notes), list[str]()
         if not self.listing.names:
             others = some([f"{kind} ({count:,})" for kind, count in self.listing.ignored.items()], 8)
             raise UserError(f"{settings.source} holds no images{f', only: {others}' if others else ''}.")
         self.chosen = spread(len(self.listing.names), settings.max_images)
         self.names = [self.listing.names[index] for index in self.chosen]
         self.labels = self._find_labels()
-        self.folder = cache_dir("images") / _digest(CACHE_VERSION, self.listing.stamp, len(self.names))
+        content = self.source.identity(self.listing, self.names)
+        self.identity = cache.key(CACHE_VERSION, type(self.source).__name__, content, self.names)
 
-    def finish(self) -> tuple[ImageSet, Report]:
+    def finish(self, *, retry: bool = True) -> tuple[ImageSet, Report]:
         spec, settings = self._fill_in()
-        frame = Frame.of(spec, settings)
-        entry, cached = prepare(self.folder / _digest(frame), self.source, self.names, frame, settings.cache)
-        records = np.fromfile(entry / "records.bin", RECORD)
-        skipped = self._explain_broken(records)
+        entry, frame = self._prepare(spec, settings)
+        records = np.fromfile(entry.path / "records.bin", RECORD)
+        skipped = self._explain_broken(records, frame, retry)
+        if skipped is None:
+            cache.discard(entry.path)
+            return self.finish(retry=False)
         good = np.flatnonzero(records["width"])
         records, names = records[good], [self.names[row] for row in good]
         labels = self.labels and self.labels.take(self.chosen[good])
@@ -73,16 +84,38 @@ class _Opening:
             self._check_labels(labels, names)
             spec = replace(spec, classes=labels.classes)
             fingerprint = _digest(fingerprint, labels.classes, labels.values.tobytes())
-            if not (label_file := entry / f"labels-{fingerprint}.npy").exists():
-                save_array(label_file, labels.values)
+            _store(label_file := entry.path / f"labels-{fingerprint}.npy", labels.values)
         if settings.expected_images not in (None, len(names)):
             self.warnings.append(
                 f"The config expects {settings.expected_images:,} images and this source gives "
                 f"{len(names):,}, so results will not compare with published ones."
             )
-        source = None if cached else self.source
-        images = ImageSet(spec, replace(settings, cache=cached), fingerprint, entry, source, label_file)
+        settings = replace(self._with_range(settings), cache=entry.has_pixels)
+        source = None if entry.has_pixels else self.source
+        images = ImageSet(spec, settings, fingerprint, entry.path, source, label_file, frame, entry.lease)
         return images, self._report(images, records, names, labels, skipped)
+
+    def _prepare(self, spec: ImageSpec, settings: DataSettings) -> tuple[Entry, Frame]:
+        """Most sets have no deep image, so the range is looked for only once one has turned up."""
+
+        def attempt() -> tuple[Entry, Frame]:
+            frame = Frame.of(spec, self._with_range(settings), self._ranges())
+            return prepare(self.identity, self.source, self.names, frame, self.source.sequential or settings.cache), frame
+
+        with suppress(RangeNeeded):
+            return attempt()
+        self._remembered("ranges", suggest_ranges)
+        return attempt()
+
+    def _ranges(self) -> dict[str, Any]:
+        return cache.recall(cache.key(self.identity, "ranges")) or {}
+
+    def _with_range(self, settings: DataSettings) -> DataSettings:
+        """A set that mixes types of value has a range for each, and stays `auto`."""
+        ranges = list(self._ranges().values())
+        if settings.range == "auto" and settings.reader_version != 1 and len(ranges) == 1:
+            return replace(settings, range=tuple(ranges[0]))
+        return settings
 
     def _find_labels(self) -> Labels | None:
         conditional = self.settings.conditional
@@ -117,27 +150,29 @@ class _Opening:
         settings = replace(self.settings, resolution=resolution, channels=channels)
         return ImageSpec(int(channels), int(height), int(width)), settings
 
-    def _remembered(self, name: str, suggest: Callable[[Source, Sequence[str]], int]) -> Any:
-        if not (file := self.folder / f"{name}.txt").exists():
-            value = suggest(self.source, self.names)
-            with replacing(file) as scratch:
-                scratch.write_text(str(value))
-        return int(file.read_text())
+    def _remembered(self, name: str, suggest: Callable[[Source, Sequence[str]], object]) -> Any:
+        return cache.memoized(cache.key(self.identity, name), lambda: suggest(self.source, self.names))
 
-    def _explain_broken(self, records: np.ndarray) -> dict[str, str]:
+    def _explain_broken(self, records: np.ndarray, frame: Frame, retry: bool) -> dict[str, str] | None:
+        """Each broken image's cause; None if one was only out of reach when the set was prepared."""
         broken = [self.names[row] for row in np.flatnonzero(records["width"] == 0)]
-        if 2 * len(broken) > len(records):
-            causes = "".join(f"\n  {name}: {self._cause(name)}" for name in broken[:8])
+        hopeless = 2 * len(broken) > len(records)
+        causes = {name: self._cause(name, frame) for name in broken[: 8 if hopeless else None]}
+        if retry and not all(causes.values()):
+            return None
+        causes = {name: cause or "it can be read only now and then" for name, cause in causes.items()}
+        if hopeless:
+            listed = "".join(f"\n  {name}: {cause}" for name, cause in causes.items())
             count = f"{len(broken):,} of the {len(records):,} images"
-            raise UserError(f"{count} in {self.settings.source} cannot be read, such as:{causes}")
-        return {name: self._cause(name) for name in broken}
+            raise UserError(f"{count} in {self.settings.source} cannot be read, such as:{listed}")
+        return causes
 
-    def _cause(self, name: str) -> str:
+    def _cause(self, name: str, frame: Frame) -> str:
         try:
-            decode(self.source.read(name))
+            replace(frame, ranges=None).decode(self.source.read(name))
         except Unreadable as cause:
             return str(cause)
-        return f"it was unreadable when prepared; delete {self.folder} to try again"
+        return ""
 
     def _check_labels(self, labels: Labels, names: list[str]) -> None:
         if unlabelled := [names[index] for index in labels.missing()]:
@@ -158,19 +193,23 @@ class _Opening:
         skipped: dict[str, str],
     ) -> Report:
         left_out = len(self.listing.names) - len(self.names)
+        deep = (records["changes"] & Change.SCALED_TO_8_BITS.value).any()
+        if not deep and self.settings.range != "auto":
+            self.notes.append("data.range is for images of more than 8 bits, and there are none")
         return Report(
             source=self.settings.source,
             images=len(names),
             resolution=(images.spec.height, images.spec.width),
             channels=images.spec.channels,
+            range=dict(images.frame.ranges or {}) if deep else {},
             cached=images.source is None,
             fingerprint=images.fingerprint,
-            sizes=tally.count_sizes(records),
-            modes=tally.count_modes(records),
-            changes=tally.count_changes(records),
+            sizes=count_sizes(records),
+            modes=count_modes(records),
+            changes=count_changes(records),
             labels=labels.origin if labels else None,
             classes=labels.counts() if labels else {},
-            duplicates=tally.find_duplicates(records, names),
+            duplicates=find_duplicates(records, names),
             skipped=skipped,
             ignored=({"beyond data.max_images": left_out} if left_out else {}) | self.listing.ignored,
             notes=self.notes,
@@ -178,7 +217,15 @@ class _Opening:
         )
 
 
+def _store(path: Path, values: np.ndarray) -> None:
+    with suppress(Exception):  # missing or damaged
+        if np.array_equal(np.load(path), values):
+            return
+    save_array(path, values)
+
+
 def _digest(*parts: object) -> str:
+    """Runs record it, so it must never change."""
     digest = hashlib.sha256()
     for part in parts:
         digest.update(part if isinstance(part, bytes) else ascii(part).encode())

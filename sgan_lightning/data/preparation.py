@@ -1,57 +1,81 @@
-"""The one pass that decodes every image, and the cache it leaves.
+"""The one pass that decodes every image, and the entry that it leaves in the cache.
 
-An entry in the cache is a folder of these files, each with one row for each listed image:
+An entry is a folder of these files, each with one row for each listed image:
 
     records.bin   what was found; broken images have a row too
     pixels.bin    uint8 [H, W, C], unless training reads straight from the source
-    names.npy     written last, so it marks the entry as whole
+    names.npy
 
-The first two only grow, so a pass that was killed continues from the last row they both hold.
+Each row can be checked alone, so a pass that was killed or damaged continues from the last sound one.
 """
 
 import hashlib
 import math
 import os
 import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import zlib
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import BinaryIO, Literal, NamedTuple
 
 import numpy as np
-from filelock import FileLock, Timeout
 
-from sgan_lightning.console import progress, say
-from sgan_lightning.data.decoding import Unreadable, decode
+from sgan_lightning.console import progress
+from sgan_lightning.data import cache
+from sgan_lightning.data.decoding import Content
+from sgan_lightning.data.deep import RangeNeeded
 from sgan_lightning.data.fitting import Frame
-from sgan_lightning.data.parallel import map_in_order
-from sgan_lightning.data.sources import Source
+from sgan_lightning.data.source import Source
+from sgan_lightning.data.survey import map_images
 from sgan_lightning.errors import UserError
-from sgan_lightning.files import replacing
+from sgan_lightning.files import cache_dir, replacing
 
 RECORD = np.dtype(
-    [("width", "<u4"), ("height", "<u4"), ("mode", "S6"), ("changes", "<u2"), ("digest", "V16")]
-)  # all zero for a broken image
+    [
+        ("width", "<u4"),  # 0 for a broken image
+        ("height", "<u4"),
+        ("mode", "S6"),
+        ("changes", "<u2"),
+        ("original", "V16"),  # a digest of the pixels at their own size
+        ("digest", "V16"),  # and of the prepared ones
+        ("crc", "<u4"),  # of the fields above
+    ]
+)
+
+
+class Entry(NamedTuple):
+    path: Path
+    has_pixels: bool
+    lease: cache.Lease
 
 
 def prepare(
-    folder: Path, source: Source, names: Sequence[str], frame: Frame, cache: bool | Literal["auto"]
-) -> tuple[Path, bool]:
-    """Return the whole entry under `folder`, and whether it holds the pixels."""
-    entries = {True: folder / "cached", False: folder / "direct"}
-    size = len(names) * math.prod(frame.shape)
+    identity: str, source: Source, names: Sequence[str], frame: Frame, keep: bool | Literal["auto"]
+) -> Entry:
+    """Return the whole entry for these images, making it if need be."""
+    paths = {option: cache_dir("images") / cache.key(identity, frame, option) for option in (True, False)}
+    allowed = [True, False] if keep == "auto" else [keep]
+    leases = {option: cache.Lease(paths[option]) for option in allowed}
 
     def finished() -> bool | None:
-        allowed = [True, False] if cache == "auto" else [cache]
-        return next((keep for keep in allowed if _is_whole(entries[keep], size if keep else 0)), None)
+        return next((option for option in allowed if cache.is_whole(paths[option])), None)
 
-    if (keep := finished()) is None:
-        with _locked(folder):
-            if (keep := finished()) is None:
-                keep = _keeps_pixels(entries[True], size, cache)
-                _fill(entries[keep], source, names, frame, keep)
-    return entries[keep], keep
+    if (kept := finished()) is None:
+        with cache.making(paths[True]):
+            if (kept := finished()) is None:
+                size = len(names) * math.prod(frame.shape)
+                kept = _keeps_pixels(paths[True], size - _size(paths[True] / "pixels.bin"), keep)
+                try:
+                    _fill(paths[kept], source, names, frame, kept)
+                except RangeNeeded:
+                    cache.discard(paths[kept])
+                    raise
+    return Entry(paths[kept], kept, leases[kept])
+
+
+def digest(pixels: bytes) -> bytes:
+    return hashlib.sha256(pixels).digest()[:16]
 
 
 def save_array(path: Path, array: np.ndarray) -> None:
@@ -59,69 +83,70 @@ def save_array(path: Path, array: np.ndarray) -> None:
         np.save(file, array)
 
 
-def _is_whole(entry: Path, size: int) -> bool:
-    files = entry / "names.npy", entry / "records.bin"
-    return all(file.exists() for file in files) and _size(entry / "pixels.bin") == size
-
-
 def _size(file: Path) -> int:
     return file.stat().st_size if file.exists() else 0
 
 
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    """The system releases the lock of a process that dies."""
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / "lock")
-    try:
-        held = lock.acquire(blocking=False)
-    except Timeout:
-        say("Waiting for another process that is preparing the same images")
-        held = lock.acquire()
-    with held:
-        yield
-
-
-def _keeps_pixels(entry: Path, size: int, cache: bool | Literal["auto"]) -> bool:
-    room = shutil.disk_usage(entry.parent).free + _size(entry / "pixels.bin")
-    if cache is True and size > room:
+def _keeps_pixels(entry: Path, size: int, keep: bool | Literal["auto"]) -> bool:
+    """Whether to store `size` more bytes, for which room is then made."""
+    room = shutil.disk_usage(entry.parent).free
+    if keep is False or (keep == "auto" and size > room / 2):
+        cache.make_room(0)
+        return False
+    cache.make_room(size)
+    if size > (room := shutil.disk_usage(entry.parent).free):
         raise UserError(
             f"The decoded images need {size / 1e9:,.1f} GB, and {entry.parent} has {room / 1e9:,.1f} GB. "
-            "Set SGAN_CACHE to a larger disk, or data.cache=false to train straight from the files."
+            "Set SGAN_CACHE to a larger disk, use fewer images, or read files with data.cache=false."
         )
-    return size <= room / 2 if cache == "auto" else cache
+    return True
 
 
 def _fill(entry: Path, source: Source, names: Sequence[str], frame: Frame, keep: bool) -> None:
     entry.mkdir(exist_ok=True)
-    (entry / "names.npy").unlink(missing_ok=True)
+    files = [entry / name for name in ("records.bin", "pixels.bin", "names.npy")]
     row = math.prod(frame.shape) if keep else 0
-    done = _size(entry / "records.bin") // RECORD.itemsize
-    if keep:
-        done = min(done, _size(entry / "pixels.bin") // row)
-    with (
-        (entry / "records.bin").open("ab") as records,
-        (entry / "pixels.bin").open("ab") as pixels,
-        progress("Preparing images", len(names) - done) as advance,
-    ):
+    broken = _record(0, 0, "", 0, bytes(16), digest(bytes(row))), bytes(row)
+    with files[0].open("a+b") as records, files[1].open("a+b") as pixels:
+        done = _sound_rows(records, pixels, row)
         records.truncate(done * RECORD.itemsize)
         pixels.truncate(done * row)
-        for record, image in map_in_order(partial(_examine, source, frame), names[done:]):
-            records.write(record)
-            if keep:
-                pixels.write(image)
-            advance(1)
+        with progress("Preparing images", len(names) - done) as advance:
+            for examined in map_images(partial(_examine, frame), source, names[done:]):
+                record, image = examined or broken
+                records.write(record)
+                if keep:
+                    pixels.write(image)
+                advance(1)
         for file in records, pixels:
             file.flush()
             os.fsync(file.fileno())
-    save_array(entry / "names.npy", np.array([name.encode(errors="surrogatepass") for name in names]))
+    save_array(files[2], np.array([name.encode(errors="surrogatepass") for name in names]))
+    cache.seal(entry, files)
 
 
-def _examine(source: Source, frame: Frame, name: str) -> tuple[bytes, bytes]:
-    try:
-        picture, mode, changes = decode(source.read(name))
-    except Unreadable:
-        return bytes(RECORD.itemsize), bytes(math.prod(frame.shape))
-    pixels, fitted = frame.fit(picture)
-    digest = hashlib.sha256(image := pixels.tobytes()).digest()[:16]
-    return np.array((*picture.size, mode, changes | fitted, digest), RECORD).tobytes(), image
+def _sound_rows(records: BinaryIO, pixels: BinaryIO, row: int) -> int:
+    records.seek(0)
+    pixels.seek(0)
+    count = 0
+    while len(record := records.read(RECORD.itemsize)) == RECORD.itemsize:
+        if record[-4:] != _crc(record[:-4]) or (row and record[-20:-4] != digest(pixels.read(row))):
+            break
+        count += 1
+    return count
+
+
+def _examine(frame: Frame, content: Content) -> tuple[bytes, bytes]:
+    decoded = frame.decode(content)
+    pixels, fitted = frame.fit(decoded.picture)
+    image, changes = pixels.tobytes(), decoded.changes | fitted
+    return _record(*decoded.picture.size, decoded.mode, changes, decoded.original(), digest(image)), image
+
+
+def _record(*fields: object) -> bytes:
+    body = np.array((*fields, 0), RECORD).tobytes()[:-4]
+    return body + _crc(body)
+
+
+def _crc(body: bytes) -> bytes:
+    return zlib.crc32(body).to_bytes(4, "little")

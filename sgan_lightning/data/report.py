@@ -8,6 +8,7 @@ import numpy as np
 
 from sgan_lightning.console import say, warn
 from sgan_lightning.data.decoding import Change
+from sgan_lightning.data.deep import ANY_TYPE, Range
 
 SHOWN = 8
 
@@ -20,6 +21,7 @@ class Report:
     images: int
     resolution: tuple[int, int]  # height, width
     channels: int
+    range: dict[str, Range]  # black and white, for each type of deep image or for "any"
     cached: bool
     fingerprint: str
     sizes: dict[str, int]  # of the upright originals, as WIDTHxHEIGHT
@@ -27,7 +29,7 @@ class Report:
     changes: dict[str, int]
     labels: str | None  # where they come from, whether used or not
     classes: dict[str, int]
-    duplicates: list[list[str]]  # groups with the same pixels as training sees them
+    duplicates: list[list[str]]  # groups with the same pixels before any resizing
     skipped: dict[str, str]  # broken images and their causes
     ignored: dict[str, int]
     notes: list[str]
@@ -42,8 +44,11 @@ class Report:
         changes = {name.replace("_", " "): count for name, count in self.changes.items() if count}
         if changes:
             say(f"  Changed: {', '.join(f'{count:,} {name}' for name, count in changes.items())}")
-        tallies = {"Sizes": self.sizes, "Modes": self.modes, "Classes": self.classes} if full else {}
-        for title, counts in (tallies | {"Ignored": self.ignored}).items():
+        for type, (black, white) in self.range.items():
+            which = "Deep images" if type == ANY_TYPE else f"Images of {type}"
+            say(f"  {which}: {black:.10g} is black and {white:.10g} is white (data.range sets this)")
+        details = {"Sizes": self.sizes, "Modes": self.modes, "Classes": self.classes} if full else {}
+        for title, counts in (details | {"Ignored": self.ignored}).items():
             if counts:
                 say(f"  {title}: {some([f'{name} ({count:,})' for name, count in counts.items()], 12)}")
         if self.duplicates:
@@ -79,7 +84,7 @@ def count_changes(records: np.ndarray) -> dict[str, int]:
 
 
 def find_duplicates(records: np.ndarray, names: Sequence[str]) -> list[list[str]]:
-    _, kinds, counts = np.unique(records["digest"], return_inverse=True, return_counts=True)
+    _, kinds, counts = np.unique(records["original"], return_inverse=True, return_counts=True)
     groups: dict[int, list[str]] = {}
     for index in np.flatnonzero(counts[kinds] > 1).tolist():
         groups.setdefault(kinds[index], []).append(names[index])

@@ -1,5 +1,6 @@
 """The `data:` section of an experiment."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -15,15 +16,15 @@ class DataSettings:
     """Which images to train on, and how they are brought to one size.
 
     Args:
-        source: A folder, a zip, a Parquet file, a Hugging Face data set (OWNER/NAME) or `sample`.
+        source: A folder, zip, tar, video, NumPy or Parquet file, a Hub data set (OWNER/NAME) or `sample`.
         resolution: The side in pixels, or [height, width]; `auto` is a power of two that suits the images.
         channels: 1 is grey, 3 is RGB and 4 is RGBA; `auto` is 1 if every image is grey, else 3.
         conditional: Whether the networks are given the images' labels.
         mirror: Whether training also sees each image flipped left to right.
-        split: A Hub data set's split (by default `train`), or the one subfolder to read.
+        split: The split or subfolder to read, or `all`; by default `train` if there are others beside it.
         subset: A Hub data set's configuration, if it has several.
         revision: A Hub data set's branch, tag or commit.
-        image_column: The column of images, or of file names in metadata.csv; found if not given.
+        image_column: The column of images, or of file names in a metadata file; found if not given.
         label_column: The column of labels; found if it has a usual name such as `label` or `class`.
         range: The values of black and white in images of over 8 bits; `auto` finds them from the set.
         fps: Frames taken from each second of a video; by default all.
@@ -57,6 +58,8 @@ class DataSettings:
     reader_version: Literal[1, 2, "auto"] = "auto"
 
     def __post_init__(self) -> None:
+        if self.range != "auto" and not -math.inf < self.range[0] < self.range[1] < math.inf:
+            raise UserError(f"data.range is [BLACK, WHITE], with the lower first, not {list(self.range)}.")
         try:
             ImageColor.getrgb(self.background)
         except ValueError:

@@ -1,24 +1,22 @@
-"""Choosing among the images, and the `auto` resolution and channels that their headers suggest."""
+"""Choosing among the images, and the `auto` resolution, channels and range that they suggest."""
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
 from statistics import median_low
-from typing import NamedTuple
+from typing import TypeVar
 
 import numpy as np
 
-from sgan_lightning.data.decoding import Unreadable, is_grey, peek
+from sgan_lightning.console import progress
+from sgan_lightning.data.decoding import Content, Unreadable, extent, header
+from sgan_lightning.data.deep import Range, choose_ranges
 from sgan_lightning.data.parallel import map_in_order
-from sgan_lightning.data.sources import Source
+from sgan_lightning.data.source import Source
+
+Result = TypeVar("Result")
 
 SURVEYED = 256
 LARGEST_FOR_PHOTOS = 256
 LARGEST_IF_PREPARED = 1024
-
-
-class Header(NamedTuple):
-    size: tuple[int, int]
-    grey: bool
 
 
 def spread(total: int, count: int | None) -> np.ndarray:
@@ -30,9 +28,34 @@ def spread(total: int, count: int | None) -> np.ndarray:
     return edges[:-1] + (np.random.RandomState(0).random_sample(count) * np.diff(edges)).astype(np.int64)
 
 
+def map_images(
+    function: Callable[[Content], Result], source: Source, names: Sequence[str]
+) -> Iterator[Result | None]:
+    """The function of each image, on all cores and in order; None for a broken one."""
+
+    def read(name: str) -> Content | None:
+        try:
+            return source.read(name)
+        except Unreadable:
+            return None
+
+    def apply(content: Content | None) -> Result | None:
+        try:
+            return None if content is None else function(content)
+        except Unreadable:
+            return None
+
+    if source.sequential:  # whole frames wait in the queue, so it is kept short
+        return map_in_order(apply, map(read, names), chunk=1)
+    return map_in_order(lambda name: apply(read(name)), names)
+
+
 def suggest_resolution(source: Source, names: Sequence[str]) -> int:
     surveyed = [names[index] for index in spread(len(names), SURVEYED)]
-    sizes = [header.size for header in map_in_order(partial(_header, source), surveyed) if header]
+    if source.sequential:  # which reaches an image only through those before it in its folder or video
+        firsts = {name.rpartition("/")[0]: name for name in reversed(names)}
+        surveyed = surveyed if "" in firsts else [firsts[name.rpartition("/")[0]] for name in surveyed]
+    sizes = [found.size for found in map_images(header, source, surveyed) if found]
     side = median_low(map(min, sizes)) if sizes else 0
     prepared = set(sizes) == {(side, side)} and side.bit_count() == 1
     power = 1 << max((side * 8 // 7).bit_length() - 1, 2)  # a slight enlargement takes 28 to 32, not 16
@@ -41,13 +64,10 @@ def suggest_resolution(source: Source, names: Sequence[str]) -> int:
 
 def suggest_channels(source: Source, names: Sequence[str]) -> int:
     """One colour image anywhere is enough to keep colour."""
-    headers = map_in_order(partial(_header, source), names)
-    return 1 if all(header.grey for header in headers if header) else 3
+    return 1 if all(found.grey for found in map_images(header, source, names) if found) else 3
 
 
-def _header(source: Source, name: str) -> Header | None:
-    try:
-        image = peek(source.read(name))
-    except Unreadable:
-        return None
-    return Header(image.size, is_grey(image))
+def suggest_ranges(source: Source, names: Sequence[str]) -> dict[str, Range]:
+    with progress("Finding black and white", len(names)) as advance:
+        extents = (advance(1) or found for found in map_images(extent, source, names))
+        return choose_ranges(filter(None, extents))

@@ -8,7 +8,7 @@ from typing import TypeAlias
 import torch
 from torch import Tensor
 
-from sgan_lightning.data.sources.tree import is_hidden
+from sgan_lightning.data.source import is_hidden
 from sgan_lightning.errors import UserError
 from sgan_lightning.files import user_path
 from sgan_lightning.latent.archive import SUFFIXES

@@ -8,22 +8,24 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 from zipfile import BadZipFile, ZipFile, ZipInfo
 
-from sgan_lightning.data.decoding import Unreadable
-from sgan_lightning.data.settings import DataSettings
-from sgan_lightning.data.sources.base import file_stamp
-from sgan_lightning.data.sources.tree import MAX_FILE_BYTES, Tree
+from sgan_lightning.data import DataSettings, Unreadable
+from sgan_lightning.data.cache import file_stamp
 from sgan_lightning.errors import UserError
+from sgan_plugins.sources.tree import Tree, check_size
 
 MAX_EXPANSION = 250
 HARMLESS_BYTES = 256 << 20  # a few blank images may compress as well as they like
 
 
-class Archive(Tree):
-    def __init__(self, path: Path, settings: DataSettings) -> None:
-        super().__init__(path, settings)
-        self.stamp = file_stamp(path)
+class ZipReader:
+    def __init__(self, path: Path) -> None:
+        self.path, self.stamp = path, file_stamp(path)
+
+    def __contains__(self, name: str) -> bool:
+        return name in _open(self.path, self.stamp, os.getpid())[1]
 
     def entries(self) -> Iterator[tuple[str, str]]:
         _, members = _open(self.path, self.stamp, os.getpid())
@@ -31,8 +33,9 @@ class Archive(Tree):
 
     def read(self, name: str) -> bytes:
         archive, members = _open(self.path, self.stamp, os.getpid())
-        if (member := members[name]).file_size > MAX_FILE_BYTES:
-            raise Unreadable(f"more than the limit of {MAX_FILE_BYTES >> 30} GiB")
+        if not (member := members.get(name)):
+            raise Unreadable(f"it is not in {self.path.name}")
+        check_size(member.file_size)
         try:
             with archive.open(member) as file:
                 return file.read(member.file_size)  # with no size, it would inflate past the stated one
@@ -43,19 +46,45 @@ class Archive(Tree):
             raise UserError(f"Cannot read {self.path}. {problem}. Unpack it and give the folder.") from None
 
 
-@lru_cache(maxsize=2)
+class Zip(Tree):
+    priority = -1
+
+    @classmethod
+    def accepts(cls, location: Any, settings: DataSettings) -> bool:
+        return isinstance(location, Path) and location.is_file() and location.suffix.lower() == ".zip"
+
+    def __init__(self, location: Path, settings: DataSettings) -> None:
+        super().__init__(location, settings)
+        self.reader = ZipReader(location)
+
+    def entries(self) -> Iterator[tuple[str, str]]:
+        return self.reader.entries()
+
+    def read_file(self, name: str) -> bytes:
+        return self.reader.read(name)
+
+
+def check_expansion(path: Path, expanded: int) -> None:
+    if expanded > max(MAX_EXPANSION * path.stat().st_size, HARMLESS_BYTES):
+        raise UserError(
+            f"{path} expands to {expanded:,} bytes or more, past the limit of {MAX_EXPANSION} times its size. "
+            "If you trust it, unpack it and give the folder."
+        )
+
+
+def relative_name(name: str) -> str:
+    """A path that stays inside any folder it is written to."""
+    return "/".join(part for part in re.split(r"^[A-Za-z]:|[/\\]", name) if part not in ("", ".", ".."))
+
+
+@lru_cache(maxsize=64)
 def _open(path: Path, stamp: str, process: int) -> tuple[ZipFile, dict[str, ZipInfo]]:
     """Once for each process, since forked ones would share a position in the file."""
     try:
         archive = ZipFile(path)
     except (BadZipFile, UnicodeDecodeError):
         raise UserError(f"{path} is not a whole zip. Copy or download it again.") from None
-    expanded = sum(member.file_size for member in archive.infolist())
-    if expanded > max(MAX_EXPANSION * path.stat().st_size, HARMLESS_BYTES):
-        raise UserError(
-            f"{path} expands to {expanded:,} bytes, past the limit of {MAX_EXPANSION} times its size. "
-            "If you trust it, unpack it and give the folder."
-        )
+    check_expansion(path, sum(member.file_size for member in archive.infolist()))
     members: dict[str, ZipInfo] = {}
     for member in archive.infolist():
         if member.filename.endswith(("/", "\\")):
@@ -67,9 +96,8 @@ def _open(path: Path, stamp: str, process: int) -> tuple[ZipFile, dict[str, ZipI
 
 
 def _name(member: ZipInfo) -> str:
-    """A relative path that stays inside any folder it is written to."""
     name = member.filename
     if not member.flag_bits & 0x800:  # macOS writes UTF-8 without setting the flag that says so
         with suppress(UnicodeError):
             name = name.encode("cp437").decode()
-    return "/".join(part for part in re.split(r"^[A-Za-z]:|[/\\]", name) if part not in ("", ".", ".."))
+    return relative_name(name)

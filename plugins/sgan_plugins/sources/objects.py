@@ -1,0 +1,106 @@
+"""Anything in Python with a length and items: a torch data set, an array, a tensor or a list."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from torch import Tensor
+from xxhash import xxh3_128
+
+from sgan_lightning.console import progress
+from sgan_lightning.data import DataSettings, Labels, Listing, Source
+from sgan_lightning.data.decoding import Content
+from sgan_lightning.data.labels import LABEL_COLUMNS, NoLabels, find_column
+from sgan_lightning.errors import UserError
+from sgan_plugins.sources.arrays import IMAGE_KEYS, channels_last
+from sgan_plugins.sources.folder import read_file
+
+READ_TWICE = 32  # the first items, to find random transforms
+
+
+class Dataset(Source):
+    """An item is an image, an (image, label) pair or a dict. An image's name is its index."""
+
+    priority = -2
+    sequential = True  # a user's code need not be safe in threads
+
+    @classmethod
+    def accepts(cls, location: Any, settings: DataSettings) -> bool:
+        if isinstance(location, str | bytes | Mapping):
+            return False
+        return hasattr(location, "__len__") and hasattr(location, "__getitem__")
+
+    def scan(self) -> Listing:
+        """An object has no date, so only its content shows whether it has been prepared before."""
+        stamp, self._labels = xxh3_128(), []
+        with progress("Reading the data set", len(self.location)) as advance:
+            for index in range(len(self.location)):
+                image, label = self._item(index)
+                stamp.update(digest := _digest(image))
+                if index < READ_TWICE and digest != _digest(self._item(index)[0]):
+                    raise UserError(
+                        "The data set gives other pixels each time it is read, so a run could not be scored or "
+                        "resumed. Remove its random transforms; data.mirror and `augmentations` do that work."
+                    )
+                self._labels.append(label)
+                advance(1)
+        return Listing([f"{index:08d}" for index in range(len(self.location))], stamp.hexdigest())
+
+    def read(self, name: str) -> Content:
+        return self._item(int(name))[0]
+
+    def labels(self, listing: Listing) -> Labels:
+        values, origin = self._labels, "the data set"
+        if all(value is None for value in values):
+            raise NoLabels("its items are not (image, label) pairs, or dicts with a label")
+        classes = self._class_names()
+        if classes and all(type(value) is int and value < len(classes) for value in values):
+            return Labels.from_indices(origin, values, classes)
+        return Labels.from_numbers(origin, values)
+
+    def _class_names(self) -> list[str]:
+        """As torchvision and `datasets` declare them; a Subset keeps them in its parent."""
+        features = getattr(self.location, "features", None)
+        if isinstance(features, Mapping):
+            column = find_column(list(features), self.settings.label_column, LABEL_COLUMNS)
+            return list(getattr(features.get(column), "names", ()))
+        return list(getattr(getattr(self.location, "dataset", self.location), "classes", ()))
+
+    def _item(self, index: int) -> tuple[Content, Any]:
+        item, label, settings = self.location[index], None, self.settings
+        if isinstance(item, Mapping):
+            if not (key := find_column(list(item), settings.image_column, (*IMAGE_KEYS, "pixelvalues"))):
+                raise UserError(f"Set data.image_column to the key of the images, one of: {', '.join(item)}.")
+            item, label = item[key], item.get(find_column(list(item), settings.label_column, LABEL_COLUMNS))
+        elif isinstance(item, tuple | list):
+            item, label = item[0], item[1] if len(item) > 1 else None
+        return _content(item, index), label.tolist() if isinstance(label, Tensor | np.ndarray | np.generic) else label
+
+
+def _content(image: Any, index: int) -> Content:
+    if isinstance(image, bytes | Image.Image):
+        return image
+    if isinstance(image, str | os.PathLike):
+        if not Path(image).is_file():
+            raise UserError(f"Item {index} of the data set names the file {image}, which does not exist.")
+        return read_file(Path(image))
+    if isinstance(image, Tensor):
+        image = (image.float() if image.is_floating_point() else image).numpy(force=True)
+    values = channels_last(np.array(image))
+    if values.dtype.kind not in "buif" or values.ndim not in (2, 3) or values.shape[2:] > (4,):
+        raise UserError(
+            f"Item {index} of the data set is not an image, but {list(values.shape)} values of {values.dtype}. "
+            "Give a picture, or numbers in the shape [H, W], [H, W, C] or [C, H, W]."
+        )
+    return values
+
+
+def _digest(image: Content) -> bytes:
+    if isinstance(image, Image.Image):
+        return xxh3_128(repr((image.size, image.mode, image.getpalette())).encode() + image.tobytes()).digest()
+    if isinstance(image, np.ndarray):
+        return xxh3_128(repr((image.shape, image.dtype.str)).encode() + image.tobytes()).digest()
+    return xxh3_128(image).digest()

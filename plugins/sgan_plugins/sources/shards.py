@@ -1,0 +1,120 @@
+"""A tar file, or a folder of tars or zips, such as WebDataset's shards."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from sgan_lightning.data import DataSettings, Labels, Listing, Unreadable, cache
+from sgan_lightning.data.decoding import SUFFIXES
+from sgan_lightning.data.labels import LABEL_COLUMNS, NoLabels, find_column
+from sgan_lightning.data.source import is_hidden
+from sgan_lightning.errors import UserError
+from sgan_plugins.sources.archive import ZipReader
+from sgan_plugins.sources.folder import ARCHIVES, TARS, files_of, is_set_of, read_file
+from sgan_plugins.sources.tar import TarReader
+from sgan_plugins.sources.tree import Tree
+
+SHARD = re.compile(rf"(.*?)({'|'.join(map(re.escape, ARCHIVES))})/(.*)", re.IGNORECASE | re.DOTALL)
+
+
+class Shards(Tree):
+    """An image is named SHARD/MEMBER. `files` gives the files by name, if they are not those at `location`."""
+
+    priority = -1
+
+    @classmethod
+    def accepts(cls, location: Any, settings: DataSettings) -> bool:
+        if isinstance(location, Path) and location.is_file():
+            return location.name.lower().endswith(TARS)
+        return is_set_of(ARCHIVES, location, settings)
+
+    def __init__(self, location: Path, settings: DataSettings, files: dict[str, Path] | None = None) -> None:
+        super().__init__(location, settings)
+        root = location if location.is_dir() else location.parent
+        self.files = files or {name: root / name for name, _ in files_of(location)}
+        self.reads_loose_images = files is not None  # in a folder of shards they are previews
+        self._readers: dict[str, ZipReader | TarReader] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_readers": {}}
+
+    def entries(self) -> Iterator[tuple[str, str]]:
+        for name, path in self.files.items():
+            if name.lower().endswith(ARCHIVES) and not is_hidden(name):
+                yield from ((f"{name}/{member}", stamp) for member, stamp in self._reader(name).entries())
+            else:
+                yield name, cache.checksum(path) if self.images_in(name) else ""
+
+    def images_in(self, file: str) -> list[str]:
+        return super().images_in(file) if self.reads_loose_images or file not in self.files else []
+
+    def read_file(self, name: str) -> bytes:
+        if name in self.files or not (parts := SHARD.fullmatch(name)):
+            return read_file(self.files[name])
+        return self._reader(parts[1] + parts[2]).read(parts[3])
+
+    def paths_of(self, name: str) -> list[str]:
+        """A metadata file beside the shards names images as they would be once unpacked."""
+        if not (parts := SHARD.fullmatch(name)):
+            return [name]
+        return [name, f"{parts[1]}/{parts[3]}", "".join(parts[1].rpartition("/")[:2]) + parts[3]]
+
+    def scan(self) -> Listing:
+        """WebDataset's KEY.jpg and KEY.mask.png are two columns of one sample, and only one is wanted."""
+        listing, wanted = super().scan(), self.settings.image_column
+        ignored = {kind: count for kind, count in listing.ignored.items() if kind != ".cls"}
+        columns = Counter(_key_and_column(name)[1] for name in listing.names)
+        if wanted in columns:
+            names = [name for name in listing.names if _key_and_column(name)[1] == wanted]
+            others = {f".{column}": count for column, count in columns.items() if column != wanted}
+            return replace(listing, names=names, ignored=ignored | others)
+        if len(columns) > 1 and min(columns.values()) == len({_key_and_column(name)[0] for name in listing.names}) > 1:
+            raise UserError(
+                f"Each sample in {self.settings.source} has several images. "
+                f"Set data.image_column to one of: {', '.join(columns)}."
+            )
+        return replace(listing, ignored=ignored)
+
+    def labels(self, listing: Listing) -> Labels:
+        """A sample's KEY.cls, or a field of its KEY.json, comes before class folders."""
+        wanted = self.settings.label_column
+        for column in () if listing.label_files else (wanted or "cls", "json"):
+            values = [self._label(f"{_key_and_column(name)[0]}.{column}") for name in listing.names]
+            if any(value is not None for value in values):
+                return Labels.from_numbers(f"the samples' .{column} files", values)
+        try:
+            return super().labels(listing)
+        except NoLabels as lack:
+            raise NoLabels(f"{lack}, nor .cls files or a label in .json files") from None
+
+    def _label(self, file: str) -> Any:
+        parts = SHARD.fullmatch(file)
+        if not parts or file.endswith(SUFFIXES) or parts[3] not in self._reader(parts[1] + parts[2]):
+            return None
+        try:
+            content = self.read_file(file)
+            if not file.endswith(".json"):
+                text = content.decode().strip()
+                return int(text) if text.isdecimal() else None if text == "-1" else text
+            fields = json.loads(content)
+        except (Unreadable, ValueError, RecursionError) as error:
+            raise UserError(f"Cannot read {file}: {error}.") from None
+        names = list(fields) if isinstance(fields, dict) else []
+        column = find_column(names, self.settings.label_column, ("cls", *LABEL_COLUMNS))
+        return fields[column] if column else None
+
+    def _reader(self, shard: str) -> ZipReader | TarReader:
+        if shard not in self._readers:
+            path = self.files[shard]
+            self._readers[shard] = ZipReader(path) if shard.lower().endswith(".zip") else TarReader(path)
+        return self._readers[shard]
+
+
+def _key_and_column(name: str) -> tuple[str, str]:
+    """WebDataset parts a name at the first dot after the last slash."""
+    dot = name.index(".", name.rfind("/") + 1)
+    return name[:dot], name[dot + 1 :]

@@ -1,0 +1,211 @@
+"""Parquet files and data sets of the `datasets` library. An image's name is its row number."""
+
+import errno
+import glob
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from sgan_lightning.data import DataSettings, Labels, Listing, Source, Unreadable, cache
+from sgan_lightning.data.decoding import SUFFIXES
+from sgan_lightning.data.labels import find_column, find_label_column
+from sgan_lightning.errors import UserError, suggest
+from sgan_lightning.files import cache_dir, move_hub_cache
+from sgan_plugins.sources.archive import ZipReader, relative_name
+from sgan_plugins.sources.folder import read_file
+
+if TYPE_CHECKING:
+    from datasets import Dataset
+
+
+class Table(Source):
+    priority = -1
+    options: ClassVar[tuple[str, ...]] = ("split",)
+    folder = Path()  # from which rows' paths start
+
+    def take(self, splits: "Mapping[str, Dataset]", stamp: str | None = None) -> None:
+        """Choose the split and its column of images."""
+        from datasets import concatenate_datasets
+
+        chosen = choose_splits(list(splits), self.settings)
+        self.rows = concatenate_datasets([splits[name] for name in chosen]) if chosen[1:] else splits[chosen[0]]
+        self.unused = {f"in the split '{name}'": len(rows) for name, rows in splits.items() if name not in chosen}
+        self.column = _image_column(self.rows, self.settings)
+        self.stamp = cache.key(stamp or self.rows._fingerprint, chosen, self.settings.subset, self.column)
+
+    def scan(self) -> Listing:
+        stamps = [cache.file_stamp(self.folder / path.rpartition("::")[2]) for path in self._outside_files()]
+        names = [f"{row:08d}" for row in range(len(self.rows))]
+        return Listing(names, cache.key(self.stamp, stamps), self.unused)
+
+    def read(self, name: str) -> bytes:
+        cell = self.cell(int(name))
+        content, path = (cell.get("bytes"), cell.get("path")) if isinstance(cell, dict) else (cell, None)
+        if isinstance(content, bytes):
+            return content
+        if not path:
+            raise Unreadable("the row holds no image")
+        member, _, container = path.rpartition("::")  # zip://MEMBER::FILE
+        if not (file := self.file(container)).is_file():
+            raise Unreadable(f"it refers to {path}, which is missing")
+        return ZipReader(file).read(relative_name(member.removeprefix("zip://"))) if member else read_file(file)
+
+    def cell(self, row: int) -> Any:
+        return self.rows.data.fast_slice(row, 1).column(self.column)[0].as_py()
+
+    def file(self, path: str) -> Path:
+        return self.folder / path
+
+    def labels(self, listing: Listing) -> Labels:
+        others = [column for column in self.rows.column_names if column != self.column]
+        column = find_label_column("the table", others, self.settings.label_column)
+        origin = f"the column '{column}'"
+        values = self.rows.select_columns(column).with_format("arrow")[:].column(0).to_pylist()
+        if classes := getattr(self.rows.features[column], "names", None):
+            return Labels.from_indices(origin, values, classes)
+        return Labels.from_values(origin, values)
+
+    def _outside_files(self) -> Iterator[str]:
+        """The paths of the images that rows refer to and do not hold, which can change by themselves."""
+        for chunk in self.rows.data.column(self.column).chunks:
+            if {"bytes", "path"} <= set(getattr(chunk.type, "names", ())) and chunk.field("bytes").null_count:
+                yield from filter(None, chunk.field("path").filter(chunk.field("bytes").is_null()).to_pylist())
+
+
+class Parquet(Table):
+    """A file, or a folder with Parquet files in place of images, as a copy of a Hub data set is."""
+
+    options = ("split", "subset")
+
+    @classmethod
+    def accepts(cls, location: Any, settings: DataSettings) -> bool:
+        if not isinstance(location, Path):
+            return False
+        if not location.is_dir():
+            return location.suffix.lower() == ".parquet"
+        tables = (path for pattern in ("*.parquet", "*/*.parquet") for path in location.glob(pattern))
+        if all(path.name == "metadata.parquet" for path in tables):
+            return False
+        return not any(path.suffix.lower() in SUFFIXES for path in location.rglob("*"))
+
+    def __init__(self, location: Path, settings: DataSettings) -> None:
+        super().__init__(location, settings)
+        self.folder = location if location.is_dir() else location.parent
+        if location.is_dir() and "[" in str(location):
+            raise UserError(f"`datasets` takes the brackets in {location} for a pattern. Rename the folder.")
+        files = sorted([*location.rglob("*.parquet"), *location.glob("README.md")]) or [location]
+        content = cache.key([(str(file.relative_to(self.folder)), cache.checksum(file)) for file in files])
+        # `datasets` makes a copy for each place and date, so each has an entry of its own.
+        dates = [file.stat().st_mtime_ns for file in files]
+        entry = cache_dir("unpacked") / cache.key(str(location), content, dates, settings.subset)
+        size = sum(file.stat().st_size for file in files)
+        self.lease = cache.ensure(entry, size, lambda: self._load(entry))
+        self.take(self._load(entry), content)
+        if location.is_dir():  # `datasets` guesses splits from file names, and drops what fits none
+            loaded = len(self.rows) + sum(self.unused.values())
+            if dropped := max(_count_rows(location) - loaded, 0):
+                self.unused["in Parquet files of no split"] = dropped
+
+    def _load(self, entry: Path) -> "Mapping[str, Dataset]":
+        path = self.location
+        with loading(path) as datasets, _no_progress_bars():
+            if path.is_dir():
+                return datasets.load_dataset(str(path), self.settings.subset, cache_dir=str(entry))
+            return {"train": datasets.Dataset.from_parquet(glob.escape(str(path)), cache_dir=str(entry))}
+
+
+class Loaded(Table):
+    """A Dataset or DatasetDict given in Python. One with a transform, or with arrays, is read item by item."""
+
+    sequential = True
+
+    @classmethod
+    def accepts(cls, location: Any, settings: DataSettings) -> bool:
+        if not (datasets := sys.modules.get("datasets")):  # nobody holds one without having imported it
+            return False
+        parts = location.values() if isinstance(location, datasets.DatasetDict) else [location]
+        return all(
+            isinstance(rows, datasets.Dataset)
+            and rows.format["type"] != "custom"
+            and any(isinstance(feature, datasets.Image) for feature in rows.features.values())
+            for rows in parts
+        )
+
+    def __init__(self, location: Any, settings: DataSettings) -> None:
+        super().__init__(location, settings)
+        self.take(location if isinstance(location, dict) else {"train": location})
+        self._cells = self.rows.select_columns(self.column).with_format("arrow")
+
+    def cell(self, row: int) -> Any:
+        return self._cells[row].column(0)[0].as_py()  # which follows a shuffle or a selection
+
+    def file(self, path: str) -> Path:
+        return download(path) if path.startswith("hf://datasets/") else Path(path)
+
+
+def choose_splits(splits: list[str], settings: DataSettings) -> list[str]:
+    split = settings.split or (splits[0] if len(splits) == 1 else "train")
+    if split not in (*splits, "all"):
+        raise UserError(f"{settings.source} has no split '{split}'. {suggest(split, splits)}")
+    return [split] if split in splits else splits
+
+
+def download(address: str) -> Path:
+    """The local copy of hf://datasets/OWNER/NAME@COMMIT/FILE."""
+    from huggingface_hub import hf_hub_download
+
+    owner, name, file = address.removeprefix("hf://datasets/").split("/", 2)
+    name, _, commit = name.partition("@")
+    return Path(hf_hub_download(f"{owner}/{name}", file, repo_type="dataset", revision=commit or None))
+
+
+@contextmanager
+def loading(what: object) -> Iterator[Any]:
+    """Yields the `datasets` library, and explains its errors."""
+    import datasets
+
+    datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False  # or even local files are reported to the Hub
+    move_hub_cache()
+    try:
+        yield datasets
+    except UserError:
+        raise
+    except Exception as error:  # from datasets, Arrow, the Hub's client or the network
+        if isinstance(error, OSError) and error.errno in (errno.EACCES, errno.EROFS, errno.ENOSPC):
+            raise  # the disk's fault, not the data set's
+        raise UserError(f"Cannot load {what}: {error.__cause__ or error}") from error
+
+
+def _count_rows(folder: Path) -> int:
+    from pyarrow.parquet import read_metadata
+
+    return sum(read_metadata(file).num_rows for file in folder.rglob("[!.]*.parquet"))
+
+
+@contextmanager
+def _no_progress_bars() -> Iterator[None]:
+    import datasets
+
+    were_shown = not datasets.are_progress_bars_disabled()
+    datasets.disable_progress_bars()
+    try:
+        yield
+    finally:
+        if were_shown:
+            datasets.enable_progress_bars()
+
+
+def _image_column(rows: "Dataset", settings: DataSettings) -> str:
+    from datasets import Image
+
+    typed = [name for name, feature in rows.features.items() if isinstance(feature, Image)]
+    if len(typed) == 1 and not settings.image_column:
+        return typed[0]
+    if column := find_column(rows.column_names, settings.image_column, ("image", "img")):
+        return column
+    raise UserError(
+        f"{settings.source} has no column '{settings.image_column or 'image'}'. "
+        f"Set data.image_column to one of: {', '.join(rows.column_names)}."
+    )
