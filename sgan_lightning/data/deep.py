@@ -146,7 +146,9 @@ def whole_values(image: Image.Image, content: bytes) -> tuple[int, str, Callable
 
         channels = 2 if content[25] == 4 else 4 if image.has_transparency_data else 3
         return channels, "uint16", lambda: png_decode(content)
-    if image.format == "JPEG2000" and (bits := content[content.index(b"\xffO\xffQ") + 42] + 1) in range(9, 17):
+    if image.format == "JPEG2000" and (bits := content[content.index(b"\xffO\xffQ") + 42] + 1) in range(
+        9, 17
+    ):
         from imagecodecs import jpeg2k_decode
 
         return len(image.mode), f"uint{bits}", lambda: jpeg2k_decode(content)

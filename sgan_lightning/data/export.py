@@ -1,5 +1,7 @@
 """Writing images as training sees them, for people and other programs to look at."""
 
+import json
+from contextlib import suppress
 from pathlib import Path
 
 from PIL import Image
@@ -11,15 +13,16 @@ from sgan_lightning.data.parallel import map_in_order
 from sgan_lightning.data.report import some
 from sgan_lightning.data.survey import spread
 from sgan_lightning.errors import UserError
-from sgan_lightning.files import replacing, user_path
+from sgan_lightning.files import out_folder, refuse_existing, replacing, user_path, write_text, writing
 from sgan_lightning.images import grid, to_picture
 
 SHEET_IMAGES = 100
 SHEET_SIDE = 2048
+WRITTEN = ".sgan-data.json"  # lists the images of --out, the only ones that --overwrite removes
 
 
-def check_outputs(source: str, out: Path | None, sheet: Path | None) -> None:
-    """Refuse places where what is written would later be taken for training images."""
+def check_outputs(source: str, out: Path | None, sheet: Path | None, overwrite: bool) -> None:
+    """Refuse paths where files would be lost, or what is written would later be taken for training images."""
     folder = user_path(source).resolve()
     for path in filter(None, (out, sheet)):
         if source != "sample" and path.is_relative_to(folder):
@@ -28,18 +31,27 @@ def check_outputs(source: str, out: Path | None, sheet: Path | None) -> None:
         raise UserError(f"Give the contact sheet a name that ends in .png, not {sheet.name}.")
     if out and sheet and sheet.is_relative_to(out):
         raise UserError(f"The contact sheet would be mixed in with the images. Put it outside {out}.")
+    refuse_existing(filter(None, [sheet]), overwrite)
+    if out and (present := _images_in(out_folder(out))):
+        if others := sorted(present - _written_earlier(out)):
+            raise UserError(f"{out} already holds other images: {some(others)}. Choose an empty folder.")
+        if not overwrite:
+            raise UserError(
+                f"{out} holds an earlier job's images. Choose another place, or give --overwrite."
+            )
 
 
 def write_images(images: ImageSet, out: Path) -> None:
     """Each as NAME.png, keeping its own suffix so that a.jpg and a.png stay apart."""
-    present = {path.relative_to(out).as_posix() for path in out.rglob("*") if path.suffix.lower() in SUFFIXES}
-    if others := sorted(present - {f"{name}.png" for name in images.names}):
-        raise UserError(f"{out} already holds other images: {some(others)}. Choose an empty folder.")
+    for name in _images_in(out) & _written_earlier(out):
+        (out / name).unlink()
+    write_text(out / WRITTEN, json.dumps([f"{name}.png" for name in images.names]))
 
     def write(index: int) -> None:
         path = out / f"{images.name(index)}.png"
         path.parent.mkdir(parents=True, exist_ok=True)
-        to_picture(images.read([index])[0][0]).save(path)
+        with writing(path):
+            to_picture(images.read([index])[0][0]).save(path)
 
     with progress("Writing images", len(images)) as advance:
         for _ in map_in_order(write, range(len(images))):
@@ -52,3 +64,13 @@ def write_contact_sheet(images: ImageSet, path: Path) -> None:
     sheet.thumbnail((SHEET_SIDE, SHEET_SIDE), Image.Resampling.LANCZOS)
     with replacing(path) as scratch:
         sheet.save(scratch, "PNG")
+
+
+def _images_in(out: Path) -> set[str]:
+    return {path.relative_to(out).as_posix() for path in out.rglob("*") if path.suffix.lower() in SUFFIXES}
+
+
+def _written_earlier(out: Path) -> set[str]:
+    with suppress(OSError, ValueError, TypeError):
+        return set(json.loads((out / WRITTEN).read_text()))
+    return set()

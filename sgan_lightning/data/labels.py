@@ -60,7 +60,7 @@ class Labels:
 
     @classmethod
     def from_numbers(cls, origin: str, values: Sequence[Any]) -> Self:
-        """As `from_values`, but with the official convention: a number is the index, even if some go unused."""
+        """As `from_values`, but as in the official code a number is the index, even if some go unused."""
         if all(value is None or (type(value) is int and value >= 0) for value in values):
             return cls.from_indices(origin, values, range(max(value or 0 for value in values) + 1))
         return cls.from_values(origin, values)

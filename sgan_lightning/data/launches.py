@@ -27,7 +27,9 @@ def _launch() -> str:
     if errors := environment.get("TORCHELASTIC_ERROR_FILE"):  # SCRATCH/attempt_N/RANK/error.json
         return str(Path(errors).parent.parent)
     if int(environment.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
-        return " ".join(environment.get(f"SLURM_{part}", "") for part in ("JOB_ID", "RESTART_COUNT", "STEP_ID"))
+        return " ".join(
+            environment.get(f"SLURM_{part}", "") for part in ("JOB_ID", "RESTART_COUNT", "STEP_ID")
+        )
     # Lightning's first rank starts the others, which inherit its environment.
     if environment.get("LOCAL_RANK", "0") == "0" or "SGAN_LAUNCH" not in environment:
         environment["SGAN_LAUNCH"] = uuid.uuid4().hex

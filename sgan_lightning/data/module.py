@@ -1,60 +1,91 @@
 """The DataModule: each step's reals, for this rank."""
 
-import signal
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+import os
+from collections.abc import Generator, Iterator
+from typing import Any, Literal
 
-import torch
 from lightning import LightningDataModule
-from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
 
 from sgan_lightning.data import DataSettings, ImageSet, open_images
+from sgan_lightning.data.loading import Batch, load
+from sgan_lightning.data.parallel import cores
 from sgan_lightning.data.sampler import Stream
 from sgan_lightning.errors import UserError
-from sgan_lightning.interfaces import Schedule, Scheduled
+from sgan_lightning.interfaces import Held, Schedule, Scheduled
+
+MOST_WORKERS = 8
 
 
 class ImageDataModule(LightningDataModule):
     """Feeds a `GANModule` from a SOURCE; `settings` are those of a config's `data` section.
 
     `batch` is over all devices. An epoch is one pass over the images, unless the stream is `endless`.
+    A batch is a dict of uint8 `images`, `labels`, each image's `index`, and whether it is `mirrored`.
     """
 
     def __init__(
         self,
-        source: str | Path | ImageSet,
+        source: Any,
         *,
         batch: Scheduled = 32,
         seed: int = 0,
-        workers: int = 0,
+        workers: int | Literal["auto"] = 0,
         endless: bool = False,
         **settings: Any,
     ) -> None:
         super().__init__()
         if not isinstance(source, ImageSet):
-            source = open_images(DataSettings(source=str(source), **settings))
-        self.images = source
+            source = os.fspath(source) if isinstance(source, str | os.PathLike) else Held.of(source)
+            source = open_images(DataSettings(source=source, **settings))
+        self.images: ImageSet = source
         self.spec = self.images.spec
         self.stream = Stream(len(self.images), mirror=self.images.settings.mirror, seed=seed)
         self.batch, self.workers, self.endless = batch, workers, endless
+        self.failure: UserError | None = None  # ends an endless stream, so that all ranks can save first
+        self._batches: Generator[Batch, None, None] | None = None
 
     def train_dataloader(self) -> "_Steps":
         assert self.trainer is not None
         check_batch(self.batch, self.trainer.world_size)
         return _Steps(self)
 
-    def places(self) -> Iterator[list[int]]:
-        """This rank's share of each coming step's draws."""
+    def teardown(self, stage: str) -> None:
+        if self._batches:
+            self._batches.close()
+
+    def on_exception(self, exception: BaseException) -> None:
+        self.teardown("fit")
+
+    def positions(self) -> Iterator[list[int]]:
+        """This rank's share of each coming step's positions in the stream."""
         assert self.trainer is not None
         rank, world_size = self.trainer.global_rank, self.trainer.world_size
         length = self.stream.epoch_length
         for draws in self.trainer.lightning_module.upcoming_reals(self.batch):  # type: ignore[operator]
             share = len(draws[0]) // world_size
-            yield [place for draw in draws for place in draw[rank * share : (rank + 1) * share]]
+            yield [position for draw in draws for position in draw[rank * share : (rank + 1) * share]]
             if not self.endless and draws[-1].stop // length > draws[0].start // length:
                 return
+
+    def worker_count(self) -> int:
+        """`auto` leaves the training process a core, and takes none for a cached set."""
+        if self.workers != "auto":
+            return self.workers
+        assert self.trainer is not None
+        return 0 if self.images.source is None else min(cores(self.trainer.num_devices) - 1, MOST_WORKERS)
+
+    def _load(self) -> Generator[Batch, None, None]:
+        assert self.trainer is not None
+        draws, device = map(self.stream.at, self.positions()), self.trainer.strategy.root_device
+        started = False
+        try:
+            for batch in load(self.images, draws, self.worker_count(), device):
+                yield batch
+                started = True
+        except UserError as error:
+            if not (self.endless and started):
+                raise
+            self.failure = error
 
 
 def batch_sizes(batch: Scheduled) -> list[int]:
@@ -78,35 +109,6 @@ class _Steps:
     def __init__(self, data: ImageDataModule) -> None:
         self.data = data
 
-    def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
-        data = self.data
-        assert data.trainer is not None
-        yield from DataLoader(
-            _Reader(data.images, data.stream),
-            batch_size=None,
-            sampler=data.places(),
-            num_workers=data.workers,
-            multiprocessing_context="spawn" if data.workers else None,
-            worker_init_fn=_leave_signals_to_the_trainer,
-            pin_memory=data.trainer.strategy.root_device.type == "cuda",
-            generator=torch.Generator(),  # or iterating would draw from training's random numbers
-        )
-
-
-class _Reader(Dataset[tuple[Tensor, Tensor]]):
-    def __init__(self, images: ImageSet, stream: Stream) -> None:
-        self.images, self.stream = images, stream
-
-    def __getitem__(self, places: list[int]) -> tuple[Tensor, Tensor]:
-        indices, mirrored = self.stream.at(places)
-        pixels, labels = self.images.read(indices)
-        if any(mirrored):
-            pixels[mirrored] = pixels[mirrored].flip(3)
-        return pixels, labels
-
-
-def _leave_signals_to_the_trainer(worker: int) -> None:
-    """A terminal or a scheduler signals the whole job, and the trainer still has a step to finish."""
-    for name in ("SIGINT", "SIGTERM", "SIGUSR1"):
-        if hasattr(signal, name):
-            signal.signal(getattr(signal, name), signal.SIG_IGN)
+    def __iter__(self) -> Iterator[Batch]:
+        self.data._batches = self.data._load()
+        return self.data._batches

@@ -43,10 +43,12 @@ def inspect_images(settings: DataSettings, *, ranks: int = 1) -> tuple[ImageSet,
     """Like `open_images`, but hands over the report instead of showing it."""
     version: Any = READER_VERSION if settings.reader_version == "auto" else settings.reader_version
     try:
-        return _Opening(replace(settings, source=locate(settings.source), reader_version=version), ranks).finish()
+        return _Opening(
+            replace(settings, source=locate(settings.source), reader_version=version), ranks
+        ).finish()
     except OSError as error:
         raise UserError(
-            f"Cannot prepare {settings.source}: {str(error).rstrip('.')}. Check that it is readable, and that "
+            f"Cannot prepare {settings.source}: {str(error).rstrip('.')}. Check that it is readable and that "
             f"{cache_dir('')} is writable and has room; SGAN_CACHE moves that folder."
         ) from error
 
@@ -100,7 +102,9 @@ class _Opening:
 
         def attempt() -> tuple[Entry, Frame]:
             frame = Frame.of(spec, self._with_range(settings), self._ranges())
-            return prepare(self.identity, self.source, self.names, frame, self.source.sequential or settings.cache), frame
+            return prepare(
+                self.identity, self.source, self.names, frame, self.source.sequential or settings.cache
+            ), frame
 
         with suppress(RangeNeeded):
             return attempt()

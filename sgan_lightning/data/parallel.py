@@ -3,7 +3,7 @@
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
 from typing import TypeVar
 
@@ -12,35 +12,29 @@ Result = TypeVar("Result")
 
 
 def cores(ranks: int = 1) -> int:
-    """One of this machine's `ranks` processes' share, within its affinity, its container and SLURM's grant."""
+    """The cores for each of this machine's `ranks`, within the affinity, the container and the SLURM job."""
     from joblib import cpu_count
 
     own = cpu_count()
     return max(min(own, int(os.environ.get("SLURM_CPUS_ON_NODE") or own) // ranks), 1)
 
 
-def map_ahead(
-    pool: Executor, function: Callable[[Item], Result], items: Iterable[Item], ahead: int
-) -> Iterator[Result]:
-    """Like `pool.map`, but only a little ahead of the reader, so that memory stays flat. It ends the pool."""
-    pending: deque[Future[Result]] = deque()
-    try:
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > ahead:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
 def map_in_order(
     function: Callable[[Item], Result], items: Iterable[Item], chunk: int = 8
 ) -> Iterator[Result]:
-    """On threads: Pillow releases the GIL, and processes would re-run a script with no `__main__` guard."""
+    """Like `Executor.map`, but only a little ahead of the reader, so that memory stays flat.
+
+    It uses threads: Pillow releases the GIL, and processes would re-run a script with no `__main__` guard.
+    """
     threads, remaining = cores(), iter(items)
-    chunks = iter(lambda: list(islice(remaining, chunk)), [])
     pool = ThreadPoolExecutor(threads)
-    for results in map_ahead(pool, lambda part: list(map(function, part)), chunks, 2 * threads):
-        yield from results
+    pending: deque[Future[list[Result]]] = deque()
+    try:
+        while part := list(islice(remaining, chunk)):
+            pending.append(pool.submit(list, map(function, part)))
+            if len(pending) > 2 * threads:
+                yield from pending.popleft().result()
+        while pending:
+            yield from pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

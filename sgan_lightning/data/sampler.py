@@ -1,4 +1,4 @@
-"""The order of the reals: an endless stream in which any place can be looked up, so resuming is exact."""
+"""The order of the reals: an endless stream in which any position can be looked up, for exact resuming."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -14,10 +14,10 @@ class Stream:
         self.size, self.seed = size, seed
         self.epoch_length = size * (2 if mirror else 1)
 
-    def at(self, places: Sequence[int]) -> tuple[list[int], list[bool]]:
-        """The image at each place, and whether it is mirrored."""
-        spots = (divmod(place, self.epoch_length) for place in places)
-        items = [int(_shuffle(self.epoch_length, self.seed, epoch)[offset]) for epoch, offset in spots]
+    def at(self, positions: Sequence[int]) -> tuple[list[int], list[bool]]:
+        """The image at each position, and whether it is mirrored."""
+        pairs = (divmod(position, self.epoch_length) for position in positions)
+        items = [int(_shuffle(self.epoch_length, self.seed, epoch)[offset]) for epoch, offset in pairs]
         return [item % self.size for item in items], [item >= self.size for item in items]
 
 

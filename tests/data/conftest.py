@@ -47,4 +47,5 @@ def pack(request):
 def inspect(tmp_path, monkeypatch):
     """Returns a source's images and report, starting from an empty cache."""
     monkeypatch.setenv("SGAN_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("sgan_lightning.data.image_set.RETRY_SECONDS", (0, 0))
     return lambda source, **settings: inspect_images(DataSettings(source=str(source), **settings))

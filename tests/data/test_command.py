@@ -32,13 +32,30 @@ def test_the_report_as_json(make_folder, noise):
 
 def test_out_holds_the_images_and_nothing_else(make_folder, inspect, tmp_path):
     folder, out = make_folder("a.png", "a.jpg", "sub/b.png"), tmp_path / "out"
-    for _ in range(2):
-        run(folder, "--resolution", "4,6", "--channels", 1, "--out", out, "--sheet", tmp_path / "sheet.png")
-    written = sorted(path.relative_to(out).as_posix() for path in out.rglob("*.*"))
+    run(folder, "--resolution", "4,6", "--channels", 1, "--out", out, "--sheet", tmp_path / "sheet.png")
+    written = sorted(path.relative_to(out).as_posix() for path in out.rglob("[!.]*.*"))
     assert written == ["a.jpg.png", "a.png.png", "sub/b.png.png"]
     assert (tmp_path / "sheet.png").exists()
     original, _ = inspect(folder, resolution=(4, 6), channels=1)
     assert inspect(out, resolution=(4, 6))[0].fingerprint == original.fingerprint
+
+
+def test_nothing_is_replaced_unasked_and_overwrite_leaves_no_surplus(make_folder, noise, tmp_path):
+    folder, out, sheet = make_folder("a.png", "b.png"), tmp_path / "out", tmp_path / "sheet.png"
+    sheet.write_text("mine")
+    with pytest.raises(UserError, match="--overwrite"):
+        run(folder, "--sheet", sheet)
+    assert sheet.read_text() == "mine"
+    run(folder, "--out", out)
+    with pytest.raises(UserError, match="--overwrite"):
+        run(folder, "--out", out, "--resolution", 4)
+    assert Image.open(out / "a.png.png").size == (8, 8)
+    (folder / "b.png").unlink()
+    run(folder, "--out", out, "--sheet", sheet, "--resolution", 4, "--overwrite")
+    assert [Image.open(file).size for file in (sheet, *out.glob("*.png"))] == [(4, 4), (4, 4)]
+    (out / "mine.png").write_bytes(noise(9))
+    with pytest.raises(UserError, match=r"other images: mine\.png"):
+        run(folder, "--out", out, "--overwrite")
 
 
 @pytest.mark.parametrize(
@@ -46,6 +63,9 @@ def test_out_holds_the_images_and_nothing_else(make_folder, inspect, tmp_path):
     [
         (["--resolution", "big"], "--resolution is a side"),
         (["--resolution", "0"], "--resolution: .* greater than 0"),
+        (["--range", "4095"], "--range is BLACK,WHITE"),
+        (["--range", "9,1"], "the lower first"),
+        (["--fps", "2"], "holds no videos"),
         (["--channels", "2"], "--channels: .* 1, 3, 4"),
         (["--resize-filter", "cubic"], "--resize-filter: .*'bicubic'"),
         (["--background", "whyte"], "^data.background 'whyte'"),

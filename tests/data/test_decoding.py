@@ -82,11 +82,6 @@ def test_deep_grey_is_scaled_not_clipped(values, format):
     assert distance(decode(encode(Image.fromarray(values), format)).picture, RAMP) == 0
 
 
-def test_values_with_no_known_white_are_refused():
-    with pytest.raises(Unreadable, match="outside 0 to 1"):
-        decode(encode(Image.fromarray(RAMP.astype(np.float32)), "TIFF"))
-
-
 @pytest.mark.parametrize("mode, key", [("P", 0), ("L", 0), ("RGB", (0, 0, 0)), ("I;16", 0)])
 def test_a_transparent_colour_becomes_alpha(mode, key):
     picture = Image.fromarray(np.array([[0, 255]], np.uint8)).convert(mode)
@@ -134,7 +129,7 @@ def test_malformed_exif_in_a_png():
     ids=["RGB", "RGBA", "grey"],
 )
 def test_profiles_are_converted_to_srgb(mode, colour, icc, expected):
-    picture, _, changes = decode(encode(Image.new(mode, (2, 2), colour), "PNG", icc_profile=icc))
+    picture, _, changes, _ = decode(encode(Image.new(mode, (2, 2), colour), "PNG", icc_profile=icc))
     assert distance(picture.getpixel((0, 0)), expected) < 1
     assert changes == Change.PROFILE_APPLIED
 
@@ -146,14 +141,14 @@ def test_an_srgb_profile_changes_nothing():
 
 @pytest.mark.parametrize("icc", [b"nonsense", LINEAR_GREY], ids=["damaged", "for another mode"])
 def test_a_bad_profile_is_ignored_and_counted(icc):
-    picture, _, changes = decode(encode(PHOTO, "PNG", icc_profile=icc))
+    picture, _, changes, _ = decode(encode(PHOTO, "PNG", icc_profile=icc))
     assert distance(picture, PHOTO) == 0
     assert changes == Change.BAD_PROFILE_IGNORED
 
 
 def test_an_animation_gives_its_first_frame():
     animation = encode(PHOTO, "PNG", save_all=True, append_images=[ImageOps.invert(PHOTO)])
-    picture, _, changes = decode(animation)
+    picture, _, changes, _ = decode(animation)
     assert distance(picture, PHOTO) == 0
     assert changes == Change.FIRST_FRAME_ONLY
 

@@ -22,8 +22,9 @@ def classes_of(make_folder, inspect):
     "names, expected",
     [
         (["cat/2023/a.png", "cat/b.png", "dog/2023/c.png"], ["cat", "cat", "dog"]),
-        (["test/dog/a.png", "train/cat/b.png", "train/dog/c.png"], ["dog", "cat", "dog"]),
+        (["test/dog/a.png", "train/cat/b.png", "train/dog/c.png"], ["cat", "dog"]),
         (["bus/a.png", "train/b.png"], ["bus", "train"]),
+        (["bullet_train/a.png", "test_tube/b.png"], ["bullet_train", "test_tube"]),
     ],
 )
 def test_class_folders(classes_of, pack, names, expected):

@@ -14,9 +14,9 @@ import pytest
 import torch
 
 from sgan_lightning.data import preparation
-from sgan_lightning.data.sources.folder import Folder
 from sgan_lightning.data.survey import spread
 from sgan_lightning.errors import UserError
+from sgan_plugins.sources.folder import Folder
 
 MANY = [f"{index:03d}.png" for index in range(100)]
 
@@ -97,7 +97,7 @@ def test_a_set_pickles_small_even_after_use(make_folder, inspect, cache):
 def test_a_set_too_large_for_the_disk_is_read_from_its_files(make_folder, inspect, monkeypatch):
     folder = make_folder(*MANY[:5], files={"002b.png": ""})
     with monkeypatch.context() as patch:
-        patch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=1000))
+        patch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=1000, total=10**9))
         direct, _ = inspect(folder, resolution=16)
         with pytest.raises(UserError, match="Set SGAN_CACHE to a larger disk"):
             inspect(folder, resolution=16, cache=True)
@@ -149,7 +149,7 @@ def test_a_waiting_process_takes_over_from_a_killed_one(make_folder, inspect, tm
     script = f"""
 import time
 from sgan_lightning.data import DataSettings, open_images
-from sgan_lightning.data.sources.folder import Folder
+from sgan_plugins.sources.folder import Folder
 read = Folder.read
 Folder.read = lambda self, name: time.sleep(600) if name == "090.png" else read(self, name)
 open_images(DataSettings(source={str(folder)!r}, resolution=64, channels=3))
@@ -178,7 +178,7 @@ def test_two_million_images_are_listed_and_sampled(make_folder, noise, inspect, 
     monkeypatch.setattr(Folder, "entries", lambda self: entries)
     monkeypatch.setattr(Folder, "read", lambda self, name: noise(int(name[-11:-4])))
     monkeypatch.setattr(preparation, "map_in_order", lambda function, names: checked)
-    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=10**12))
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=10**12, total=10**12))
     images, _ = inspect(make_folder(), resolution=512, conditional=True)
     assert (len(images), images.settings.cache) == (count, False)
     pickled = pickle.dumps(images)

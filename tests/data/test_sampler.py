@@ -15,7 +15,7 @@ from small import networks
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_each_epoch_holds_every_image_once_and_any_place_can_be_looked_up(seed):
+def test_each_epoch_holds_every_image_once_and_any_position_can_be_looked_up(seed):
     rng = random.Random(seed)
     size, mirror = rng.randint(1, 60), rng.random() < 0.5
     stream = Stream(size, mirror=mirror, seed=seed)
@@ -23,9 +23,9 @@ def test_each_epoch_holds_every_image_once_and_any_place_can_be_looked_up(seed):
     items = list(zip(*stream.at(range(3 * length)), strict=True))
     everything = Counter((index, flip) for index in range(size) for flip in {False, mirror})
     assert all(Counter(items[start : start + length]) == everything for start in range(0, 3 * length, length))
-    places = rng.choices(range(3 * length), k=10)
-    again = Stream(size, mirror=mirror, seed=seed).at(places)
-    assert list(zip(*again, strict=True)) == [items[place] for place in places]
+    positions = rng.choices(range(3 * length), k=10)
+    again = Stream(size, mirror=mirror, seed=seed).at(positions)
+    assert list(zip(*again, strict=True)) == [items[position] for position in positions]
 
 
 def test_two_million_images_are_shuffled_anew_each_epoch():
@@ -53,14 +53,19 @@ def test_ranks_share_the_stream_without_gaps_or_overlap(seed):
         *networks(), Hinge(), discriminator_repeats=rng.randint(1, 3), fresh_reals=seed % 2 == 0
     )
     data = ImageDataModule("sample", batch=batch, endless=True, resolution=8, max_images=22)
-    steps = [list(islice(attach(data, module, rank, world_size).places(), 9)) for rank in range(world_size)]
-    places = sorted(place for rank in steps for step in rank for place in step)
-    assert places == list(range(len(places)))
+    steps = [
+        list(islice(attach(data, module, rank, world_size).positions(), 9)) for rank in range(world_size)
+    ]
+    positions = sorted(position for rank in steps for step in rank for position in step)
+    assert positions == list(range(len(positions)))
     assert len(steps[0][-1]) == 2 * len(steps[0][0])
 
 
 def test_mirroring_shows_each_image_both_ways():
     data = ImageDataModule("sample", batch=8, resolution=8, max_images=4, mirror=True)
-    ((pixels, _),) = attach(data, GANModule(*networks(), Hinge())).train_dataloader()
+    (batch,) = attach(data, GANModule(*networks(), Hinge())).train_dataloader()
     originals = data.images.read(range(4))[0]
-    assert sorted(pixels.tolist()) == sorted(torch.cat([originals, originals.flip(3)]).tolist())
+    drawn = list(zip(batch["index"].tolist(), batch["mirrored"].tolist(), strict=True))
+    assert sorted(drawn) == [(index, flip) for index in range(4) for flip in (False, True)]
+    for image, (index, flip) in zip(batch["images"], drawn, strict=True):
+        assert image.equal(originals[index].flip(2) if flip else originals[index])

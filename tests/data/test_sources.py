@@ -11,8 +11,8 @@ from PIL import Image
 from safetensors.torch import load_file
 
 from sgan_lightning.data import is_source
-from sgan_lightning.data.sources import archive
 from sgan_lightning.errors import UserError
+from sgan_plugins.sources import archive
 
 
 def test_every_image_is_used_and_everything_else_is_counted(make_folder, pack, inspect):
@@ -69,7 +69,7 @@ def test_what_counts_as_a_source(make_folder, inspect, monkeypatch, tmp_path):
     assert inspect("~/photos")[0].settings.source == str(tmp_path / "photos")
     with pytest.raises(UserError, match="fotos does not exist"):
         inspect("fotos")
-    with pytest.raises(UserError, match="revision is for Hub data sets"):
+    with pytest.raises(UserError, match="revision does not apply"):
         inspect("photos", revision="main")
 
 

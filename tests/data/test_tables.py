@@ -1,7 +1,5 @@
 import pickle
 
-import datasets
-import huggingface_hub
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -79,28 +77,3 @@ def test_a_copy_of_a_hub_data_set_has_splits(make_table, inspect, tmp_path):
         inspect(tmp_path / "copy", split="tests")
     with pytest.raises(UserError, match="Rename the folder"):
         inspect((tmp_path / "copy").rename(tmp_path / "copy [1]"))
-
-
-def test_a_hub_name_goes_to_datasets(make_table, inspect, tmp_path, monkeypatch):
-    make_table("copy/train.parquet")
-    calls, load = [], datasets.load_dataset
-
-    def load_locally(name, subset, *, revision, cache_dir):
-        calls.append((name, subset, revision, huggingface_hub.constants.HF_HUB_CACHE))
-        return load(str(tmp_path / "copy"), cache_dir=cache_dir)
-
-    monkeypatch.setattr(datasets, "load_dataset", load_locally)
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", "in the home folder")
-    monkeypatch.setenv("HF_XET_CACHE", str(tmp_path))
-    monkeypatch.delenv("HF_HUB_CACHE")
-    assert len(inspect("owner/name", subset="small", revision="v1")[0]) == 3
-    assert calls == [("owner/name", "small", "v1", str(tmp_path / "cache" / "hub"))]
-
-
-def test_an_unreachable_hub_is_explained(inspect, monkeypatch):
-    def refuse(*args, **kwargs):
-        raise ConnectionError("offline")
-
-    monkeypatch.setattr(datasets, "load_dataset", refuse)
-    with pytest.raises(UserError, match="not a local path, from the Hugging Face Hub: offline"):
-        inspect("owner/name")

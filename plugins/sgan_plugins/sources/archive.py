@@ -67,7 +67,7 @@ class Zip(Tree):
 def check_expansion(path: Path, expanded: int) -> None:
     if expanded > max(MAX_EXPANSION * path.stat().st_size, HARMLESS_BYTES):
         raise UserError(
-            f"{path} expands to {expanded:,} bytes or more, past the limit of {MAX_EXPANSION} times its size. "
+            f"{path} expands past the limit of {MAX_EXPANSION} times its size. "
             "If you trust it, unpack it and give the folder."
         )
 

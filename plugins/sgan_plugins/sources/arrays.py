@@ -27,7 +27,7 @@ NAME = re.compile(r"(.*\.np[yz])(?:/([^/]+))?/(\d+)", re.IGNORECASE | re.DOTALL)
 class Arrays(Folder):
     """An image is named FILE/ROW, or FILE/ARRAY/ROW in an .npz."""
 
-    priority = -1
+    priority = -2
 
     @classmethod
     def accepts(cls, location: Any, settings: DataSettings) -> bool:
@@ -50,7 +50,9 @@ class Arrays(Folder):
         counts = {key: _count(array, alone) for key, array in arrays.items()}
         keys = _image_keys(file, [key for key, count in counts.items() if count], self.settings)
         if alone and not keys:
-            held = "; ".join(f"{key} {list(each.shape)} of {each.dtype}".strip() for key, each in arrays.items())
+            held = "; ".join(
+                f"{key} {list(each.shape)} of {each.dtype}".strip() for key, each in arrays.items()
+            )
             raise UserError(
                 f"{self.location} holds no images, only: {held or 'nothing'}. "
                 "Save numbers in the shape [N, H, W], [N, H, W, C] or [N, C, H, W], with 1, 3 or 4 channels."

@@ -17,7 +17,21 @@ from sgan_plugins.sources.tree import Tree, check_size
 
 TARS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 ARCHIVES = (".zip", *TARS)
-VIDEOS = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".mts", ".m2ts", ".wmv", ".flv", ".ogv")
+VIDEOS = (
+    ".mp4",
+    ".m4v",
+    ".mov",
+    ".mkv",
+    ".webm",
+    ".avi",
+    ".mpg",
+    ".mpeg",
+    ".mts",
+    ".m2ts",
+    ".wmv",
+    ".flv",
+    ".ogv",
+)
 ARRAYS = (".npy", ".npz")
 TABLES = (".parquet",)
 MOST_STRAY_IMAGES = 100
@@ -26,7 +40,7 @@ MOST_STRAY_IMAGES = 100
 class Folder(Tree):
     """Its subclasses also take one file, which is then the only entry."""
 
-    priority = -2
+    priority = -3
 
     @classmethod
     def accepts(cls, location: Any, settings: DataSettings) -> bool:

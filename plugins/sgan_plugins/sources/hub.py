@@ -33,7 +33,9 @@ class Hub(Source):
         super().__init__(location, settings)
         self.others: list[str] = []
         with loading(f"'{location}', which is not a local path, from the Hugging Face Hub") as datasets:
-            self.inner = self._all_splits(datasets) if settings.reader_version == 1 else self._one_split(datasets)
+            self.inner = (
+                self._all_splits(datasets) if settings.reader_version == 1 else self._one_split(datasets)
+            )
 
     def scan(self) -> Listing:
         listing = self.inner.scan()
@@ -54,7 +56,9 @@ class Hub(Source):
     def _one_split(self, datasets: Any) -> Source:
         settings = self.settings
         # `datasets` does not tell a part from the whole, so each split has a cache of its own.
-        entry = cache_dir("datasets") / cache.key(self.location, settings.subset, settings.revision, settings.split)
+        entry = cache_dir("datasets") / cache.key(
+            self.location, settings.subset, settings.revision, settings.split
+        )
         cache.discard_if_damaged(entry)
         try:
             builder = datasets.load_dataset_builder(
@@ -68,7 +72,9 @@ class Hub(Source):
             chosen = choose_splits(list(map(str, splits)), settings)
             self.others = [str(split) for split in splits if split not in chosen]
             addresses = [address for split in chosen for address in splits[split]]
-            if builder.info.builder_name == "imagefolder" and any(each.endswith(".zip") for each in addresses):
+            if builder.info.builder_name == "imagefolder" and any(
+                each.endswith(".zip") for each in addresses
+            ):
                 _download_files(addresses, entry)
                 return self._zipped(entry)
             builder.config.data_files = type(splits)({split: splits[split] for split in chosen})

@@ -42,13 +42,19 @@ def tree_labels(source: "Tree", listing: Listing) -> Labels:
     if not (folders := _class_folders([source.paths_of(name)[-1] for name in listing.names], settings)):
         raise NoLabels("; ".join(map(str, lacks)) or "it has no class folders, metadata file or dataset.json")
     for lack in lacks:
-        if isinstance(lack, NoLabelColumn) and settings.reader_version != 1 and _may_hold_classes(lack.columns):
+        if (
+            isinstance(lack, NoLabelColumn)
+            and settings.reader_version != 1
+            and _may_hold_classes(lack.columns)
+        ):
             raise UserError(f"{lack}. For the folders' names as classes, set it to '{FOLDERS}'.")
     return Labels.from_values("class folders", folders)
 
 
 def _may_hold_classes(columns: Sequence[str]) -> bool:
-    return sum(not find_column([column], None, NOT_CLASSES) for column in columns if column) > 1  # one is files
+    return (
+        sum(not find_column([column], None, NOT_CLASSES) for column in columns if column) > 1
+    )  # one is files
 
 
 def _read(source: "Tree", files: list[str], kind: str) -> dict[str, Any]:
@@ -70,7 +76,9 @@ def _read(source: "Tree", files: list[str], kind: str) -> dict[str, Any]:
 def _match(source: "Tree", kind: str, by_name: dict[str, Any], names: list[str]) -> Labels:
     if not by_name:
         raise NoLabels(f"{kind} holds no labels")
-    paths = [next(filter(by_name.__contains__, map(_comparable, source.paths_of(name))), "") for name in names]
+    paths = [
+        next(filter(by_name.__contains__, map(_comparable, source.paths_of(name))), "") for name in names
+    ]
     if not any(paths):
         example = f"it has '{next(iter(by_name))}' where the images have names like '{names[0]}'"
         raise UserError(f"{kind} names none of the images: {example}.")
@@ -88,7 +96,9 @@ def _file_column(columns: Sequence[str], wanted: str | None) -> str | None:
     named = [column for column in columns if column.endswith("_file_name")]
     if wanted and f"{wanted}_file_name" in named:
         return f"{wanted}_file_name"
-    return find_column(columns, wanted, FILE_COLUMNS) or (named[0] if len(named) == 1 and not wanted else None)
+    return find_column(columns, wanted, FILE_COLUMNS) or (
+        named[0] if len(named) == 1 and not wanted else None
+    )
 
 
 def _comparable(path: str) -> str:
@@ -137,7 +147,9 @@ def _jsonl_rows(file: str, content: bytes, settings: DataSettings) -> Rows:
                 row = error.msg
             if not isinstance(row, dict):
                 cause = f" ({row})" if isinstance(row, str) else ""
-                raise UserError(f"Line {number} of {file} is not one whole JSON object{cause}. Put each on one line.")
+                raise UserError(
+                    f"Line {number} of {file} is not one whole JSON object{cause}. Put each on one line."
+                )
             yield row
 
     if columns := list({column: None for row in rows() for column in row}):
@@ -210,7 +222,11 @@ def _class_folders(names: list[str], settings: DataSettings) -> list[str | None]
         if len(found) < 2 or {name.lower() for name in found} <= SPLITS:
             continue
         splits = {split_of(name) for name in found}  # such as seg_train and seg_test
-        if settings.reader_version != 1 and None not in splits and len({split[1] for split in splits if split}) == 1 < len(splits):
+        if (
+            settings.reader_version != 1
+            and None not in splits
+            and len({split[1] for split in splits if split}) == 1 < len(splits)
+        ):
             continue
         if "00000" in found and all(re.fullmatch(r"\d{5}", name) for name in found):
             return None
@@ -218,4 +234,9 @@ def _class_folders(names: list[str], settings: DataSettings) -> list[str | None]
     return None
 
 
-LABEL_FILES = {"metadata.csv": _csv_rows, "metadata.jsonl": _jsonl_rows, "metadata.parquet": _parquet_rows, "dataset.json": _json_rows}
+LABEL_FILES = {
+    "metadata.csv": _csv_rows,
+    "metadata.jsonl": _jsonl_rows,
+    "metadata.parquet": _parquet_rows,
+    "dataset.json": _json_rows,
+}

@@ -42,7 +42,7 @@ class Dataset(Source):
                 stamp.update(digest := _digest(image))
                 if index < READ_TWICE and digest != _digest(self._item(index)[0]):
                     raise UserError(
-                        "The data set gives other pixels each time it is read, so a run could not be scored or "
+                        "The data set gives other pixels at each reading, so a run could not be scored or "
                         "resumed. Remove its random transforms; data.mirror and `augmentations` do that work."
                     )
                 self._labels.append(label)
@@ -77,7 +77,9 @@ class Dataset(Source):
             item, label = item[key], item.get(find_column(list(item), settings.label_column, LABEL_COLUMNS))
         elif isinstance(item, tuple | list):
             item, label = item[0], item[1] if len(item) > 1 else None
-        return _content(item, index), label.tolist() if isinstance(label, Tensor | np.ndarray | np.generic) else label
+        return _content(item, index), label.tolist() if isinstance(
+            label, Tensor | np.ndarray | np.generic
+        ) else label
 
 
 def _content(image: Any, index: int) -> Content:
@@ -92,7 +94,7 @@ def _content(image: Any, index: int) -> Content:
     values = channels_last(np.array(image))
     if values.dtype.kind not in "buif" or values.ndim not in (2, 3) or values.shape[2:] > (4,):
         raise UserError(
-            f"Item {index} of the data set is not an image, but {list(values.shape)} values of {values.dtype}. "
+            f"Item {index} of the data set is no image, but {list(values.shape)} values of {values.dtype}. "
             "Give a picture, or numbers in the shape [H, W], [H, W, C] or [C, H, W]."
         )
     return values
@@ -100,7 +102,9 @@ def _content(image: Any, index: int) -> Content:
 
 def _digest(image: Content) -> bytes:
     if isinstance(image, Image.Image):
-        return xxh3_128(repr((image.size, image.mode, image.getpalette())).encode() + image.tobytes()).digest()
+        return xxh3_128(
+            repr((image.size, image.mode, image.getpalette())).encode() + image.tobytes()
+        ).digest()
     if isinstance(image, np.ndarray):
         return xxh3_128(repr((image.shape, image.dtype.str)).encode() + image.tobytes()).digest()
     return xxh3_128(image).digest()

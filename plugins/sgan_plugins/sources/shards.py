@@ -22,9 +22,9 @@ SHARD = re.compile(rf"(.*?)({'|'.join(map(re.escape, ARCHIVES))})/(.*)", re.IGNO
 
 
 class Shards(Tree):
-    """An image is named SHARD/MEMBER. `files` gives the files by name, if they are not those at `location`."""
+    """An image is named SHARD/MEMBER. `files` may give other files than those at `location`."""
 
-    priority = -1
+    priority = -2
 
     @classmethod
     def accepts(cls, location: Any, settings: DataSettings) -> bool:
@@ -72,7 +72,10 @@ class Shards(Tree):
             names = [name for name in listing.names if _key_and_column(name)[1] == wanted]
             others = {f".{column}": count for column, count in columns.items() if column != wanted}
             return replace(listing, names=names, ignored=ignored | others)
-        if len(columns) > 1 and min(columns.values()) == len({_key_and_column(name)[0] for name in listing.names}) > 1:
+        if (
+            len(columns) > 1
+            and min(columns.values()) == len({_key_and_column(name)[0] for name in listing.names}) > 1
+        ):
             raise UserError(
                 f"Each sample in {self.settings.source} has several images. "
                 f"Set data.image_column to one of: {', '.join(columns)}."

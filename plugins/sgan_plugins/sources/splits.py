@@ -25,7 +25,9 @@ def choose_folders(folders: Set[str], settings: DataSettings) -> tuple[Set[str],
         chosen = {folder for folder in folders if f"/{split}/" in f"/{folder}/"}
         chosen = chosen or {folder for folder in folders if split == "all" or _mentions(folder, split)}
         if not chosen:
-            raise UserError(f"{settings.source} has no images in a folder '{split}'. Change or remove data.split.")
+            raise UserError(
+                f"{settings.source} has no images in a folder '{split}'. Change or remove data.split."
+            )
     else:
         chosen = set(folders) if settings.reader_version == 1 else _training(folders)
     return chosen, None if chosen == folders else split or "train"

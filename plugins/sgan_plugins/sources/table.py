@@ -30,8 +30,12 @@ class Table(Source):
         from datasets import concatenate_datasets
 
         chosen = choose_splits(list(splits), self.settings)
-        self.rows = concatenate_datasets([splits[name] for name in chosen]) if chosen[1:] else splits[chosen[0]]
-        self.unused = {f"in the split '{name}'": len(rows) for name, rows in splits.items() if name not in chosen}
+        self.rows = (
+            concatenate_datasets([splits[name] for name in chosen]) if chosen[1:] else splits[chosen[0]]
+        )
+        self.unused = {
+            f"in the split '{name}'": len(rows) for name, rows in splits.items() if name not in chosen
+        }
         self.column = _image_column(self.rows, self.settings)
         self.stamp = cache.key(stamp or self.rows._fingerprint, chosen, self.settings.subset, self.column)
 
@@ -50,7 +54,9 @@ class Table(Source):
         member, _, container = path.rpartition("::")  # zip://MEMBER::FILE
         if not (file := self.file(container)).is_file():
             raise Unreadable(f"it refers to {path}, which is missing")
-        return ZipReader(file).read(relative_name(member.removeprefix("zip://"))) if member else read_file(file)
+        return (
+            ZipReader(file).read(relative_name(member.removeprefix("zip://"))) if member else read_file(file)
+        )
 
     def cell(self, row: int) -> Any:
         return self.rows.data.fast_slice(row, 1).column(self.column)[0].as_py()
@@ -71,7 +77,9 @@ class Table(Source):
         """The paths of the images that rows refer to and do not hold, which can change by themselves."""
         for chunk in self.rows.data.column(self.column).chunks:
             if {"bytes", "path"} <= set(getattr(chunk.type, "names", ())) and chunk.field("bytes").null_count:
-                yield from filter(None, chunk.field("path").filter(chunk.field("bytes").is_null()).to_pylist())
+                yield from filter(
+                    None, chunk.field("path").filter(chunk.field("bytes").is_null()).to_pylist()
+                )
 
 
 class Parquet(Table):
@@ -93,6 +101,8 @@ class Parquet(Table):
     def __init__(self, location: Path, settings: DataSettings) -> None:
         super().__init__(location, settings)
         self.folder = location if location.is_dir() else location.parent
+        if location.is_file() and settings.subset:
+            raise UserError(f"data.subset does not apply to {location}. Set it to null.")
         if location.is_dir() and "[" in str(location):
             raise UserError(f"`datasets` takes the brackets in {location} for a pattern. Rename the folder.")
         files = sorted([*location.rglob("*.parquet"), *location.glob("README.md")]) or [location]
@@ -117,7 +127,7 @@ class Parquet(Table):
 
 
 class Loaded(Table):
-    """A Dataset or DatasetDict given in Python. One with a transform, or with arrays, is read item by item."""
+    """A Dataset or DatasetDict given in Python. One with a transform, or arrays, is read item by item."""
 
     sequential = True
 

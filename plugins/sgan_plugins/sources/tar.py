@@ -24,7 +24,9 @@ class TarReader:
         with _explained(path), tarfile.open(path) as tar:
             if not isinstance(tar.fileobj, BufferedReader):
                 self.path = cache_dir("unpacked") / self.checksum
-                self.lease = cache.ensure(self.path, path.stat().st_size, lambda: _unpack(tar.fileobj, path, self.path))
+                self.lease = cache.ensure(
+                    self.path, path.stat().st_size, lambda: _unpack(tar.fileobj, path, self.path)
+                )
             self.members: dict[str, list[int]] = cache.memoized(
                 cache.key("tar", self.checksum), lambda: _index(self.path, path)
             )

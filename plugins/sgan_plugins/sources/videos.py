@@ -23,13 +23,15 @@ CONTAINERS = "mov,matroska,avi,mpeg,mpegvideo,mpegts,asf,flv,ogg"
 class Videos(Folder):
     """A frame is named VIDEO/NUMBER. Images among the videos are read too."""
 
-    priority = -1
+    priority = -2
     sequential = True
     options = ("split", "fps")
 
     @classmethod
     def accepts(cls, location: Any, settings: DataSettings) -> bool:
-        return (bool(settings.fps) and super().accepts(location, settings)) or is_set_of(VIDEOS, location, settings)
+        return (bool(settings.fps) and super().accepts(location, settings)) or is_set_of(
+            VIDEOS, location, settings
+        )
 
     def __init__(self, location: Path, settings: DataSettings) -> None:
         super().__init__(location, settings)
@@ -50,7 +52,9 @@ class Videos(Folder):
     def scan(self) -> Listing:
         listing, fps = super().scan(), self.settings.fps
         notes = [f"Videos: {fps:g} frames a second" if fps else "Videos: every frame; data.fps takes fewer"]
-        for video in dict.fromkeys(name.rpartition("/")[0] for name in listing.names if name[-7:].isdecimal()):
+        for video in dict.fromkeys(
+            name.rpartition("/")[0] for name in listing.names if name[-7:].isdecimal()
+        ):
             count, complaint = self._count(video)
             if complaint:
                 notes.append(f"{video} is damaged, and gives {count:,} frames: {complaint}")
@@ -79,7 +83,9 @@ class Videos(Folder):
         path, fps = self.root / video, self.settings.fps
         if not path.is_file():
             return 0, "missing, or a link to nothing"
-        return tuple(cache.memoized(cache.key("frames", cache.checksum(path), fps), lambda: _count(path, fps)))
+        return tuple(
+            cache.memoized(cache.key("frames", cache.checksum(path), fps), lambda: _count(path, fps))
+        )
 
     def _checksum(self, file: str) -> str:
         return super()._checksum(file) if (self.root / file).is_file() else "missing"
@@ -112,11 +118,16 @@ def _ffmpeg(path: Path, fps: float | None, scale: str, output: str) -> Iterator[
     # The first frame of each interval. Unlike the `fps` filter, this never repeats one.
     # Containers round times to a millisecond, so a frame that is due may come that much early.
     interval = f"floor(({{}}-start_t+0.001)*{fps})"
-    select = f"select='isnan(prev_selected_t)+gt({interval.format('t')},{interval.format('prev_selected_t')})',"
+    select = (
+        f"select='isnan(prev_selected_t)+gt({interval.format('t')},{interval.format('prev_selected_t')})',"
+    )
     guards = f"-protocol_whitelist file -format_whitelist {CONTAINERS} -max_pixels {MAX_PIXELS}"
     command = [get_ffmpeg_exe(), *f"-nostdin -v error {guards} -i".split(), f"file:{path}", "-map", "0:V:0"]
     command += ["-vf", f"{select if fps else ''}{scale}", "-fps_mode", "passthrough", *output.split(), "-"]
-    with tempfile.TemporaryFile() as log, subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log) as ffmpeg:
+    with (
+        tempfile.TemporaryFile() as log,
+        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log) as ffmpeg,
+    ):
         assert ffmpeg.stdout is not None
         try:
             yield ffmpeg.stdout, log
