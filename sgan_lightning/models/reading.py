@@ -1,16 +1,18 @@
 """From a MODEL, as a user names it, to a snapshot."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from sgan_lightning import registry
 from sgan_lightning.config.paths import public_name
+from sgan_lightning.console import warn
 from sgan_lightning.errors import UserError
 from sgan_lightning.files import user_path
 from sgan_lightning.interfaces import Snapshot
 from sgan_lightning.models.downloads import check_download, from_hub, from_web, is_address
 from sgan_lightning.models.limits import check_file_size, check_network, check_spec, damage_reported
 from sgan_lightning.models.pickles import parsing_once
-from sgan_lightning.models.saved import restore
+from sgan_lightning.models.saved import MisfitError, restore
 from sgan_lightning.models.unsupported import describe_content
 
 RUN_MODEL = "model.safetensors"
@@ -76,5 +78,9 @@ def _checked(snapshot: Snapshot, for_training: bool) -> Snapshot:
     if for_training:  # a run builds from these settings with no size limit, so they must suit the weights
         restore("generators", snapshot.generator, snapshot.spec)
         if snapshot.discriminator is not None:
-            restore("discriminators", snapshot.discriminator, snapshot.spec)
+            try:
+                restore("discriminators", snapshot.discriminator, snapshot.spec)
+            except MisfitError as error:  # as from a fork that changed only the discriminator
+                warn(f"The file's discriminator is passed over. {error}")
+                return replace(snapshot, discriminator=None)
     return snapshot

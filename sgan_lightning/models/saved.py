@@ -10,6 +10,10 @@ from sgan_lightning.interfaces import Generator, ImageSpec, Network, SavedNetwor
 from sgan_lightning.models.limits import SizeLimit, damage_reported
 
 
+class MisfitError(UserError):
+    """Weights do not have the names and shapes that their network's settings give."""
+
+
 def describe(network: Network) -> tuple[str, dict[str, object]]:
     """Its plugin's name and all its settings, so that a changed default cannot alter a saved model."""
     cls = type(network)
@@ -35,7 +39,7 @@ def restore(group: str, saved: SavedNetwork, spec: ImageSpec) -> Network:
         try:
             network.load_state_dict(saved.state)
         except RuntimeError:
-            raise UserError(
+            raise MisfitError(
                 f"The weights do not fit a {saved.name} {group[:-1]}: {_mismatch(saved.state, network)}. "
                 "The file may be from a fork that changed the architecture."
             ) from None

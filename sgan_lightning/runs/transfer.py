@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from sgan_lightning import registry
 from sgan_lightning.config import schema
@@ -10,8 +10,8 @@ from sgan_lightning.config.layers import Config
 from sgan_lightning.console import say
 from sgan_lightning.errors import UserError
 from sgan_lightning.files import user_path
-from sgan_lightning.interfaces import Generator, ImageSpec, Network, SavedNetwork, Snapshot
-from sgan_lightning.models import Model, read_snapshot, restore
+from sgan_lightning.interfaces import ImageSpec, Network, SavedNetwork, Snapshot
+from sgan_lightning.models import Model, read_snapshot
 from sgan_lightning.models.downloads import is_address
 from sgan_lightning.models.matching import match_weights
 from sgan_lightning.models.native import HEADER, read_checkpoint
@@ -113,7 +113,7 @@ def _read(path: Path, version: tuple[int, ...]) -> Snapshot:
 
 
 def _fingerprint(snapshot: Snapshot) -> str:
-    return Model(cast(Generator, restore("generators", snapshot.generator, snapshot.spec))).fingerprint
+    return Model.from_snapshot(snapshot).fingerprint
 
 
 def _architecture(saved: SavedNetwork, recorded: Config) -> Config:

@@ -57,3 +57,11 @@ def test_a_graph_that_disagrees_is_not_written(tmp_path, monkeypatch):
     with pytest.raises(UserError, match="differ from PyTorch"):
         export(Model(small_generator(side=4)), "onnx", tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_model_of_label_vectors_takes_one(tmp_path):
+    model = Model(small_generator(("0", "1"), side=(8, 4)), {"label_sample": [[5, 45.5], [21, 0.25]]})
+    session = onnxruntime.InferenceSession(export(model, "onnx", tmp_path / "model.onnx"))
+    z, label = model.latents([0]), torch.tensor([[3, 7.5]])
+    (image,) = session.run(None, {"z": z.numpy(), "label": label.numpy(), "psi": torch.tensor([0.7]).numpy()})
+    assert_matches(torch.from_numpy(image), model.forward(z, label, psi=0.7))

@@ -86,6 +86,7 @@ def test_another_mapping_rate_is_folded_into_the_weights(tmp_path):
         ({"classes": ("a", "b")}, "conditional"),
         ({"architecture": "residual"}, "another architecture"),
         ({"input": "fourier"}, "Fourier input"),
+        ({"first_resolution": 8}, "another grid"),
         ({"side": 12}, "12×12"),
     ],
 )

@@ -7,8 +7,9 @@ from safetensors.torch import save_file
 from formats.assembling import jittered, persistent, small_generator, write_pickle
 from sgan_lightning.errors import UserError
 from sgan_lightning.interfaces import ImageSpec
-from sgan_lightning.models import Model, export, load
+from sgan_lightning.models import Model, export, load, read_snapshot
 from sgan_plugins.architectures.stylegan3.generator import StyleGAN3Generator
+from small import networks
 
 
 def prefixed(prefix, state):
@@ -107,3 +108,10 @@ def test_a_dict_that_contains_itself_is_refused(tmp_path):
     looped |= {str(index): looped for index in range(100)}
     with pytest.raises(UserError, match="absurdly many entries"):
         load(write_pickle(tmp_path / "model.pkl", looped))
+
+
+def test_a_changed_discriminator_does_not_prevent_fine_tuning(tmp_path, capsys):
+    generator, critic = (network.state_dict() for network in networks())
+    torch.save({"G_ema": generator, "D": critic | {"b8.attention.weight": torch.ones(2)}}, tmp_path / "a.pt")
+    assert read_snapshot(tmp_path / "a.pt", for_training=True).discriminator is None
+    assert "b8.attention.weight" in capsys.readouterr().err

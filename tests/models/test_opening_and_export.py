@@ -1,14 +1,18 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from huggingface_hub import constants
 from typer.testing import CliRunner
 
 from formats.assembling import pickled_stylegan2, small_generator, write_pickle
+from sgan_lightning import registry
 from sgan_lightning.cli import app
 from sgan_lightning.errors import UserError
+from sgan_lightning.interfaces import ImageSpec
 from sgan_lightning.models import Model, export, is_model, load
+from sgan_plugins.architectures.stylegan2.generator import StyleGAN2Generator
 
 
 @pytest.fixture
@@ -129,3 +133,18 @@ def test_an_export_keeps_the_sample_of_label_vectors(model, tmp_path, name):
         [21, 0.25],
         [5, 45.5],
     ]
+
+
+def test_an_export_cuts_a_generators_own_path_setting(tmp_path, monkeypatch):
+    class Tabled(StyleGAN2Generator):
+        def __init__(self, spec, *, table: Path, **settings):
+            super().__init__(spec, **settings)
+
+    monkeypatch.setattr(registry, "name_of", lambda group, cls: "stylegan2")
+    real = registry.load
+    monkeypatch.setattr(
+        registry, "load", lambda group, name: Tabled if group == "generators" else real(group, name)
+    )
+    generator = Tabled(ImageSpec(1, 8, 8), table=Path("private/table.npy"), z_dim=4, w_dim=4, channel_max=4)
+    content = export(Model(generator), "safetensors", tmp_path / "a.safetensors").read_bytes()
+    assert b"table.npy" in content and b"private" not in content

@@ -18,6 +18,7 @@ def check_fits(snapshot: Snapshot) -> None:
         (spec.classes, "conditional"),
         (not spec.height == spec.width == spec.resolution, f"{spec.height}×{spec.width}"),
         (saved.settings.get("architecture", "skip") != "skip", "of another architecture"),
+        (saved.settings.get("first_resolution") not in (None, 4), "built on another grid than 4×4"),
         (saved.settings.get("input", "constant") != "constant", "built on a Fourier input"),
     ):
         if unfit:
