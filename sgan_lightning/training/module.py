@@ -188,7 +188,7 @@ class GANModule(Part, LightningModule):
     def _start(self) -> None:
         """With the first batch, whose size some defaults follow."""
         parts = [self, self.loss, *self.regularizers.values(), *self.augmentations.values()]
-        derive_defaults(parts, self.generator.spec, self.clock.batch)
+        derive_defaults(type(self), parts, self.generator.spec, self.clock.batch)
         self._tune_optimizers()
         averaged = set(self.average.buffers())
         self._running = RunningBuffers(buffer for buffer in self.buffers() if buffer not in averaged)

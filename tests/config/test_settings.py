@@ -16,6 +16,9 @@ from sgan_lightning.config.paths import public_name
 from sgan_lightning.errors import UserError
 from sgan_lightning.interfaces import Derived, ImageSpec, LocalPath
 from sgan_lightning.runs.launch import preview
+from sgan_lightning.training.defaults import derive_defaults
+from sgan_plugins.regularizers.r1 import R1
+from sgan_plugins.variants.stylegan3 import StyleGAN3
 
 SPEC = ImageSpec(3, 32, 32)
 
@@ -149,3 +152,9 @@ def test_a_python_object_travels_with_the_config_and_stays_out_of_files():
     assert Experiment.validate(again).data.source.value is array
     with pytest.raises(UserError, match="only numbers, text"):
         preview({"train": {"kimg": object()}})
+
+
+def test_a_variants_rule_reaches_parts_that_were_built_in_python():
+    parts = R1(), R1(gamma=10)
+    derive_defaults(StyleGAN3, parts, ImageSpec(3, 256, 256), 32)
+    assert [part.gamma for part in parts] == pytest.approx([2.048, 10])
