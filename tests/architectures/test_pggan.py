@@ -28,6 +28,7 @@ from growing import (
 from sgan_lightning import load, train
 from sgan_lightning.errors import UserError
 from sgan_lightning.interfaces import Clock, ImageSpec, Judgement, Stage, value_at
+from sgan_lightning.nn import input_gradient, precision
 from sgan_lightning.runs.assembly import build_module
 from sgan_lightning.runs.launch import preview
 from sgan_lightning.training import GANModule
@@ -35,6 +36,8 @@ from sgan_lightning.training.batches import Batch
 from sgan_lightning.training.passes import TrainingPass
 from sgan_plugins.architectures.pggan.discriminator import ProgressiveDiscriminator
 from sgan_plugins.architectures.pggan.generator import ProgressiveGenerator
+from sgan_plugins.architectures.stylegan.discriminator import StyleGANDiscriminator
+from sgan_plugins.architectures.stylegan.generator import StyleGANGenerator
 from sgan_plugins.losses import Wasserstein
 from sgan_plugins.regularizers.wgan_gp import Drift, GradientPenalty
 from sgan_plugins.variants.pggan import ProgressiveGAN
@@ -244,3 +247,29 @@ def test_fine_tuning_starts_fully_grown(tmp_path):
     again = ["train.kimg=0.004", f"train.init_from={first.path}"]
     second = train("demo/pggan-residual", FRAGMENTS / "all.yaml", *again, out=tmp_path / "second")
     assert load(second.path).generator.stage == Stage(16, 1, math.inf)
+
+
+@pytest.mark.parametrize("style_based", [False, True], ids=["pggan", "stylegan"])
+@pytest.mark.parametrize("stage", [Stage(16), Stage(16, 0.4, 1), Stage(8, 0.4, 1)], ids=str)
+def test_a_stages_highest_resolutions_use_bfloat16(monkeypatch, style_based, stage):
+    """The bound is a dozen roundings. On the CPU this takes a GPU's path."""
+    settings = NARROW | {"half_resolutions": 1}
+    if style_based:
+        G, D = StyleGANGenerator(GREY, z_dim=8, w_dim=8, **settings), StyleGANDiscriminator(GREY, **settings)
+    else:
+        settings |= {"residual": True, "residual_fade_kimg": 2}
+        G, D = ProgressiveGenerator(GREY, z_dim=8, **settings), ProgressiveDiscriminator(GREY, **settings)
+    G.stage = D.stage = stage
+    z, labels, seen = torch.randn(4, 8), torch.zeros(4, 0), []
+    images = G(z, labels).detach().requires_grad_()
+    score = D(images, labels).score
+    monkeypatch.setattr(precision, "half_dtype", lambda device: torch.bfloat16)
+    for layer in (*G.torgb.values(), *D.blocks.values(), D.epilogue):
+        layer.register_forward_pre_hook(lambda _, inputs: seen.append((inputs[0].shape[2], inputs[0].dtype)))
+    half_images, half_score = G(z, labels), D(images, labels).score
+    assert half_images.dtype == half_score.dtype == torch.float32
+    assert seen.count((stage.resolution, torch.bfloat16)) == 2 and seen[-1] == (4, torch.float32)
+    assert_matches(half_images, images, 0.1)
+    assert_matches(half_score, score, 0.1)
+    (half_images.sum() + input_gradient(half_score, images).square().sum()).backward()
+    assert all(p.grad.isfinite().all() for p in (*G.parameters(), *D.parameters()) if p.grad is not None)

@@ -13,7 +13,7 @@ from sgan_lightning import train
 from sgan_lightning.errors import UserError
 from sgan_lightning.evaluation import weights
 from sgan_lightning.interfaces import ImageSpec
-from sgan_lightning.nn import full_precision
+from sgan_lightning.nn import full_precision, precision
 from sgan_plugins.architectures.backbone import Backbone, BackboneSettings
 from sgan_plugins.architectures.projected.critic import SpectralConv
 from sgan_plugins.architectures.projected.discriminator import ProjectedDiscriminator
@@ -130,6 +130,38 @@ def test_r1_has_the_right_gradient_through_attention_and_hard_sigmoids(backbone)
     (gradient,) = torch.autograd.grad(before, weight)
     weight.data[0] += 1e-7
     assert (penalty() - before).item() / 1e-7 == pytest.approx(gradient[0].item(), rel=1e-3)
+
+
+def test_attention_is_fused_unless_it_is_differentiated_twice(monkeypatch):
+    backbone, images, fused = Backbone(RGB, VIT), batch(RGB)[0].requires_grad_(), []
+    attend = F.scaled_dot_product_attention
+
+    def watched(*arguments, **options):
+        fused.append(torch.backends.cuda.flash_sdp_enabled())
+        return attend(*arguments, **options)
+
+    monkeypatch.setattr(F, "scaled_dot_product_attention", watched)
+    once = torch.autograd.grad(backbone.embed(images).square().sum(), images)
+    assert fused and all(fused)
+    twice = torch.autograd.grad(backbone.embed(images).square().sum(), images, create_graph=True)
+    assert not fused[-1]
+    assert_matches(*twice, *once)
+
+
+@pytest.mark.parametrize("half", [torch.bfloat16, torch.float16])
+def test_it_uses_bfloat16_but_never_float16(monkeypatch, half):
+    D, (images, labels), seen = small().eval(), batch(RGB), set()
+    expected = D(images, labels).logits
+    monkeypatch.setattr(precision, "half_dtype", lambda device: half)
+    for head in D.heads.values():
+        head.critics[0].blocks.register_forward_hook(lambda _, __, y: seen.add(y.dtype))
+    judgement = D(images.requires_grad_(), labels)
+    assert seen == {half if half == torch.bfloat16 else torch.float32}
+    for name, logits in judgement.logits.items():
+        assert logits.dtype == torch.float32
+        assert_matches(logits, expected[name], 0.1)
+    squared_gradient_norm(judgement.score, images).sum().backward()
+    assert all(p.grad.isfinite().all() for p in D.parameters())
 
 
 def test_local_weights_are_used_with_the_models_own_normalisation(tmp_path):

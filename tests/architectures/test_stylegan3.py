@@ -1,10 +1,12 @@
+from contextlib import nullcontext
+
 import pytest
 import torch
 
 from conformance import assert_matches
 from sgan_lightning.errors import UserError
 from sgan_lightning.interfaces import ImageSpec
-from sgan_lightning.nn import precision, reference_operators
+from sgan_lightning.nn import full_precision, precision, reference_operators
 from sgan_lightning.runs.assembly import build_module
 from sgan_lightning.runs.launch import preview
 from sgan_plugins.architectures.stylegan3.generator import StyleGAN3Generator
@@ -117,3 +119,20 @@ def test_the_blur_comes_first_and_the_schedules_follow_the_batch():
     assert module.augmentations["blur"].fade_kimg == 400
     assert module.ema_half_life_kimg == 20
     assert module.generator.settings["magnitude_ema_beta"] == pytest.approx(0.5 ** (64 / 20_000))
+
+
+def test_spare_channels_in_half_precision_change_nothing(monkeypatch):
+    monkeypatch.setattr(precision, "half_dtype", lambda device: torch.float32)  # half of float64
+    G, widths = StyleGAN3Generator(GREY, **SMALL | {"channel_max": 5}).double(), []
+    layers = [G.synthesis.get_submodule(name) for name in G.synthesis.layer_names]
+    layers[1].register_forward_hook(lambda _, __, y: widths.append(y.shape[1]))
+    ws, results = torch.randn(2, G.num_ws, 8, dtype=torch.float64), []
+    for precision_block in nullcontext(), full_precision():
+        for layer in layers:
+            layer.magnitude_ema.fill_(0.01)
+        with precision_block:
+            images = G.synthesize(ws, track=True)
+        gradient = torch.autograd.grad(images.square().sum(), layers[1].weight)
+        results.append((images, gradient, layers[2].magnitude_ema.clone()))
+    assert widths == [8, 5]
+    torch.testing.assert_close(*results, rtol=1e-4, atol=1e-6)

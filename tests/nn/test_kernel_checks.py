@@ -81,8 +81,11 @@ def test_one_child_checks_every_shape_and_its_verdicts_are_kept(use, capsys, dev
 def test_after_a_crash_the_next_form_of_a_kernel_is_tried(use, capsys):
     children = use("crashing", "right")
     nn.blur(torch.randn(1, 2, 4, 4), nn.lowpass())  # outside training, with no block
-    assert list(dispatch._passed.values()) == [resampling._stock]
     assert len(children) == 2 and not warnings(capsys)
+    use("crashing")
+    nn.blur(torch.randn(1, 2, 5, 5), nn.lowpass())
+    assert "crashed" in warnings(capsys)[0]
+    assert list(dispatch._passed[resampling.KERNEL.name].values()) == [resampling._stock]  # still in use
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ from sgan_lightning.interfaces import ImageSpec
 from sgan_lightning.nn import activation, resampling
 from sgan_lightning.nn.dispatch import OperatorMode
 from sgan_lightning.nn.kernels import dispatch
+from sgan_lightning.nn.kernels.comparison import Verdict
 from sgan_lightning.nn.precision import half_dtype
 from sgan_plugins.architectures.stylegan2.discriminator import StyleGAN2Discriminator
 from sgan_plugins.architectures.stylegan2.generator import StyleGAN2Generator
@@ -20,10 +21,9 @@ from sgan_plugins.architectures.stylegan3.nonlinearity import FilteredLeakyReLU
 def kernels(triton, device, monkeypatch):
     """The interpreter cannot ruin a process, so there the check is left to the test."""
     if device.type == "cpu":
-        monkeypatch.setattr(dispatch._checker, "check", lambda case, tolerance: None)
+        monkeypatch.setattr(dispatch._checker, "check", lambda case, tolerance: Verdict(0))
     with nn.choose_kernels(True, device):
         yield
-    assert dispatch._passed
 
 
 def features(*shape, device):
@@ -66,6 +66,7 @@ def test_fir(kernels, device, name, planar):
     x = torch.randn(1, 2, 6, 7, device=device) if planar else features(2, 3, 6, 7, device=device)
     assert_equals_reference(lambda x: nn.fir(x, f, **settings), x)
     assert (nn.fir(x, f, **settings).stride(1) == 1) != planar
+    assert dispatch._passed[resampling.KERNEL.name]
 
 
 def test_fir_over_several_blocks_of_pixels_and_channels(kernels, device):
@@ -103,10 +104,10 @@ def test_bias_act(kernels, monkeypatch, device, name, fails):
     x = features(2, 3, 4, 5, device=device)
     inputs = [torch.randn(shape, device=device) / 2 for shape in ((3,), (2, 3), (2, 1, 4, 5))]
     if fails:
-        activation.scale_channels(x, inputs[1])
         dispatch._failures[activation.KERNEL.name] = "it is wrong"
     with nn.choose_kernels("auto", device):
         assert_equals_reference(ACTIVATIONS[name], x, *inputs)
+    assert bool(dispatch._passed[activation.KERNEL.name]) != fails
 
 
 def test_bias_act_over_several_blocks_stops_gradients_at_a_clamp_that_half_precision_rounds(kernels, device):
@@ -131,6 +132,7 @@ NONLINEARITIES = {
 @pytest.mark.parametrize("name", NONLINEARITIES)
 def test_filtered_lrelu(kernels, device, name):
     assert_equals_reference(NONLINEARITIES[name], features(1, 2, 15, 24, device=device))
+    assert any(dispatch._passed.values())
 
 
 @pytest.mark.parametrize("name", list(NONLINEARITIES)[:2])
@@ -188,6 +190,7 @@ class Convolutions(OperatorMode):
         return operator(*args, **kwargs or {})
 
 
+@pytest.mark.slow
 def test_with_kernels_stylegan2_calls_no_depthwise_convolution(kernels, monkeypatch, device):
     spec, widths = ImageSpec(3, 8, 8), {"channel_max": 8}
     G = StyleGAN2Generator(spec, z_dim=4, w_dim=4, mapping_layers=1, **widths).to(device)
@@ -200,6 +203,42 @@ def test_with_kernels_stylegan2_calls_no_depthwise_convolution(kernels, monkeypa
             found = every_derivative(G, D, 1)
     assert seen.groups == {1}
     assert all(error(*pair) < 1e-4 for pair in zip(found, expected, strict=True))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("generator", "settings", "name"),
+    [
+        (StyleGAN2Generator, {}, "fir"),
+        (StyleGAN3Generator, {"layers": 3, "margin": 1}, "filtered_lrelu"),
+    ],
+)
+def test_the_compiler_keeps_the_operators_in_one_graph(generator, settings, name, device):
+    from functorch.compile import aot_module_simplified, make_boxed_func
+
+    G, called = generator(ImageSpec(3, 8, 8), w_dim=4, channel_max=8, **settings).to(device), []
+
+    def note(graph, inputs):
+        called.append(f"torch.ops.sgan.{name}" in graph.code)
+        return make_boxed_func(graph)
+
+    def backend(graph, inputs):
+        return aot_module_simplified(graph, inputs, note)
+
+    ws, results = torch.randn(2, G.num_ws, 4, device=device, requires_grad=True), []
+    for synthesize in G.synthesize, torch.compile(G.synthesize, backend=backend, fullgraph=True):
+        with nn.full_precision():
+            results += torch.autograd.grad(synthesize(ws, noise="const").square().sum(), ws)
+    assert called == [True, True]  # forward and backward
+    assert error(*results) < 1e-4
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
+def test_the_compiler_is_told_the_truth_about_fir(layout):
+    x = torch.randn(2, 3, 6, 7).contiguous(memory_format=layout).requires_grad_()
+    arguments = x, nn.lowpass(), (2, 1, 2, 1), (1, 2, 0, 3), 4.0, False, layout == torch.channels_last
+    checks = "test_schema", "test_autograd_registration", "test_faketensor"
+    assert set(torch.library.opcheck(resampling._fir, arguments, test_utils=checks).values()) == {"SUCCESS"}
 
 
 @pytest.mark.gpu

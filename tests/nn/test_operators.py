@@ -80,3 +80,16 @@ def test_modulation_in_place_equals_the_reference(shape):
 def test_a_slowed_layer_starts_like_any_other():
     y = nn.Dense(256, 256, lr_multiplier=0.01, bias_init=1)(torch.randn(256, 256))
     assert (y.mean().item(), y.std().item()) == pytest.approx((1, 1), abs=0.05)
+
+
+def test_a_penaltys_first_pass_computes_no_weight_gradient():
+    """This rests on a private function of PyTorch's."""
+    x, w = torch.randn(1, 2, 4, 4, requires_grad=True), torch.randn(3, 2, 3, 3, requires_grad=True)
+
+    def operators(*inputs):
+        y = nn.conv2d(x, 2 * w).sum()
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+            torch.autograd.grad(y, inputs, create_graph=True)
+        return {event.name for event in profile.events()}
+
+    assert "aten::convolution_backward" in operators(x, w) - operators(x)

@@ -6,6 +6,7 @@ import os
 import pickle
 import subprocess
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
@@ -20,7 +21,7 @@ from sgan_lightning.nn.kernels import comparison
 from sgan_lightning.nn.kernels.comparison import Case, Verdict, summarize
 
 TIME_LIMIT_S = 300
-IDLE_LIMIT_S = 15  # the child holds some of the card's memory, but takes seconds to start
+IDLE_LIMIT_S = 30  # the child holds some of the card's memory, but takes seconds to start
 
 
 class ToolchainError(Exception):
@@ -36,8 +37,8 @@ class Checker:
         self._lock = RLock()
         self._announced = False
 
-    def check(self, case: Case, tolerance: float) -> str | None:
-        """What the kernel did wrong, or None if it may be used."""
+    def check(self, case: Case, tolerance: Callable[[torch.dtype], float]) -> Verdict:
+        """The kernel may be used if the verdict has no `fault`."""
         try:
             path = _verdict_path(case)
         except Exception as error:
@@ -49,12 +50,13 @@ class Checker:
             if verdict.lasting:
                 with suppress(OSError), replacing(path) as scratch:  # a read-only cache costs only time
                     scratch.write_text(json.dumps(verdict))
-        if verdict.fault is None and verdict.error <= tolerance:
-            return None
-        self.stop()  # its context may be ruined
         shape, dtype, _ = case.arguments[0]
+        if verdict.fault is None and verdict.error <= tolerance(dtype):
+            return verdict
+        self.stop()  # its context may be ruined
         where = f"{'×'.join(map(str, shape[1:]))} in {str(dtype).removeprefix('torch.')}"
-        return verdict.fault or f"differs from its reference by {verdict.error:.2g} at {where}"
+        fault = verdict.fault or f"differs from its reference by {verdict.error:.2g} at {where}"
+        return verdict._replace(fault=fault)
 
     def stop(self) -> None:
         with self._lock:

@@ -83,5 +83,8 @@ def serve() -> None:
     os.dup2(2, 1)  # compilers print
     with suppress(EOFError):
         while True:
-            pickle.dump(compare(pickle.load(sys.stdin.buffer)), answers)
+            verdict = compare(pickle.load(sys.stdin.buffer))
+            if verdict.fault is None:
+                torch.cuda.empty_cache()  # the parent needs it
+            pickle.dump(verdict, answers)
             answers.flush()

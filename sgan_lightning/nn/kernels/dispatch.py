@@ -21,7 +21,7 @@ Setting: TypeAlias = bool | Literal["auto"]
 
 _setting: Switch[Setting] = Switch("auto")
 _checker = Checker()
-_passed: dict[Hashable, Callable[..., Tensor]] = {}
+_passed: dict[str, dict[Hashable, Callable[..., Tensor]]] = {}  # by name, the launcher for each set of shapes
 _failures: dict[str | None, str] = {}  # what is left out and why, by a kernel's name or None for all
 
 
@@ -42,7 +42,7 @@ def wants_kernel(x: Tensor) -> bool:
 
 
 def choose_kernels(
-    setting: Setting, device: torch.device, work: Callable[[], object] = lambda: None
+    setting: Setting, device: torch.device, work: Callable[[], object] | None = None
 ) -> AbstractContextManager[None]:
     """A reusable block within which operators follow `trainer.triton`. Outside any, that is "auto".
 
@@ -50,7 +50,7 @@ def choose_kernels(
     Checks hold for every batch size, so a small batch will do.
     """
     block = _setting.to(setting)
-    if setting and has_kernels(device):
+    if work and setting and has_kernels(device):
         try:
             with block:
                 work()
@@ -83,28 +83,31 @@ class Kernel:
         return self.stock(*arguments)
 
     def _choose(self, arguments: tuple[Any, ...]) -> Callable[..., Tensor] | None:
-        key = self.stock, arguments[0].device, describe(*arguments)
-        if key not in _passed and not self._failure():
+        passed, key = (
+            _passed.setdefault(self.name, {}),
+            (self.stock, arguments[0].device, describe(*arguments)),
+        )
+        if key not in passed and not self._failure():
             self._check(*key)
             if self._failure() and _setting.value == "auto":
                 warn(f"Going on more slowly without {self._failure()}.")
-        if self._failure() and _setting.value is True:
+        if key not in passed and _setting.value is True:
             raise UserError(f"trainer.triton is true, but needs {self._failure()}. Set it to auto to go on.")
-        return None if self._failure() else _passed[key]
+        return passed.get(key)
 
     def _check(self, stock: Callable[..., Tensor], device: torch.device, operands: tuple[Any, ...]) -> None:
         for launcher in self.launchers:
             try:
-                fault = _checker.check(
-                    Case(stock, launcher, device, operands), self.tolerance(operands[0].dtype)
-                )
+                verdict = _checker.check(Case(stock, launcher, device, operands), self.tolerance)
             except ToolchainError as error:
                 _failures[None] = f"Triton, which cannot start ({error})"
                 return
-            if fault is None:
-                _passed[stock, device, operands] = resolve_name(launcher)
+            if verdict.fault is None:
+                _passed[self.name][stock, device, operands] = resolve_name(launcher)
                 return
-        _failures[self.name] = f"the Triton kernel for {self.name}, which {fault}"
+        _failures[self.name] = f"the Triton kernel for {self.name}, which {verdict.fault}"
+        if verdict.lasting:  # a full card, say, is no reason to doubt the shapes that have passed
+            _passed[self.name].clear()
 
     def _failure(self) -> str | None:
         return _failures.get(None) or _failures.get(self.name)

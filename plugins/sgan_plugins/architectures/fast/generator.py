@@ -15,6 +15,7 @@ from sgan_plugins.architectures.stylegan2.layers import StyledConv, ToRGB
 from sgan_plugins.architectures.stylegan2.settings import is_half, widths
 
 LEAK = 0.001  # without one, an image that is clipped everywhere could never learn again
+SEARCH_LEAK = 0.1  # of the gradient alone, outside training: a projection must reach clipped pixels
 TO_RGB_SCALE = 0.5  # so that few pixels start out clipped
 
 
@@ -91,4 +92,10 @@ class FastGenerator(StyleGenerator):
         for layer, w, half in zip(self.layers.values(), rows, self.may_use_half, strict=True):
             x = layer(x.to(working_dtype(w, half)), w, noise)
         image = self.torgb(x, last)
-        return image.clamp(-1, 1).lerp(image, LEAK) if self.clip else image
+        if not self.clip:
+            return image
+        clipped = image.clamp(-1, 1)
+        if self.training or not image.requires_grad:
+            return clipped.lerp(image, LEAK)
+        excess = image - clipped
+        return clipped.lerp(image, LEAK) + SEARCH_LEAK * (excess - excess.detach())

@@ -119,7 +119,7 @@ def many_planes(
     """Takes one term in half precision. Its blocks then stay on chip for the same tile of many planes."""
     program = tl.program_id(0)
     across, down = program % tiles_across, program // tiles_across % tiles_down
-    first = program // (tiles_across * tiles_down) * PLANES
+    index = program // (tiles_across * tiles_down) * PLANES
     zeros = tl.full((FINE_ROWS, FINE_COLUMNS), 0, tl.float32)
 
     top, start = tl.load(x_tops + down), tl.load(x_lefts + across)
@@ -134,8 +134,10 @@ def many_planes(
     places, own = _window(top, start, tile_height, tile_width, height, width, ROWS, COLUMNS)
     left, right = _block(vertical, down, FINE_ROWS, ROWS), _block(horizontal, across, FINE_COLUMNS, COLUMNS)
 
-    for index in tl.range(first, tl.minimum(first + PLANES, planes), num_stages=1):
-        plane = tl.cast(index, tl.int64)
+    end = tl.minimum(index + PLANES, planes)
+    while index < end:  # Triton 3.6's interpreter cannot take a `range` with such bounds
+        plane = index.to(tl.int64)
+        index += 1
         patch = tl.load(x + plane * x_height * x_width + x_places, x_inside, other=0)
         if LINEARIZED:
             other = tl.load(v + plane * v_height * v_width + v_places, v_inside, other=0)
