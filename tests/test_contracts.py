@@ -20,11 +20,13 @@ XL = yaml.safe_load((Path(__file__).parent / "tiny" / "stylegan-xl.yaml").read_t
 SETTINGS = {
     ("generators", "stylegan-xl"): XL["generator"],
     ("discriminators", "projected"): XL["discriminator"],
+    ("discriminators", "san-projected"): XL["discriminator"],
     ("regularizers", "guidance"): {"backbone": XL["discriminator"]["backbones"]["cnn"]},
     ("augmentations", "kornia"): {"module": "RandomAffine", "args": {"degrees": 10}},
 }
 SCORED_GENERATORS = {"equivariance": "stylegan3"}
-GROWING_IN_STEPS = {"stylegan-xl": [8, 16], "projected": [8, 16]}  # the others fade through every resolution
+# The others fade through every resolution.
+GROWING_IN_STEPS = {"stylegan-xl": [8, 16], "projected": [8, 16], "san-projected": [8, 16]}
 
 
 def each(group):
