@@ -138,9 +138,33 @@ def test_nothing_is_replaced_unasked(sgan, line):
         ("directions --method interfacegan --attribute 0 --classifier photo.npz --out out", "ONNX file"),
         ("directions --method dimensions --dimensions 8 --out out", "from 0 to 7"),
         ("edit photo.npz --out out", "holds no direction"),
+        ("drag --move 1,2 --out out", "not a move"),
+        ("drag --move 1,2:3,-4 --out out", "3,-4 is outside the image"),
+        ("interpolate --seeds 7:cat,7:fox --out out", "no class 'fox'"),
     ],
 )
 def test_a_mistake_is_named_and_writes_nothing(sgan, line, cause):
     error = sgan(line)
     assert isinstance(error, UserError) and cause in str(error)
     assert not list(Path().glob("out*"))
+
+
+def test_overwriting_removes_the_earlier_jobs_surplus_and_nothing_else(sgan):
+    assert sgan("directions --count 3 --seeds 0 --out a") is None
+    assert sgan("directions --method sefa --count 2 --seeds 0 --out a") is None
+    assert sgan("edit a/sefa00.npz --seeds 0-3 --out a") is None
+    Path("a/ganspace02.npz").rename("a/ganspace07.npz")
+    Image.new("L", (4, 4)).save("a/edited0003.png")
+    before = {path.name for path in Path("a").iterdir()}
+    assert sgan("directions --count 1 --seeds 0 --out a --overwrite") is None
+    assert sgan("edit a/sefa00.npz --seeds 0 --out a --overwrite") is None
+    removed = before - {path.name for path in Path("a").iterdir()}
+    assert removed == {"ganspace01.npz", "ganspace01.png", "edited0001.png", "edited0002.png"}
+
+
+def test_drag_blend_and_generate_chain_on_the_command_line(model, sgan):
+    assert sgan("drag --seeds 7:owl --move 4,4:9,9 --move 12,3:12,3 --steps 2 --out moved") is None
+    assert sgan("blend model.safetensors --layers fine --out blend.safetensors") is None
+    assert load("blend.safetensors").fingerprint == model.fingerprint
+    assert sgan("generate --seeds moved/dragged.npz --out drawn") is None
+    assert Image.open("drawn/dragged.png").tobytes() == Image.open("moved/dragged.png").tobytes()

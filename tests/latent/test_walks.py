@@ -1,3 +1,5 @@
+import os
+
 import imageio_ffmpeg
 import numpy as np
 import pytest
@@ -71,3 +73,34 @@ def test_an_interrupted_video_leaves_the_old_one(tmp_path):
 def test_a_walk_needs_its_space(tmp_path):
     with pytest.raises(UserError, match="no W space"):
         interpolate(make_model("pggan"), space="w", out=tmp_path / "a.gif")
+
+
+def test_a_webm_holds_every_frame(tmp_path):
+    about, *frames = imageio_ffmpeg.read_frames(
+        str(interpolate(make_model(), fps=1, out=tmp_path / "a.webm"))
+    )
+    assert (about["codec"], about["size"], len(frames)) == ("vp9", (64, 64), 8)
+
+
+def test_a_shorter_film_replaces_all_the_earlier_frames_and_nothing_else(tmp_path):
+    model = make_model()
+    interpolate(model, seconds=5, fps=1, out=tmp_path)
+    Image.new("L", (4, 4)).save(tmp_path / "frame000009.png")
+    with pytest.raises(UserError, match="--overwrite"):
+        interpolate(model, seconds=2, fps=1, out=tmp_path)
+    interpolate(model, seconds=2, fps=1, scale=2, out=tmp_path, overwrite=True)
+    assert [Image.open(path).width for path in sorted(tmp_path.iterdir())] == [32, 32, 4]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="stands a shell script in for ffmpeg")
+@pytest.mark.parametrize(
+    ("script", "cause"),
+    [("kill -XFSZ $$", "File size limit exceeded"), ("echo No space left >&2", "No space left")],
+)
+def test_ffmpegs_failure_names_the_file_and_the_cause(script, cause, tmp_path, monkeypatch):
+    (program := tmp_path / "ffmpeg").write_text(f"#!/bin/sh\nulimit -c 0\n{script}\n")
+    program.chmod(0o755)
+    monkeypatch.setenv("IMAGEIO_FFMPEG_EXE", str(program))
+    with pytest.raises(UserError, match=f"a.mp4: {cause}"):
+        interpolate(make_model(), fps=1, out=tmp_path / "a.mp4")
+    assert list(tmp_path.iterdir()) == [program]

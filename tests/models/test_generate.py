@@ -120,3 +120,14 @@ def test_a_mistake_is_named_and_writes_nothing(generate, tmp_path, arguments, ca
 def test_what_people_type():
     assert parse_seeds("0-2, 7") == [0, 1, 2, 7]
     assert parse_shares("tench, Tinca tinca=.5, dog = 2") == {"tench, Tinca tinca": 0.5, "dog": 2}
+
+
+def test_a_failed_write_names_its_file_and_leaves_no_part(model, tmp_path, monkeypatch):
+    def disk_full(picture, path, *arguments, **options):
+        path.write_bytes(b"half")
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(Image.Image, "save", disk_full)
+    with pytest.raises(OSError, match=r"seed0003\.png could not be written: No space"):
+        write_images(model, tmp_path, [3])
+    assert not list(tmp_path.iterdir())

@@ -134,6 +134,20 @@ def test_overwriting_on_request(model, no_vgg):
     assert torch.equal(read_image("out/target.png", model.spec), model.generate([1])[0])
 
 
+def test_overwriting_removes_the_earlier_projections_and_nothing_else(model, no_vgg):
+    run("photos", "--tune-steps", "1")
+    Image.new("L", (4, 4)).save("out/seed0001.png.projected.png")
+    Path("out/mine.latent.npz").write_bytes(Path("out/seed0000.png.latent.npz").read_bytes())
+    run("photos/seed0000.png", "--overwrite")
+    own = {"latent.npz", "projected.png", "target.png", "errors.json", "sheet.png"}
+    assert {path.name for path in Path("out").iterdir()} == own | {
+        "mine.latent.npz",
+        "seed0001.png.projected.png",
+    }
+    run("photos", "--overwrite")
+    assert not Path("out/latent.npz").exists()
+
+
 @pytest.mark.slow
 def test_with_vgg_a_models_own_images_come_back(model):
     report = json.loads(run("photos", "--json", "--steps", "160"))

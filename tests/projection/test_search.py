@@ -9,7 +9,7 @@ from latent.subjects import KINDS, make_model
 from projection.stand_in import SquaredError
 from sgan_lightning import load, project
 from sgan_lightning.errors import UserError
-from sgan_lightning.latent import render
+from sgan_lightning.latent import latents_of, render
 from sgan_lightning.latent.projection.likeness import Likeness, psnr
 from sgan_lightning.latent.projection.whiteness import noise_penalty
 from sgan_lightning.models import Model
@@ -49,6 +49,14 @@ def test_an_image_does_not_depend_on_its_batch():
     targets = foreign(model, 3)
     together, (alone,) = project(model, targets, steps=6), project(model, targets[2:], steps=6)
     torch.testing.assert_close(together[2].latent.ws, alone.latent.ws, rtol=0, atol=1e-3)
+
+
+def test_the_search_starts_from_the_generators_own_guess():
+    model = make_model()
+    w = latents_of(model, [5]).codes
+    model.generator.encode = lambda images, labels: w
+    (found,) = project(model, model.generate([5]), steps=1, fit_noise=False)
+    assert (found.latent.codes - w).abs().max() < 0.2 * w.std()
 
 
 def test_a_given_class_is_kept():
