@@ -1,6 +1,7 @@
 import json
 import unicodedata
 
+import datasets
 import pytest
 
 from sgan_lightning.errors import UserError
@@ -163,3 +164,52 @@ def test_label_vectors_have_a_bounded_sample_and_classes_have_none(make_folder, 
     sample = inspect(make_folder(files={"dataset.json": text}), conditional=True)[0].label_sample()
     assert (sample[:, 0] // 3).tolist() == [0, 1, 2]
     assert sample[:, 1].equal(2 * sample[:, 0])
+
+
+IN_BATCHES = "batch0/a.png", "batch0/b.png", "batch1/c.png"
+
+
+def jsonl(files="file_name", label="label", values=("cat", "dog", "fox")):
+    return "".join(
+        json.dumps({files: name, label: value}) + "\n" for name, value in zip(IN_BATCHES, values, strict=True)
+    )
+
+
+@pytest.mark.parametrize(
+    "text",
+    [jsonl(), jsonl("photo_file_name"), jsonl().replace("\n", "\r\n\r\n").encode("utf-8-sig")],
+)
+def test_metadata_jsonl_comes_before_folders(classes_of, pack, text):
+    assert classes_of(*IN_BATCHES, files={"metadata.jsonl": text}, pack=pack) == ["cat", "dog", "fox"]
+
+
+def test_metadata_parquet_keeps_its_declared_class_names(make_folder, classes_of):
+    features = datasets.Features(
+        file_name=datasets.Value("string"), label=datasets.ClassLabel(names=["z", "y"])
+    )
+    rows = datasets.Dataset.from_dict({"file_name": IN_BATCHES, "label": [1, 0, 1]}, features)
+    rows.to_parquet(make_folder() / "metadata.parquet")
+    assert classes_of(*IN_BATCHES) == ["y", "z", "y"]
+
+
+def test_folders_never_stand_in_silently_for_a_column_of_another_name(classes_of):
+    files = {"metadata.jsonl": jsonl(label="animal")}
+    with pytest.raises(UserError, match="label_column to one of: file_name, animal"):
+        classes_of(*IN_BATCHES, files=files)
+    assert classes_of(*IN_BATCHES, label_column="animal") == ["cat", "dog", "fox"]
+    assert classes_of(*IN_BATCHES, label_column="folders") == ["batch0", "batch0", "batch1"]
+    assert classes_of(*IN_BATCHES, files={"metadata.jsonl": jsonl(label="text")})[2] == "batch1"
+
+
+@pytest.mark.parametrize(
+    "name, text, message",
+    [
+        ("metadata.jsonl", jsonl()[:-5], "Line 3 of metadata.jsonl"),
+        ("metadata.jsonl", jsonl("shot"), "image_column to one of: shot, label"),
+        ("metadata.jsonl", jsonl(values=["cat", None, "fox"]), "no label in metadata.jsonl: batch0/b.png"),
+        ("metadata.parquet", "<html>", "Cannot read metadata.parquet"),
+    ],
+)
+def test_doubtful_hugging_face_metadata_is_refused_with_the_cause(classes_of, name, text, message):
+    with pytest.raises(UserError, match=message):
+        classes_of(*IN_BATCHES, files={name: text})

@@ -10,8 +10,10 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file
 
+from sgan_lightning import registry
 from sgan_lightning.data import is_source
 from sgan_lightning.errors import UserError
+from sgan_lightning.interfaces import ImageSpec
 from sgan_plugins.sources import archive
 
 
@@ -41,6 +43,50 @@ def test_a_split_picks_a_subfolder(make_folder, pack, inspect):
     assert (len(images), report.ignored) == (2, {"outside train/": 1})
     with pytest.raises(UserError, match="no images in a folder 'val'"):
         inspect(source, split="val")
+
+
+@pytest.mark.parametrize(
+    "train, others",
+    [
+        (["train/a.png"], ["test/b.png", "val/c.png", "unlabelled/d.png", "preview.png"]),
+        (["data/Training/a.png"], ["data/Testing/b.png"]),
+        (["cat/train/a.png", "dog/train/b.png"], ["cat/valid/c.png", "dog/test/d.png"]),
+        (["trainA/a.png", "trainB/b.png"], ["testA/c.png", "testB/d.png"]),
+        (["train2017/a.png"], ["val2017/b.png"]),
+        (["seg_train/seg_train/a.png"], ["seg_test/seg_test/b.png"]),
+    ],
+)
+def test_beside_other_splits_only_train_is_used(make_folder, pack, inspect, train, others):
+    images, report = inspect(source := pack(make_folder(*train, *others)))
+    assert [name.removeprefix("photos/") for name in images.names] == train
+    assert report.ignored == {"outside train/": len(others)}
+    assert "Only the split 'train'" in report.notes[0]
+    assert len(inspect(source, split="all")[0]) == len(train) + len(others)
+
+
+@pytest.mark.parametrize("resolution", [4, 64])
+def test_only_the_very_same_pixels_are_duplicates(make_folder, inspect, resolution):
+    pixels = np.full((64, 96, 3), 128, np.uint8)
+    folder = make_folder()
+    for name in "a.png", "same.bmp":
+        Image.fromarray(pixels).save(folder / name)
+    Image.fromarray(pixels[:32, :48]).save(folder / "smaller.png")
+    pixels[0, 0, 0] += 1  # in the part that is cropped away
+    Image.fromarray(pixels).save(folder / "near.png")
+    assert inspect(folder, resolution=resolution)[1].duplicates == [["a.png", "same.bmp"]]
+
+
+def test_the_manuals_source_plugin_works(inspect, monkeypatch):
+    manual = (Path(__file__).parents[2] / "docs" / "data.md").read_text(encoding="utf-8")
+    exec(manual.partition("## Writing a source")[2].split("```")[1].removeprefix("python"), example := {})
+    names, load = registry.names, registry.load
+    monkeypatch.setattr(registry, "names", lambda group: [*names(group), "discs"])
+    monkeypatch.setattr(registry, "load", lambda *key: example["Discs"] if "discs" in key else load(*key))
+    images, report = inspect("discs:6", conditional=True)
+    assert (images.spec, report.classes) == (
+        ImageSpec(1, 32, 32, ("large", "small")),
+        {"large": 2, "small": 4},
+    )
 
 
 @pytest.mark.skipif(os.name == "nt", reason="links need privileges on Windows")
