@@ -238,3 +238,23 @@ def test_a_discriminator_keeps_its_classes_by_name(name):
     torch.testing.assert_close(after.score, before.score)
     if name == "pggan":
         torch.testing.assert_close(after.class_logits[:, 0], before.class_logits[:, 1])
+
+
+def test_stylegan_xl_embeds_only_the_classes_that_are_new(tmp_path):
+    for name in ("before/cat", "before/dog", "after/ant", "after/cat"):
+        (tmp_path / name).mkdir(parents=True)
+        for seed in range(2):
+            Model(small_generator(side=16)).grid([seed]).save(tmp_path / name / f"{seed}.png")
+    settings = (
+        *tiny("stylegan-xl"),
+        "data.conditional=true",
+        "variant.generator_lr=0",
+        "variant.stage_kimg=0.004",
+    )
+    first = train(*settings, f"data.source={tmp_path / 'before'}", "train.kimg=0.008", out=tmp_path / "first")
+    settings = *settings, f"data.source={tmp_path / 'after'}", "train.kimg=0.008"
+    tuned = train(*settings, f"train.init_from={first.path}", out=tmp_path / "tuned")
+    fresh = train(*settings, out=tmp_path / "fresh")
+    before, after, computed = (load(run, "cpu").generator.class_table.weight for run in (first, tuned, fresh))
+    torch.testing.assert_close(after, torch.stack([computed[0], before[0]]))
+    assert not torch.allclose(before[0], computed[1])
