@@ -72,8 +72,7 @@ def _by_class_name(values: State, classes: tuple[str, ...], network: Network) ->
 def _gain(network: Network, name: str) -> float:
     """An equalised layer scales its weight by the number of its inputs, which may count the classes."""
     layer, _, kind = name.rpartition(".")
-    module = network.get_submodule(layer)
-    return float(getattr(module, "weight_gain", getattr(module, "gain", 1))) if kind == "weight" else 1
+    return getattr(network.get_submodule(layer), "weight_gain", 1) if kind == "weight" else 1
 
 
 def _share(kept: set[str], whole: State) -> float:

@@ -226,6 +226,17 @@ def test_classes_are_kept_by_name(name, classes):
         assert new.class_table.blank.tolist() == [label not in before.classes for label in classes]
 
 
+@pytest.mark.parametrize("name", ["pggan", "r3gan"])
+def test_a_generator_with_no_mapping_keeps_its_classes_by_name(name):
+    old, new = (
+        schema.build("generators", name, {"z_dim": 4, "channel_max": 16}, ImageSpec(1, 8, 8, classes))
+        for classes in (("cat", "dog", "fox"), ("dog", "ant"))
+    )
+    new.load_state_dict(match_weights(old.state_dict(), old.spec.classes, new)[0])
+    z = torch.randn(1, 4)
+    torch.testing.assert_close(new(z, torch.eye(2)[:1]), old(z, torch.eye(3)[1:2]))
+
+
 @pytest.mark.parametrize("name", ["stylegan2", "fast", "stylegan", "pggan"])
 def test_a_discriminator_keeps_its_classes_by_name(name):
     old, new = (
