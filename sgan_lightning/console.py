@@ -9,14 +9,32 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 # File and class names may hold brackets and colons, which must stay text.
 console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+_listeners: list[Callable[[str], None]] = []
 
 
-def say(message: str) -> None:
-    console.print(message)
+def say(message: str, style: str | None = None) -> None:
+    console.print(message.encode(errors="backslashreplace").decode(), style=style)  # names need not be UTF-8
+    note(message)
 
 
 def warn(message: str) -> None:
-    console.print(f"Warning: {message}", style="yellow")
+    say(f"Warning: {message}", "yellow")
+
+
+def note(message: str) -> None:
+    """For a run's log alone."""
+    for listener in _listeners:
+        listener(message)
+
+
+@contextmanager
+def listening(listener: Callable[[str], None]) -> Iterator[None]:
+    """Within the block, `listener` gets a copy of each message."""
+    _listeners.append(listener)
+    try:
+        yield
+    finally:
+        _listeners.remove(listener)
 
 
 @contextmanager

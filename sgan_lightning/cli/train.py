@@ -1,6 +1,5 @@
 """`sgan train` and `sgan resume`."""
 
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -49,5 +48,5 @@ def resume(
 
 def _exit_if_unfinished(run: "Run") -> None:
     # One process a node reports it: a launcher takes any other's status for a crash, and kills the rest.
-    if os.environ.get("LOCAL_RANK", "0") == "0" and not run.finished:
+    if run.local_rank == 0 and not run.finished:
         raise typer.Exit(UNFINISHED)

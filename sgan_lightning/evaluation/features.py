@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from sgan_lightning import ranks
-from sgan_lightning.data import ImageSet
+from sgan_lightning.data import ImageSet, cache
 from sgan_lightning.evaluation.batches import in_batches
 from sgan_lightning.evaluation.subjects import Subject, batch_size
 from sgan_lightning.files import cache_dir, replacing
@@ -101,7 +101,7 @@ def real_features(
         pixels, _ = reals.read(indices[rows.start : rows.stop])
         return networks.extract(extractor, pixels.flip(3) if flip else pixels)
 
-    cached = path.exists()
+    _lease, cached = cache.Lease(path), cache.is_whole(path)
     if not all(ranks.gather(cached)):
         batches = in_batches("Features of real images", len(indices), batch_size(reals.spec), extract)
         # Nodes may not share a disk, so each has one writer.
@@ -112,5 +112,8 @@ def real_features(
             target.open("wb") as file,
         ):
             file.writelines(block.numpy().tobytes() for _, block in batches)
+        if writes:
+            cache.seal(path)
+            cache.make_room(0)  # its size was not known beforehand
         ranks.gather(None)  # wait for the writer
     return torch.from_numpy(np.memmap(path, np.float32, mode="c")).view(len(indices), -1)

@@ -2,25 +2,24 @@
 
 import logging
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from lightning import Trainer
-from lightning.pytorch.plugins.environments import SLURMEnvironment
 
 from sgan_lightning import registry
 from sgan_lightning.config import schema
 from sgan_lightning.config.experiment import Experiment
 from sgan_lightning.config.sections import COMPONENTS
-from sgan_lightning.data import ImageSet
 from sgan_lightning.devices import choose_device
 from sgan_lightning.errors import UserError, suggest
-from sgan_lightning.evaluation import Evaluator
 from sgan_lightning.interfaces import ImageSpec
+from sgan_lightning.runs.cluster import choose_environment
 from sgan_lightning.training import Acceleration, GANModule, GANStrategy
 
 
@@ -33,30 +32,26 @@ def build_module(experiment: Experiment, spec: ImageSpec) -> GANModule:
     parts += [build_collection(experiment, section, spec) for section in ("regularizers", "augmentations")]
     name, settings = experiment.plugin("variant")
     module = schema.construct(registry.load("variants", name), settings, *parts, path="variant")
+    for player, optimizer in build_collection(experiment, "optimizers", spec).items():
+        if player not in module.players:
+            raise UserError(
+                f"optimizers.{player}: there is no such player. {suggest(player, module.players)}"
+            )
+        module.players[player].optimizer = optimizer
     module.acceleration, _ = _split_trainer(experiment)
+    module.micro_batch = experiment.train.micro_batch
     return module
 
 
-def build_collection(experiment: Experiment, section: str, spec: ImageSpec) -> dict[str, Any]:
+def build_collection(experiment: Experiment, section: str, context: ImageSpec | Path) -> dict[str, Any]:
+    """A plugin's positional parameter, if it has one, gets `context`: for a logger, the run folder."""
     return {
-        key: schema.build(section, *experiment.plugin(section, key), spec)
+        key: schema.build(section, *experiment.plugin(section, key), context)
         for key in experiment.config[section]
     }
 
 
-def build_evaluator(
-    experiment: Experiment, images: ImageSet, module: GANModule, device: torch.device | str = "cpu"
-) -> Evaluator:
-    """With its weights fetched, and checked against the generator and `train.best_by`."""
-    metrics = build_collection(experiment, "metrics", images.spec)
-    evaluator = Evaluator(metrics, images, device=device)
-    evaluator.check(module.average)
-    if metrics and (best_by := experiment.train.best_by) and best_by not in evaluator.names:
-        raise UserError(f"train.best_by: no metric gives '{best_by}'. {suggest(best_by, evaluator.names)}")
-    return evaluator
-
-
-def build_trainer(experiment: Experiment, root: Path | None = None, plugins: Sequence[Any] = ()) -> Trainer:
+def build_trainer(experiment: Experiment, root: Path | None = None) -> Trainer:
     """A Trainer that does nothing unasked: the clock, not Lightning, decides when to log, save and stop."""
     acceleration, settings = _split_trainer(experiment)
     settings["accelerator"] = kind = choose_device(settings["accelerator"]).type
@@ -67,15 +62,14 @@ def build_trainer(experiment: Experiment, root: Path | None = None, plugins: Seq
         raise UserError("trainer.devices is a list of GPU indices, which needs CUDA. Give a count instead.")
     if kind != "cpu" and (max(devices) + 1 if isinstance(devices, list) else devices) > available:
         raise UserError(f"trainer.devices is {devices}, but this machine has {available} {kind} device(s).")
-    several = (len(devices) if isinstance(devices, list) else devices) * settings["num_nodes"] > 1
+    count, nodes = len(devices) if isinstance(devices, list) else devices, settings["num_nodes"]
     if settings["deterministic"]:
         settings["benchmark"] = False
-    # Lightning's requeueing would save in the middle of a step, and later load that file unasked.
-    cluster = [SLURMEnvironment(auto_requeue=False)] if SLURMEnvironment.detect() else []
+    backend = "nccl" if kind == "cuda" and dist.is_available() and dist.is_nccl_available() else "gloo"
     return Trainer(
         **settings,
-        strategy=GANStrategy() if several else "auto",
-        plugins=[*plugins, *cluster],
+        strategy=GANStrategy(process_group_backend=backend) if count * nodes > 1 else "auto",
+        plugins=[*choose_environment(count, nodes)],
         default_root_dir=root,
         max_epochs=-1,
         logger=False,
@@ -106,3 +100,9 @@ def quiet_lightning() -> Iterator[None]:
         finally:
             for logger, level in loggers.items():
                 logger.setLevel(level)
+
+
+def build_evaluator(*arguments: Any) -> None:
+    from sgan_lightning.runs.checks import checked_evaluator
+
+    checked_evaluator(*arguments)

@@ -2,23 +2,32 @@
 
 from pathlib import Path
 
+from sgan_lightning.callbacks.samples import kimg_of
 from sgan_lightning.config.experiment import Experiment
 from sgan_lightning.console import warn
 from sgan_lightning.data import ImageSet
 from sgan_lightning.errors import UserError
 from sgan_lightning.models.native import HEADER, DamagedFileError, read_checkpoint
-from sgan_lightning.runs.folder import Run, kimg_of
+from sgan_lightning.runs.folder import Run
 
 
-def check_same_settings(run: Run, asked: Experiment) -> None:
-    saved, wanted = run.experiment.learning_settings(), asked.learning_settings()
-    changes = [
-        f"{path}: {saved.get(path, 'absent')} there, {wanted.get(path, 'absent')} here"
-        for path in saved | wanted
-        if saved.get(path, ...) != wanted.get(path, ...)
-    ]
-    if changes:
-        advice = "Choose another --out, or branch with `sgan resume RUN --from KIMG --out NEW KEY=VALUE`."
+def trained_as(run: Run, checkpoint: Path | None) -> Experiment:
+    """Not from config.yaml, which may have been edited. The first release kept it only in checkpoints."""
+    config = run.record.get("config") or (
+        checkpoint and read_checkpoint(checkpoint)[HEADER]["about"].get("config")
+    )
+    return Experiment.recorded(config) if config else run.experiment
+
+
+def check_same_settings(run: Run, asked: Experiment, trained: Experiment | None = None) -> None:
+    """Paths may move, so settings are compared without them, and files by their content."""
+    wanted, saved = (Experiment.recorded(each.shareable()) for each in (asked, trained or run.experiment))
+    digests = run.record["digests"] if "digests" in run.record else run.experiment.digests()
+    if changes := wanted.changes_from(saved, {}) + asked.changes_from(asked, digests):
+        advice = (
+            "To go on as it was, `sgan resume RUN` with its config.yaml unedited. Otherwise choose another "
+            "--out, or branch with `sgan resume RUN --from KIMG --out NEW KEY=VALUE`."
+        )
         raise UserError("\n  ".join([f"{run.path} holds a different experiment:", *changes]) + f"\n{advice}")
 
 
@@ -63,7 +72,7 @@ def newest_whole_checkpoint(run: Run) -> Path | None:
 
 
 def checkpoint_at(run: Run, kimg: float | None) -> Path:
-    """Checkpoints fall on the first step past a round figure, so the nearest one within a step counts."""
+    """Checkpoints fall on the first step past a round number, so the nearest one within a step counts."""
     if kimg is None and (newest := newest_whole_checkpoint(run)):
         return newest
     if kimg is not None and run.checkpoints:

@@ -1,19 +1,20 @@
 """The run folder."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
+from safetensors import SafetensorError, safe_open
 
+from sgan_lightning.callbacks.checkpoints import checkpoint_file, checkpoints_in
+from sgan_lightning.callbacks.samples import kimg_of as kimg_of
 from sgan_lightning.config.experiment import Experiment
 from sgan_lightning.config.layers import read_file
 from sgan_lightning.errors import UserError
-from sgan_lightning.files import replacing, user_path
+from sgan_lightning.files import locked, out_folder, user_path, write_text
 from sgan_lightning.models import Model, load
-from sgan_lightning.models.native import FORMAT_VERSION, check_version
+from sgan_lightning.models.native import FORMAT_VERSION, HEADER, check_version
 from sgan_lightning.models.reading import RUN_MODEL
 
 
@@ -25,6 +26,7 @@ class Run:
         self.config_file, self.record_file = self.path / "config.yaml", self.path / "run.json"
         self.metrics_file = self.path / "metrics.jsonl"
         self.model_file, self.best_file = self.path / RUN_MODEL, self.path / "best.safetensors"
+        self.local_rank = 0  # of this process, if it took part in training
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -41,7 +43,31 @@ class Run:
 
     @property
     def finished(self) -> bool:
-        return bool(self.checkpoints) and kimg_of(self.checkpoints[-1]) >= self.experiment.train.last_kimg
+        """Trained to its end, scored there, and with its models written."""
+        return self.trained and self.scored and not self.stale_models
+
+    @property
+    def trained(self) -> bool:
+        if not self.checkpoints:
+            return False
+        return kimg_of(self.checkpoints[-1]) >= (
+            self.record.get("stopped_early") or self.experiment.train.last_kimg
+        )
+
+    @property
+    def scored(self) -> bool:
+        """Whether the newest checkpoint has its scores, or needs none."""
+        kimg = kimg_of(self.checkpoints[-1])
+        scored = (row["kimg"] for row in self.rows if any(key.endswith("/protocol") for key in row))
+        return not self.experiment.config["metrics"] or kimg in scored
+
+    @property
+    def stale_models(self) -> dict[Path, Path]:
+        """Each model file that is missing, damaged or out of date, with the checkpoint that can mend it."""
+        checkpoints, best = self.checkpoints, self.record.get("best")
+        pairs = [(self.model_file, path) for path in checkpoints[-1:]]
+        pairs += [(self.best_file, path) for path in checkpoints if best and kimg_of(path) == best["kimg"]]
+        return {file: path for file, path in pairs if model_kimg(file) < kimg_of(path)}
 
     @property
     def experiment(self) -> Experiment:
@@ -50,19 +76,23 @@ class Run:
         self.record  # noqa: B018  # a newer version is refused before its config is misread
         config = read_file(self.config_file)
         try:
-            return Experiment.validate(config)
+            return Experiment.recorded(config)
         except UserError as error:
             raise UserError(f"In {self.config_file}: {error}") from None
 
     @property
     def record(self) -> dict[str, Any]:
-        """The data's fingerprint, the W&B id, and the checkpoints that are kept for a reason."""
+        """run.json: what the run is, where it came from, its best score and its pinned checkpoints."""
         if not self.record_file.is_file():
             return {"format_version": FORMAT_VERSION, "kept": {}}
         try:
             record = json.loads(self.record_file.read_bytes())
         except ValueError as error:
             raise UserError(f"{self.record_file} is damaged: {error}.") from None
+        if not isinstance(record, dict) or not record.keys() >= {"format_version", "kept"}:
+            raise UserError(
+                f"{self.path} is not a run folder: its run.json is another tool's. Choose another."
+            )
         check_version(record, self.record_file)
         return record
 
@@ -77,20 +107,17 @@ class Run:
 
     @property
     def checkpoints(self) -> list[Path]:
-        return sorted(self.path.glob("checkpoints/kimg-*[0-9].ckpt"), key=kimg_of)
+        return checkpoints_in(self.path)
 
     @property
     def samples(self) -> list[Path]:
-        return sorted(self.path.glob("samples/kimg-*[0-9].png"), key=kimg_of)
+        return sorted(self.path.glob("samples/kimg-[0-9]*.[0-9][0-9][0-9].png"), key=kimg_of)
 
     def load(self, device: str = "auto") -> Model:
         return load(self.path, device)
 
     def checkpoint_file(self, kimg: float) -> Path:
-        return self.path / "checkpoints" / f"kimg-{kimg:010.3f}.ckpt"
-
-    def sample_file(self, kimg: float) -> Path:
-        return self.path / "samples" / f"kimg-{kimg:010.3f}.png"
+        return checkpoint_file(self.path, kimg)
 
     def update_record(self, **entries: Any) -> None:
         write_text(self.record_file, json.dumps(self.record | entries, indent=2))
@@ -100,8 +127,8 @@ class Run:
 
     def refuse_foreign_files(self, source: str) -> None:
         """A folder may be shared with other things, but never at the cost of overwriting them."""
-        if self.path.is_file():
-            raise UserError(f"{self.path} is a file, and a run needs a folder. Choose another --out.")
+        out_folder(self.path)
+        self.record  # noqa: B018  # refuses another tool's run.json
         if source != "sample" and self.path.resolve() == user_path(source).resolve():
             raise UserError(f"In {self.path} the grids would become training images. Choose another --out.")
         ours = (
@@ -110,30 +137,20 @@ class Run:
             self.model_file,
             self.best_file,
             self.path / "checkpoints",
+            *self.samples,
         )
         if not self.record_file.is_file() and (taken := [path for path in ours if path.exists()]):
             raise UserError(
                 f"{self.path} is not a run folder, but holds {taken[0].name}. Choose another --out."
             )
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """The operating system holds this lock, so it ends with the process however that ends."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            held = FileLock(self.path / ".lock", blocking=False).acquire()
-        except Timeout:
-            raise UserError(
-                f"Another process is training in {self.path}. Stop it or choose another --out."
-            ) from None
-        with held:
-            yield
+    def locked(self) -> AbstractContextManager[None]:
+        busy = f"Another process is training in {self.path}. Stop it or choose another --out."
+        return locked(self.path / ".lock", busy)
 
 
-def kimg_of(path: Path) -> float:
-    return float(path.stem.removeprefix("kimg-"))
-
-
-def write_text(path: Path, text: str) -> None:
-    with replacing(path) as scratch:
-        scratch.write_text(text, encoding="utf-8")
+def model_kimg(path: Path) -> float:
+    """Where a run stood when it wrote this model; -1 if the file is missing or damaged."""
+    with suppress(OSError, SafetensorError, ValueError, KeyError, TypeError), safe_open(path, "pt") as file:
+        return json.loads(file.metadata()[HEADER])["about"]["kimg"]
+    return -1

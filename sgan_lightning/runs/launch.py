@@ -2,28 +2,38 @@
 
 import os
 import re
+import secrets
+import traceback
+from collections.abc import Mapping
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch.distributed as dist
+from lightning import Callback, Trainer
+from lightning.pytorch.utilities import rank_zero_only
 
-from sgan_lightning.config.compose import compose, merge, overrides
-from sgan_lightning.config.experiment import Experiment, flatten
+from sgan_lightning.callbacks import Checkpoints, Health, Progress, Samples, Scores, Stats, Stop
+from sgan_lightning.callbacks.periodic import callbacks_of
+from sgan_lightning.callbacks.publishing import expendable
+from sgan_lightning.config.compose import compose, flatten, merge, overrides
+from sgan_lightning.config.experiment import Experiment
 from sgan_lightning.config.layers import Config, ConfigSource, is_override
-from sgan_lightning.config.schema import AUTO
-from sgan_lightning.console import console, say
+from sgan_lightning.console import console, listening, note, say
 from sgan_lightning.data import ImageSet, open_images
-from sgan_lightning.data.module import ImageDataModule
+from sgan_lightning.data.module import ImageDataModule, batch_sizes
 from sgan_lightning.errors import UserError
+from sgan_lightning.evaluation import Evaluator
 from sgan_lightning.files import cache_dir, user_path
-from sgan_lightning.interfaces import ImageSpec
-from sgan_lightning.runs import continuation, transfer
-from sgan_lightning.runs.assembly import build_evaluator, build_module, build_trainer, quiet_lightning
-from sgan_lightning.runs.checkpoints import SafeCheckpointIO
+from sgan_lightning.runs import checks, continuation, messages, recovery, transfer
+from sgan_lightning.runs.assembly import build_collection, build_trainer, quiet_lightning
+from sgan_lightning.runs.best import BestModel
+from sgan_lightning.runs.bookkeeping import Bookkeeping, early_stop
 from sgan_lightning.runs.folder import Run, kimg_of
-from sgan_lightning.runs.memory import check_batches
-from sgan_lightning.runs.supervisor import Supervisor
-from sgan_lightning.runs.tracking import agent_run, wandb_mode
+from sgan_lightning.runs.logs import ConsoleLog, JsonLines
+from sgan_lightning.runs.tracking import agent_run, open_logger, wandb_mode
+from sgan_lightning.training import GANModule
 
 
 def train(*configs: ConfigSource, out: str | os.PathLike[str] | None = None) -> Run:
@@ -35,14 +45,17 @@ def train(*configs: ConfigSource, out: str | os.PathLike[str] | None = None) -> 
     # A fine-tuning run that is under way has its own copy of the architecture, and needs the model no more.
     underway = bool(run.checkpoints) and run.started and run.experiment.train.init_from is not None
     config = compose(
-        configs, lambda model: transfer.inherited_by(run) if underway else transfer.inherited(model)
+        configs,
+        lambda model, *recipe: (
+            transfer.inherited_by(run, *recipe) if underway else transfer.inherited(model, *recipe)
+        ),
     )
     return _launch(Experiment.validate(config), run)
 
 
 def resume(
     run: str | os.PathLike[str],
-    *changes: str,
+    *changes: str | Mapping[str, Any],
     from_kimg: float | None = None,
     out: str | os.PathLike[str] | None = None,
 ) -> Run:
@@ -61,92 +74,130 @@ def resume(
 
 
 def preview(*configs: ConfigSource) -> Experiment:
-    """The validated experiment, without reading any data. A recipe may be shown before it has a source."""
-    config = compose(configs, transfer.inherited)
-    experiment = Experiment.validate(merge({"data": {"source": "???"}}, config))
-    size, channels = experiment.data.resolution, experiment.data.channels
-    if size == "auto":
-        return experiment
-    height, width = (size, size) if isinstance(size, int) else size
-    return experiment.derive(ImageSpec(3 if channels == "auto" else channels, height, width))
+    """The validated experiment, without reading any data."""
+    return Experiment.preview(compose(configs, transfer.inherited))
 
 
 def download(*configs: ConfigSource) -> None:
     """Fill the caches with all that training these configs would fetch or prepare."""
     experiment = Experiment.validate(compose(configs, transfer.inherited))
     images = open_images(experiment.data)
-    experiment = _settle(experiment, images)
-    module = build_module(experiment, images.spec)
-    build_evaluator(experiment, images, module)
+    experiment = checks.settle(experiment, images)
+    checks.checked_evaluator(experiment, images, checks.checked_module(experiment, images, 1))
     say(f"Everything is in {cache_dir('')} and the Hugging Face cache.")
 
 
-def _launch(experiment: Experiment, run: Run, parent: Path | None = None) -> Run:
-    wandb_mode(experiment.wandb)
-    with ExitStack() as stack:
-        stack.enter_context(quiet_lightning())
-        storage = SafeCheckpointIO()
-        trainer = build_trainer(experiment, run.path, [storage])
+def _launch(asked: Experiment, run: Run, parent: Path | None = None) -> Run:
+    """Every rank reads the folder. Only the first writes, and only once all have joined."""
+    wandb_mode(asked.wandb)
+    stop, log = Stop(max_seconds=asked.config["train"]["max_seconds"]), ConsoleLog()
+    with quiet_lightning(), listening(log), ExitStack() as stack:
+        trainer = build_trainer(asked, run.path)
+        run.local_rank, rank_zero_only.rank = trainer.local_rank, trainer.global_rank
         if not trainer.is_global_zero:
             console.quiet = True
-        # Every rank reads the folder here. Only the first writes, and only once all have joined.
-        run.refuse_foreign_files(experiment.data.source)
-        if run.started:
-            experiment = experiment.continuing(run.experiment)
-            continuation.check_same_settings(run, experiment)
-        images = open_images(experiment.data)
-        experiment = _settle(experiment, images)
-        module = build_module(experiment, images.spec)
-        check_batches(experiment.train, module, trainer.world_size)
-        if trainer.is_global_zero:
+        if locked := trainer.is_global_zero and run.started:
             stack.enter_context(run.locked())
-        if run.started:
-            continuation.check_same_data(run, images)
-
-        checkpoint = continuation.newest_whole_checkpoint(run) or parent
-        if checkpoint and run.started and experiment.train.init_from != run.experiment.train.init_from:
-            transfer.check_same_origin(checkpoint, str(experiment.train.init_from))
-        if checkpoint and kimg_of(checkpoint) >= experiment.train.last_kimg:
-            return _already_there(run, checkpoint, parent)
+        experiment, images, checkpoint = checks.check_folder(
+            asked, run, partial(open_images, ranks=trainer.world_size)
+        )
+        messages.say_derived(asked, experiment)
+        module = checks.checked_module(experiment, images, trainer.world_size)
+        checkpoint, stop.kimg = (
+            checkpoint or parent,
+            early_stop(run, experiment) or experiment.train.last_kimg,
+        )
+        kimg = kimg_of(checkpoint) if checkpoint else 0
+        if checkpoint and kimg >= stop.kimg:
+            if checkpoint == parent:
+                raise UserError(f"That checkpoint is at {kimg:g} kimg already. Raise train.kimg.")
+            if checkpoint == run.checkpoints[-1] and run.trained and run.scored:
+                return _conclude(run, trainer, module)
+        if trainer.is_global_zero:
+            messages.say_start(
+                run, experiment, module, kimg, trainer.world_size, trainer.strategy.root_device.type
+            )
         if experiment.train.init_from and not checkpoint:
             module.about["origin"] = transfer.initialize(module, experiment.train.init_from)
-        evaluator = build_evaluator(experiment, images, module, trainer.strategy.root_device)
+        evaluator = checks.checked_evaluator(experiment, images, module, trainer.strategy.root_device)
 
-        supervisor = Supervisor(run, experiment, images, evaluator, storage, checkpoint)
-        trainer.callbacks.append(supervisor)  # type: ignore[attr-defined]
+        wandb_id = agent.id if (agent := agent_run()) else run.record.get("wandb_id") or secrets.token_hex(6)
+        keeping = Bookkeeping(run, experiment, images, checkpoint, wandb_id)
+        callbacks_of(trainer).extend(_callbacks(keeping, stop, evaluator))
+        trainer.loggers = [JsonLines(run), *build_collection(experiment, "loggers", run.path).values()]
+        steps = experiment.train.log_every_kimg * 1000 / max(batch_sizes(experiment.train.batch))
+        trainer.log_every_n_steps = max(round(steps), 1)  # type: ignore[attr-defined]
+        if trainer.is_global_zero:
+            if not locked:
+                stack.enter_context(run.locked())
+                if run.started:
+                    raise UserError(
+                        f"Another process has just trained in {run.path}. Run this command again."
+                    )
+            log.path = run.path / "console.log"
+            with expendable("Starting W&B"):
+                trainer.loggers += stack.enter_context(open_logger(run, experiment, wandb_id))
         if trainer.world_size > 1 and not dist.is_initialized():
             stack.callback(lambda: dist.destroy_process_group() if dist.is_initialized() else None)
-        trainer.fit(module, _feed(experiment, images), ckpt_path=checkpoint, weights_only=True)
-    return run
+        try:
+            trainer.fit(module, _feed(experiment, images), ckpt_path=checkpoint, weights_only=True)
+            return _conclude(run, trainer, module)
+        except Exception as error:
+            note(f"Error: {error}" if isinstance(error, UserError | OSError) else traceback.format_exc())
+            raise
 
 
-def _settle(experiment: Experiment, images: ImageSet) -> Experiment:
-    """Fix what the data decides, and make paths absolute so that the run resumes from any directory."""
-    found = {"resolution": images.settings.resolution, "channels": images.settings.channels}
-    settled = experiment.updated("data", **found).derive(images.spec).with_absolute_paths()
-    values = dict(flatten(settled.config))
-    derived = [
-        f"{path}={values[path]}"
-        for path, value in flatten(experiment.config)
-        if value == AUTO != values.get(path, AUTO)
+def _callbacks(keeping: Bookkeeping, stop: Stop, evaluator: Evaluator) -> list[Callback]:
+    """In the order in which they must act. The config's come first, so that a stop of theirs is saved."""
+    run, settings = keeping.run, keeping.experiment.train
+    rows = recovery.rows_until(keeping.checkpoint)
+    scoring: list[Callback] = []
+    if evaluator.metrics:
+        scores = Scores(
+            evaluator.metrics, every_kimg=settings.evaluate_every_kimg, folder=run.path / "scores"
+        )
+        scores.evaluator = evaluator
+        scoring = [scores, BestModel(run, scores, settings.best_by)]
+    every, log_reals = settings.sample_every_kimg, keeping.experiment.wandb.log_reals
+    return [
+        *build_collection(keeping.experiment, "callbacks", keeping.images.spec).values(),
+        stop,
+        Stats(
+            every_kimg=settings.log_every_kimg,
+            seconds=max((row.get("seconds", 0) for row in rows), default=0),
+        ),
+        *scoring,
+        Samples(every_kimg=every, folder=run.path / "samples", log_reals=log_reals),
+        Health(every_kimg=every),
+        Progress(),
+        keeping,
+        Checkpoints(
+            folder=run.path,
+            every_kimg=settings.checkpoint_every_kimg,
+            every_seconds=settings.checkpoint_every_seconds,
+            keep_latest=settings.keep_latest,
+            keep_milestones=settings.keep_milestones,
+            on_saved=keeping.on_saved,
+        ),
     ]
-    if derived:
-        say("Derived from the data: " + " ".join(derived))
-    return settled
 
 
 def _feed(experiment: Experiment, images: ImageSet) -> ImageDataModule:
-    workers = experiment.train.workers
-    if workers == "auto":
-        workers = 0 if images.source is None else min(os.cpu_count() or 1, 8)
-    seed = experiment.config["seed"]
-    return ImageDataModule(images, batch=experiment.train.batch, seed=seed, workers=workers, endless=True)
+    settings, seed = experiment.train, experiment.config["seed"]
+    return ImageDataModule(images, batch=settings.batch, seed=seed, workers=settings.workers, endless=True)
 
 
-def _already_there(run: Run, checkpoint: Path, parent: Path | None) -> Run:
-    if checkpoint == parent:
-        raise UserError(f"That checkpoint is at {kimg_of(checkpoint):g} kimg already. Raise train.kimg.")
-    say(f"{run.path} has reached {kimg_of(checkpoint):g} kimg. To go on, raise train.kimg.")
+def _conclude(run: Run, trainer: Trainer, module: GANModule) -> Run:
+    """A run that has trained to its end is finished, or fails here."""
+    if trainer.is_global_zero:
+        if run.trained:
+            recovery.mend_models(run)
+        if run.trained and not run.scored:
+            raise UserError(
+                f"{run.path} is trained and saved, but its final score failed. "
+                "Resume it to try again, or with metrics=null to finish without."
+            )
+        messages.say_end(run, module)
     return run
 
 
@@ -158,5 +209,5 @@ def _default_folder(configs: tuple[ConfigSource, ...], config: Config) -> Path:
     words = [path.stem if path.suffix in (".yaml", ".yml") else str(path) for path in named[-1:]]
     source = str(dict(flatten(config)).get("data.source"))
     if source != "sample" or not words:
-        words.append(user_path(source).resolve().stem)
+        words.append(user_path(source).resolve().stem.strip("<>"))
     return Path("runs", re.sub(r"[^\w.]+", "-", "-".join(words)))

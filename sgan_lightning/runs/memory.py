@@ -1,5 +1,3 @@
-"""Until the run's callbacks no longer ask."""
-
 from typing import Any
 
 from sgan_lightning.training import batches
@@ -7,7 +5,3 @@ from sgan_lightning.training import batches
 
 def check_batches(settings: Any, module: Any, world_size: int) -> None:
     batches.check_batches(settings.batch, settings.micro_batch, module.discriminator.group_size, world_size)
-
-
-def choose_micro_batch(settings: Any, module: Any) -> Any:
-    return "auto"

@@ -1,19 +1,22 @@
-"""Weights & Biases: offline unless asked, never prompting, and told nothing about the machine."""
+"""Weights & Biases: offline unless asked, never prompting, and told nothing that identifies the machine."""
 
-import netrc
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
-from urllib.parse import urlsplit
 
-from PIL import Image
+from lightning.pytorch.loggers import WandbLogger
 
+from sgan_lightning.callbacks.publishing import expendable
 from sgan_lightning.config.experiment import Experiment
 from sgan_lightning.config.sections import WandbSettings
 from sgan_lightning.errors import UserError
 from sgan_lightning.models.reading import RUN_MODEL
 from sgan_lightning.runs.folder import Run
+from sgan_lightning.runs.logs import RowLogger
+
+UNFINISHED = 75  # as the command exits
 
 
 def wandb_mode(settings: WandbSettings) -> Literal["offline", "online", "disabled"]:
@@ -31,14 +34,15 @@ def wandb_mode(settings: WandbSettings) -> Literal["offline", "online", "disable
 
 
 def _logged_in() -> bool:
-    if os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE"):
-        return True
-    host = urlsplit(os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai")).netloc
-    for path in (os.environ.get("NETRC"), Path.home() / ".netrc", Path.home() / "_netrc"):
-        with suppress(OSError, netrc.NetrcParseError):
-            if path and netrc.netrc(path).authenticators(host):
-                return True
-    return False
+    wandb = _import_wandb()
+    return wandb.run is not None or wandb.login(prompt=False, verify=False)
+
+
+def _import_wandb() -> Any:
+    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+    import wandb
+
+    return wandb
 
 
 class AgentRun(NamedTuple):
@@ -52,25 +56,26 @@ def agent_run() -> AgentRun | None:
     return AgentRun(*names) if all(names) else None
 
 
-def open_session(settings: WandbSettings, folder: Path, run_id: str | None = None, **details: Any) -> Any:
+def open_session(
+    settings: WandbSettings, folder: Path, run_id: str | None = None, *, resumed: bool = False, **details: Any
+) -> Any:
     """A W&B run that keeps its files in `folder`, or None if W&B is disabled."""
     mode = wandb_mode(settings)
     if mode == "disabled":
         return None
-    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
-    import wandb
-
+    wandb = _import_wandb()
     if not agent_run():  # it has chosen these already, and W&B warns of any attempt to set them
         details |= {"id": run_id, "project": settings.project, "entity": settings.entity}
     return wandb.init(
         mode=mode,
         dir=folder,
-        resume="allow" if mode == "online" and run_id else None,
+        resume="allow" if run_id and (resumed or mode == "online") else None,
         reinit="create_new",
-        name=settings.name or folder.resolve().name,
+        name=settings.name or folder.resolve().name.encode(errors="replace").decode(),
         group=settings.group,
         tags=settings.tags,
         settings=wandb.Settings(
+            resumed=resumed and mode == "offline",  # online, the server says so
             host="hidden",
             console="off",
             silent=mode == "offline",
@@ -78,7 +83,7 @@ def open_session(settings: WandbSettings, folder: Path, run_id: str | None = Non
             disable_git=True,
             save_code=False,
             x_disable_meta=True,
-            x_disable_stats=True,
+            x_disable_stats=True,  # its monitor also probes for cloud metadata; `Stats` logs the load
             x_disable_machine_info=True,
             x_save_requirements=False,
         ),
@@ -86,36 +91,56 @@ def open_session(settings: WandbSettings, folder: Path, run_id: str | None = Non
     )
 
 
-class Tracker:
-    def __init__(self, run: Run, experiment: Experiment) -> None:
-        self.run, self.settings = run, experiment.wandb
-        config = _text_keys(experiment.shareable())
-        self.session = open_session(self.settings, run.path, run.record["wandb_id"], config=config)
-        if self.session is not None:
-            self.session.define_metric("*", step_metric="kimg")
+class Wandb(RowLogger, WandbLogger):
+    """Each row of metrics.jsonl is a step, and the steps rise through every start of a run."""
 
-    def log(self, row: dict[str, Any], grid: Image.Image | None) -> None:
-        if self.session is None:
-            return
+    def __init__(self, session: Any, counter: Path, step: int) -> None:
+        super().__init__(experiment=session)
+        self.row, self.counter, self.step = {}, counter, step
+
+    def log_image(self, key: str, images: list[Any], step: int | None = None, **_: Any) -> None:
         import wandb
 
-        self.session.log(row if grid is None else row | {"samples": wandb.Image(grid)})
+        self.row[key] = wandb.Image(images[0]) if len(images) == 1 else list(map(wandb.Image, images))
+
+    def write(self, row: dict[str, Any]) -> None:
+        self.step += 1
+        self.counter.write_text(str(self.step))  # first, so that a kill can only leave a gap
+        self.experiment.log(row, step=self.step - 1, commit=True)
         for warning in row.get("warnings", ()):
-            self.session.alert(title="Training health", text=warning, level="WARN")
+            self.experiment.alert(title="Training health", text=warning, level="WARN")
 
-    def log_model(self) -> None:
-        if self.session is None or not self.settings.log_model or not self.run.finished:
-            return
-        import wandb
 
-        best = self.run.record.get("best")
-        artifact = wandb.Artifact(f"model-{self.session.id}", type="model", metadata=best)
-        artifact.add_file(str(self.run.best_file if best else self.run.model_file), name=RUN_MODEL)
-        self.session.log_artifact(artifact)
+@contextmanager
+def open_logger(run: Run, experiment: Experiment, run_id: str) -> Iterator[list[Wandb]]:
+    """The run's logger, unless W&B is disabled. Its exit code is the command's."""
+    config, resumed = _text_keys(experiment.shareable()), run.started
+    session = open_session(experiment.wandb, run.path, run_id, resumed=resumed, config=config)
+    if session is None:
+        yield []
+        return
+    counter, step, code = run.path / "wandb" / "next-step", len(run.rows), 1
+    with suppress(OSError, ValueError):
+        step = int(counter.read_text())
+    try:
+        session.define_metric("*", step_metric="kimg")
+        yield [Wandb(session, counter, step)]
+        code = 0 if run.finished else UNFINISHED
+        if code == 0 and experiment.wandb.log_model:
+            with expendable("Logging the model to W&B"):
+                _log_model(session, run)
+    finally:
+        with expendable("Closing W&B"):
+            session.finish(exit_code=code)
 
-    def finish(self, failed: bool) -> None:
-        if self.session is not None:
-            self.session.finish(exit_code=int(failed))
+
+def _log_model(session: Any, run: Run) -> None:
+    import wandb
+
+    best = run.record.get("best")
+    artifact = wandb.Artifact(f"model-{session.id}", type="model", metadata=best)
+    artifact.add_file(str(run.best_file if best else run.model_file), name=RUN_MODEL)
+    session.log_artifact(artifact, aliases=["best"] if best else [])
 
 
 def _text_keys(node: Any) -> Any:

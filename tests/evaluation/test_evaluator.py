@@ -159,3 +159,12 @@ def test_pictures_of_fakes_redraw_a_batch_at_most_once(reals, monkeypatch, kept_
     generator.register_forward_hook(lambda *_: calls.append(1))
     Evaluator({"shown": Shown()}, reals, device="cpu").score(generator)
     assert len(calls) == batches
+
+
+def test_damaged_features_are_extracted_again(reals, tmp_path, monkeypatch):
+    monkeypatch.setenv("SGAN_CACHE", str(tmp_path))
+    metrics = {"fd": on_quarters(FrechetDistance(features="resnet18", samples=20))}
+    whole = Evaluator(metrics, reals, device="cpu").score(Linear())
+    (features,) = tmp_path.glob("features/*.float32")
+    features.write_bytes(bytes(features.stat().st_size))
+    assert Evaluator(metrics, reals, device="cpu").score(Linear()) == whole

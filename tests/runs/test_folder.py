@@ -7,13 +7,13 @@ import torch
 from PIL import Image
 
 from sgan_lightning import load, resume, train
+from sgan_lightning.callbacks.checkpoints import milestones
 from sgan_lightning.errors import UserError
 from sgan_lightning.evaluation import Evaluator
 from sgan_lightning.interfaces import Score
 from sgan_lightning.models import Model
 from sgan_lightning.models.native import HEADER
 from sgan_lightning.runs import Run
-from sgan_lightning.runs.checkpoints import milestones
 from sgan_lightning.runs.folder import kimg_of
 from sgan_lightning.training import GANModule
 from small import assert_same_training, tiny, training_state
@@ -41,7 +41,7 @@ def test_the_folder_holds_what_is_promised(reference):
     assert kimgs(reference.checkpoints) == [0.008, 0.016, 0.024]
     assert Image.open(reference.samples[-1]).size == (128, 128)
     config = reference.experiment.config
-    assert (config["data"]["channels"], config["train"]["micro_batch"]) == (1, 4)
+    assert (config["data"]["channels"], config["train"]["micro_batch"]) == (1, "auto")
     assert load(reference).about["kimg"] == 0.024
 
 
@@ -137,14 +137,14 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(run, monkeypatch, capsys):
     with monkeypatch.context() as patch, pytest.raises(UserError, match="No space left"):
         patch.setattr(torch, "save", fill_up)
         resume(run, "train.kimg=0.04")
-    assert "Training goes on" in capsys.readouterr().err
+    assert "Earlier checkpoints are whole" in capsys.readouterr().err
     assert sorted((run.path / "checkpoints").iterdir()) == before
     assert resume(run).finished
 
 
 def test_a_failing_grid_or_log_never_ends_a_run(reference, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(Model, "generate", lambda *_: 1 / 0)
-    monkeypatch.setattr("sgan_lightning.runs.tracking.Tracker.log", lambda *_: 1 / 0)
+    monkeypatch.setattr("sgan_lightning.runs.logs.JsonLines.write", lambda *_: 1 / 0)
     assert_same_training(reference, train(*tiny(), out=tmp_path))
     assert capsys.readouterr().err.count("failed, and training goes on") == 2
 

@@ -2,8 +2,8 @@ import pytest
 import torch
 
 from sgan_lightning import resume, train
+from sgan_lightning.callbacks import health
 from sgan_lightning.data import DataSettings, open_images
-from sgan_lightning.runs import health
 from small import tiny
 
 

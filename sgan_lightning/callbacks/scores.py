@@ -1,0 +1,159 @@
+"""Scores the averaged generator during training."""
+
+import json
+import math
+import os
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning import LightningModule, Trainer
+
+from sgan_lightning import ranks
+from sgan_lightning.callbacks.monitors import Monitors
+from sgan_lightning.callbacks.periodic import Periodic, gan
+from sgan_lightning.callbacks.publishing import expendable, publish
+from sgan_lightning.callbacks.reals import find_reals
+from sgan_lightning.callbacks.samples import kimg_name
+from sgan_lightning.callbacks.stop import stop_of
+from sgan_lightning.config.sections import LEARNING
+from sgan_lightning.console import say
+from sgan_lightning.errors import UserError
+from sgan_lightning.evaluation import Evaluator, Score
+from sgan_lightning.evaluation.evaluator import Entries, build_metrics, score_names
+from sgan_lightning.evaluation.reporting import as_columns, as_text, save_pictures
+from sgan_lightning.files import user_path
+from sgan_lightning.models.saved import describe
+from sgan_lightning.training import GANModule
+from sgan_lightning.training.divergence import DivergedError
+
+
+class Scores(Periodic):
+    """Publishes each score under its name, and then runs the callbacks that monitor it.
+
+    A score that falls due as training is interrupted is made when it resumes.
+
+    Args:
+        metrics: Plugin names, `Metric`s, or entries with settings as in a config's `metrics`.
+        reals: A SOURCE, data settings, a data set or an `ImageSet`; by default the training data.
+        samples: For every metric that is given by name; by default its paper's.
+        every_kimg: The interval; by default each epoch, and at most 200.
+        folder: For the metrics' pictures; by default `scores` in the Trainer's `log_dir`.
+    """
+
+    longest_kimg = 200
+
+    def __init__(
+        self,
+        metrics: Entries = "fid",
+        *,
+        reals: object = None,
+        samples: int | None = None,
+        every_kimg: float | None = None,
+        folder: str | os.PathLike[str] | None = None,
+    ) -> None:
+        super().__init__(every_kimg)
+        self.metrics = build_metrics(metrics, samples=samples)
+        self.names = score_names(self.metrics)
+        self.reals, self.given_folder = reals, folder
+        self.evaluator: Evaluator | None = None
+        self.latest: dict[str, Score] = {}
+        self.owed = False
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        self.monitors = Monitors(trainer, self.names.__contains__)
+        for callback in self.monitors.callbacks:
+            check_mode(str(callback.monitor), callback.mode, self.names)
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        super().on_train_start(trainer, pl_module)
+        self.folder = user_path(self.given_folder or Path(trainer.log_dir or ".", "scores"))
+        if self.evaluator is None:
+            module, reals = gan(pl_module), find_reals(trainer, self.reals)
+            self.evaluator = Evaluator(
+                self.metrics, reals, device=module.device, training=training_settings(module)
+            )
+            self.evaluator.check(module.average, advice="")
+        if self.owed or trainer.should_stop:
+            self.act(trainer, gan(pl_module))
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
+        self.owed = self.due(trainer, gan(pl_module))
+        if not trainer.should_stop:  # otherwise a checkpoint comes first
+            super().on_train_batch_end(trainer, pl_module)
+
+    def act(self, trainer: Trainer, module: GANModule) -> None:
+        if stop_of(trainer).interrupted:
+            return
+        assert self.evaluator is not None
+        require_finite(module)
+        self.latest = {}
+        # A rank that gave up alone would leave the others waiting for its share.
+        with expendable("Scoring") if ranks.count() == 1 else nullcontext():
+            self.latest = self.evaluator.score(module.average)
+        if self.latest:
+            self.owed = False
+            self._report(trainer, module, self.latest)
+
+    def _report(self, trainer: Trainer, module: GANModule, scores: dict[str, Score]) -> None:
+        kimg, earlier = module.clock.kimg, module.about.get("scores", {})
+        module.about["scores"] = now = {
+            name: summary(score, kimg) for name, score in scores.items() if math.isfinite(score.value)
+        }
+        for name in earlier.keys() & now.keys():
+            if earlier[name]["protocol"] != now[name]["protocol"]:
+                self.monitors.forget(name)
+        if trainer.is_global_zero:
+            say(f"At {kimg:g} kimg: " + ", ".join(f"{name} {as_text(each)}" for name, each in scores.items()))
+            with expendable("Saving the metrics' pictures"):
+                save_pictures(scores, self.folder, f"-{kimg_name(kimg)}")
+        publish(trainer, as_columns(scores) | {"due_kimg": self._due_kimg(trainer, module)})
+        trainer.callback_metrics.update({name: torch.tensor(score.value) for name, score in scores.items()})
+        self.monitors.run(trainer, scores)
+
+    def _due_kimg(self, trainer: Trainer, module: GANModule) -> float:
+        """A step overshoots its target, so runs are compared at the kimg when the score was due."""
+        clock = module.clock
+        step = max(clock.batch, clock.images / max(clock.steps, 1))
+        targets = stop_of(trainer).kimg, self.last_multiple(module) / 1000
+        return next((kimg for kimg in targets if -0.5 < clock.images - kimg * 1000 < step - 0.5), clock.kimg)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"owed": self.owed}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.owed = state_dict["owed"]
+
+
+def summary(score: Score, kimg: float) -> dict[str, Any]:
+    """What a model file keeps of a score."""
+    protocol = json.loads(json.dumps(score.protocol))
+    return {"value": score.value, "protocol": protocol, "kimg": kimg} | (
+        {"flattered": True} if score.flattered else {}
+    )
+
+
+def check_mode(name: str, mode: str, metrics: dict[str, Any]) -> None:
+    higher = metrics[name].higher_is_better
+    if higher is not None and mode != (right := "max" if higher else "min"):
+        raise UserError(
+            f"{'Higher' if higher else 'Lower'} is better for {name}. Monitor it with mode={right}."
+        )
+
+
+def training_settings(module: GANModule) -> list[Any]:
+    """Of a run's config, or outside a run those of the networks."""
+    config = module.about.get("config", {})
+    networks = [describe(network)[1] for network in (module.generator, module.discriminator)]
+    return [*networks, *map(config.get, LEARNING)]
+
+
+def require_finite(module: GANModule) -> None:
+    named = dict(module.named_parameters())
+    finite = torch.stack([parameter.isfinite().all() for parameter in named.values()]).tolist()
+    if not all(finite):
+        raise DivergedError(
+            f"Training stopped: {list(named)[finite.index(False)]} is not finite, "
+            "so nothing was saved over the last checkpoint."
+        )

@@ -1,0 +1,90 @@
+"""metrics.jsonl and console.log."""
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch.loggers import Logger
+from lightning.pytorch.utilities import rank_zero_only
+
+from sgan_lightning.callbacks.publishing import expendable
+from sgan_lightning.files import write_text, writing
+from sgan_lightning.runs.folder import Run
+
+
+class RowLogger(Logger):
+    """Gathers all that is logged at one kimg into a row, which `save` hands to `write`."""
+
+    takes_text = True
+    row: dict[str, Any]
+
+    def write(self, row: dict[str, Any]) -> None:
+        raise NotImplementedError
+
+    @rank_zero_only
+    def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
+        if "kimg" in metrics and metrics["kimg"] != self.row.get("kimg"):
+            self.save()
+        self.row |= {key: value for key, value in metrics.items() if key != "epoch"}
+
+    @rank_zero_only
+    def save(self) -> None:
+        if "kimg" in self.row:
+            row, self.row = self.row, {}
+            with expendable(f"Logging to {self.name}"):
+                self.write(row)
+
+    def finalize(self, status: str) -> None:
+        self.save()
+
+
+class JsonLines(RowLogger):
+    def __init__(self, run: Run) -> None:
+        super().__init__()
+        self.run, self.row = run, {}
+        self.last_kimg: float | None = None  # None while the file's end is unknown
+
+    @property
+    def name(self) -> str:
+        return self.run.metrics_file.name
+
+    @property
+    def version(self) -> str:
+        return ""
+
+    @property
+    def save_dir(self) -> str:
+        return str(self.run.path)
+
+    def log_hyperparams(self, *_: Any, **__: Any) -> None:
+        """They are in config.yaml."""
+
+    def write(self, row: dict[str, Any]) -> None:
+        path, last, self.last_kimg = self.run.metrics_file, self.last_kimg, None
+        if last is not None and row["kimg"] > last:
+            with writing(path), path.open("a", encoding="utf-8") as file:
+                file.write(json.dumps(row, default=float) + "\n")
+        else:  # it may add to the last row, as a final score does
+            rows = {each["kimg"]: each for each in self.run.rows}
+            rows[row["kimg"]] = rows.get(row["kimg"], {}) | row
+            write_text(path, "".join(json.dumps(each, default=float) + "\n" for each in rows.values()))
+        self.last_kimg = row["kimg"]
+
+
+class ConsoleLog:
+    """A listener to the console. It holds its lines until it is given a `path`."""
+
+    def __init__(self) -> None:
+        self.path: Path | None = None
+        self.lines: list[str] = []
+
+    def __call__(self, message: str) -> None:
+        self.lines.append(f"{datetime.now().astimezone():%Y-%m-%d %H:%M:%S}  {message}\n")
+        if self.path:
+            # A full disk is reported by the files that matter.
+            with suppress(OSError), self.path.open("a", encoding="utf-8", errors="backslashreplace") as file:
+                file.writelines(self.lines)
+            self.lines.clear()
