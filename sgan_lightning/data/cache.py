@@ -5,7 +5,6 @@ checksums, NAME.lock while it is being made, and a NAME.*.lease for each process
 """
 
 import json
-import math
 import os
 import shutil
 import threading
@@ -153,7 +152,7 @@ def make_room(size: int) -> None:
         entry: sum(_status(file)[0] for path in paths for file in _files(path))
         for entry, paths in entries.items()
     }
-    excess, freed = sum(sizes.values()) + size - _limit(), 0
+    excess, freed = sum(sizes.values()) + size - _limit(max([size, *sizes.values()])), 0
     for entry in sorted(entries, key=lambda entry: max(_status(path)[1] for path in entries[entry])):
         if freed >= excess:
             break
@@ -166,14 +165,15 @@ def make_room(size: int) -> None:
         say(f"Removed {freed / 1e9:,.1f} GB of unused data from the cache, whose size SGAN_CACHE_GB sets")
 
 
-def _limit() -> float:
+def _limit(largest: int) -> float:
+    """By default there is room beside the largest entry, or any small job would evict a huge set."""
     if text := os.environ.get("SGAN_CACHE_GB"):
         with suppress(ValueError):
-            if 0 <= float(text) <= math.inf:
+            if float(text) >= 0:
                 return float(text) * 1e9
         raise UserError(f"SGAN_CACHE_GB is a number of gigabytes, such as 200, not '{text}'.")
     cache_dir("").mkdir(parents=True, exist_ok=True)
-    return min(DEFAULT_LIMIT_GB * 1e9, shutil.disk_usage(cache_dir("")).total / 4)
+    return max(min(DEFAULT_LIMIT_GB * 1e9, shutil.disk_usage(cache_dir("")).total / 4), 2 * largest)
 
 
 def _in_use(entry: Path) -> bool:

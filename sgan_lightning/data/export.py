@@ -27,6 +27,8 @@ def check_outputs(source: str, out: Path | None, sheet: Path | None, overwrite: 
     for path in filter(None, (out, sheet)):
         if source != "sample" and path.is_relative_to(folder):
             raise UserError(f"{path} is inside the source, and would be trained on. Choose a place outside.")
+    if out and folder.is_dir() and folder.is_relative_to(out):
+        raise UserError(f"{out} holds the source. Choose another --out.")
     if sheet and sheet.suffix.lower() != ".png":
         raise UserError(f"Give the contact sheet a name that ends in .png, not {sheet.name}.")
     if out and sheet and sheet.is_relative_to(out):

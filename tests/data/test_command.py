@@ -70,6 +70,7 @@ def test_nothing_is_replaced_unasked_and_overwrite_leaves_no_surplus(make_folder
         (["--resize-filter", "cubic"], "--resize-filter: .*'bicubic'"),
         (["--background", "whyte"], "^data.background 'whyte'"),
         (["--out", "photos/out"], "inside the source"),
+        (["--out", ".", "--overwrite"], "holds the source"),
         (["--out", "out", "--sheet", "out/sheet.png"], "mixed in"),
         (["--out", "other"], r"already holds other images: z\.png"),
         (["--sheet", "other/sheet.jpg"], "ends in .png"),

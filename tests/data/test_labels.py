@@ -1,4 +1,6 @@
 import json
+import os
+import sys
 import unicodedata
 
 import datasets
@@ -30,6 +32,11 @@ def classes_of(make_folder, inspect):
 )
 def test_class_folders(classes_of, pack, names, expected):
     assert classes_of(*names, pack=pack) == expected
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems have only Unicode names")
+def test_a_folder_named_in_latin_1_gives_a_class_that_can_be_written(classes_of):
+    assert classes_of(os.fsdecode(b"caf\xe9/a.png"), "tea/b.png") == ["café", "tea"]
 
 
 def test_classes_are_in_natural_order(make_folder, inspect):

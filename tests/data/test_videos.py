@@ -41,7 +41,7 @@ def test_a_folder_of_videos_has_classes_and_survives_a_broken_one(make_folder, i
     images, report = inspect(folder, conditional=True)
     assert numbers(images) == [0, 1, 2, 3, 0, 1]
     assert (images.name(4), report.classes) == ("dog/b.avi/0000000", {"cat": 4, "dog": 2})
-    assert "not a video" in report.skipped["cat/broken.mov"]
+    assert "not a readable video" in report.skipped["cat/broken.mov"]
     (folder / "metadata.jsonl").write_text(
         '{"file_name": "cat/a.MP4", "label": "x"}\n{"file_name": "dog/b.avi", "label": "y"}'
     )
@@ -67,5 +67,22 @@ def test_frames_are_upright_with_square_pixels(tmp_path, inspect):
 def test_a_playlist_under_a_videos_name_opens_no_other_file(tmp_path, inspect):
     film(tmp_path / "private.mkv", 2)
     (tmp_path / "a.mp4").write_text("ffconcat version 1.0\nfile private.mkv\n")
-    with pytest.raises(UserError, match="not a video"):
+    with pytest.raises(UserError, match="not a readable video"):
         inspect(tmp_path / "a.mp4")
+
+
+@pytest.mark.parametrize("transfer", ["arib-std-b67", "smpte2084"])
+def test_hdr_video_is_not_washed_out(tmp_path, inspect, transfer):
+    to_hdr = (
+        f"zscale=tin=iec61966-2-1:pin=bt709:min=gbr:rin=full:t={transfer}:p=bt2020:m=bt2020nc:r=tv:npl=203"
+    )
+    path = film(tmp_path / "a.mkv", 13, options=f"-vf format=gbrp,{to_hdr},format=yuv444p10le -c:v ffv1")
+    assert np.abs(inspect(path)[0].pixels([12])[0, 8, 8].astype(int) - [96, 0, 0]).max() <= 6
+
+
+def test_a_video_that_was_cut_short_says_so(tmp_path, inspect):
+    path = film(tmp_path / "a.mkv", 30)
+    path.write_bytes(path.read_bytes()[:-600])
+    images, report = inspect(path)
+    assert numbers(images) == list(range(len(images)))
+    assert f"a.mkv is damaged, and gives {len(images)} frames" in report.notes[1]

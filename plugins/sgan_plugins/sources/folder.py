@@ -1,10 +1,12 @@
 """A folder of images, and what a folder of other files is a set of."""
 
+import errno
 import os
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from stat import S_ISREG
 from typing import Any
 
 from xxhash import xxh3_128
@@ -60,7 +62,7 @@ class Folder(Tree):
         return listing
 
     def read_file(self, name: str) -> bytes:
-        return read_file(self.root / name)
+        return read_file(f"{self.root}/{name}")
 
     def identity(self, listing: Listing, names: list[str]) -> str:
         """The files' content, so that a copy, a chmod or a hard link does not mean preparing again."""
@@ -82,14 +84,21 @@ class Folder(Tree):
             return "unreadable"
 
 
-def read_file(path: Path) -> bytes:
+def read_file(path: str | Path) -> bytes:
+    """Without pathlib, which costs as much as decoding a small image."""
     try:
-        if not path.is_file():
-            raise Unreadable("missing, or a link to nothing")
-        check_size(path.stat().st_size)
-        return path.read_bytes()
+        status = os.stat(path)  # noqa: PTH116
+        if not S_ISREG(status.st_mode):
+            raise Unreadable("not a file")
+        check_size(status.st_size)
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+            return file.read()
     except PermissionError:
         raise Unreadable("no permission to read it") from None
+    except OSError as error:
+        if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+            raise
+        raise Unreadable("missing, or a link to nothing") from None
 
 
 def files_of(path: Path) -> Iterator[tuple[str, str]]:

@@ -33,9 +33,13 @@ class Hub(Source):
         super().__init__(location, settings)
         self.others: list[str] = []
         with loading(f"'{location}', which is not a local path, from the Hugging Face Hub") as datasets:
-            self.inner = (
-                self._all_splits(datasets) if settings.reader_version == 1 else self._one_split(datasets)
-            )
+            if settings.reader_version == 1:
+                self.inner = self._all_splits(datasets)
+            else:
+                # `datasets` does not tell a part from the whole, so each split has a cache of its own.
+                name = cache.key(location, settings.subset, settings.revision, settings.split)
+                with cache.making(entry := cache_dir("datasets") / name):
+                    self.inner = self._one_split(datasets, entry)
 
     def scan(self) -> Listing:
         listing = self.inner.scan()
@@ -53,12 +57,8 @@ class Hub(Source):
         options = {"revision": self.settings.revision, "cache_dir": str(cache_dir("datasets"))}
         return _Rows(datasets.load_dataset(self.location, self.settings.subset, **options), self.settings)
 
-    def _one_split(self, datasets: Any) -> Source:
+    def _one_split(self, datasets: Any, entry: Path) -> Source:
         settings = self.settings
-        # `datasets` does not tell a part from the whole, so each split has a cache of its own.
-        entry = cache_dir("datasets") / cache.key(
-            self.location, settings.subset, settings.revision, settings.split
-        )
         cache.discard_if_damaged(entry)
         try:
             builder = datasets.load_dataset_builder(

@@ -48,7 +48,14 @@ def tree_labels(source: "Tree", listing: Listing) -> Labels:
             and _may_hold_classes(lack.columns)
         ):
             raise UserError(f"{lack}. For the folders' names as classes, set it to '{FOLDERS}'.")
+    if settings.reader_version != 1:
+        folders = [folder and _as_text(folder) for folder in folders]
     return Labels.from_values("class folders", folders)
+
+
+def _as_text(folder: str) -> str:
+    """Bytes of a name that are not UTF-8 are taken as Latin-1, so that its class can be shown and saved."""
+    return re.sub("[\udc80-\udcff]", lambda byte: chr(ord(byte[0]) - 0xDC00), folder)
 
 
 def _may_hold_classes(columns: Sequence[str]) -> bool:

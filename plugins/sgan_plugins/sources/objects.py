@@ -88,7 +88,7 @@ def _content(image: Any, index: int) -> Content:
     if isinstance(image, str | os.PathLike):
         if not Path(image).is_file():
             raise UserError(f"Item {index} of the data set names the file {image}, which does not exist.")
-        return read_file(Path(image))
+        return read_file(os.fspath(image))
     if isinstance(image, Tensor):
         image = (image.float() if image.is_floating_point() else image).numpy(force=True)
     values = channels_last(np.array(image))
