@@ -216,9 +216,6 @@ class GANModule(Part, LightningModule):
             metrics |= {"growth/resolution": stage.resolution, "growth/alpha": stage.alpha}
         return metrics
 
-    def figures(self) -> dict[str, float]:
-        return self.read_metrics()
-
     def _log(self) -> None:
         """Logging takes a third of a millisecond a value, so between rows only monitored ones are logged."""
         interval = self.logs_metrics and self.trainer.log_every_n_steps  # type: ignore[attr-defined]

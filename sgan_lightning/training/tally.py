@@ -1,1 +1,0 @@
-from sgan_lightning.training.divergence import DivergedError as DivergedError
