@@ -46,7 +46,8 @@ def locate(name: str | Path, *, for_training: bool = False) -> Path:
         return model
     if not path.is_file():
         raise UserError(
-            f"There is no model at {path}. Give a run folder, a model file, an https address or hf://OWNER/REPO/FILE."
+            f"There is no model at {path}. Give a run folder, a model file, an https address or "
+            "hf://OWNER/REPO/FILE."
         )
     return path
 
