@@ -7,6 +7,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import nn
 
 from sgan_lightning.interfaces import Optimizer
+from sgan_plugins.muon import FusedMuon
 
 Momentum: TypeAlias = Annotated[float, Field(ge=0, lt=1)]
 
@@ -59,17 +60,19 @@ class RMSprop(Optimizer):
 
 
 class Muon(Optimizer):
-    """Muon (Jordan et al., 2024): orthogonalised steps for matrices and kernels, and AdamW for the rest.
+    """Muon (Jordan et al., 2024): orthogonalised steps for matrices and kernels, and Adam for the rest.
 
     Args:
         momentum: Of the orthogonalised steps.
+        scale: Their root mean square, over the rate. Adam's is about 0.2 with momentum, and 1 without.
         weight_decay: As for adamw.
     """
 
-    def __init__(self, *, momentum: Momentum = 0.5, weight_decay: NonNegativeFloat = 0) -> None:
-        self.momentum, self.weight_decay = momentum, weight_decay
+    def __init__(
+        self, *, momentum: Momentum = 0.9, scale: PositiveFloat = 1, weight_decay: NonNegativeFloat = 0
+    ) -> None:
+        self.momentum, self.scale, self.weight_decay = momentum, scale, weight_decay
 
     def build(self, parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
-        from timm.optim import Muon  # PyTorch's own takes nothing but matrices
-
-        return Muon(parameters, momentum=self.momentum, weight_decay=self.weight_decay)
+        group = {"params": parameters, "momentum": self.momentum, "scale": self.scale}
+        return FusedMuon([group], weight_decay=self.weight_decay, fused=True)
