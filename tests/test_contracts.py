@@ -4,20 +4,27 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+import torch
 import yaml
 
 from sgan_lightning import registry, testing
 from sgan_lightning.config import schema
 from sgan_lightning.interfaces import Growable, ImageSpec, Snapshot
 from sgan_lightning.models import save
+from sgan_plugins.architectures.aided.codes import CODE_DIM
 
 GREY = ImageSpec(1, 16, 16)
 SPECS = [GREY, ImageSpec(3, 16, 16, ("a", "b", "c")), ImageSpec(4, 16, 16)]
 SMALL = {"channel_base": 128, "channel_max": 8, "z_dim": 8, "w_dim": 8, "layers": 5, "samples": 20}
 
 # What a plugin needs besides: required settings, and those that spare a download.
-XL = yaml.safe_load((Path(__file__).parent / "tiny" / "stylegan-xl.yaml").read_text())
+XL, AIDED = (
+    yaml.safe_load((Path(__file__).parent / "tiny" / f"{name}.yaml").read_text())
+    for name in ("stylegan-xl", "aided")
+)
+EXTRAS = {"codes": torch.randn(4, CODE_DIM, generator=torch.Generator().manual_seed(0))}
 SETTINGS = {
+    ("discriminators", "aided"): AIDED["discriminator"],
     ("generators", "stylegan-xl"): XL["generator"],
     ("discriminators", "projected"): XL["discriminator"],
     ("discriminators", "san-projected"): XL["discriminator"],
@@ -54,13 +61,13 @@ def test_settings(group, name):
 @each("generators")
 @each_spec
 def test_generator(name, spec):
-    testing.check_generator(small("generators", name, spec))
+    testing.check_generator(small("generators", name, spec), EXTRAS)
 
 
 @each("discriminators")
 @each_spec
 def test_discriminator(name, spec):
-    testing.check_discriminator(small("discriminators", name, spec))
+    testing.check_discriminator(small("discriminators", name, spec), EXTRAS)
 
 
 @pytest.mark.parametrize(
@@ -90,7 +97,11 @@ def test_optimizer(name):
 @each("regularizers")
 def test_regularizer(name):
     labelled = SPECS[1]
-    testing.check_regularizer(small("regularizers", name, labelled), testing.ToyGenerator(labelled))
+    networks = [testing.ToyGenerator(labelled)]
+    if name in ("reconstruction", "overflow"):
+        networks = [small(group, "aided", labelled) for group in ("generators", "discriminators")]
+        networks[0].synthesis.b16.torgb.bias.data += 1  # so that some pixels overflow
+    testing.check_regularizer(small("regularizers", name, labelled), *networks, extras=EXTRAS)
 
 
 @each("augmentations")

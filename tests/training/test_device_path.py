@@ -37,7 +37,8 @@ def watch_every_phase(arguments, device, watch):
     module.clock = Clock(batch=4, resolution=side)
     for augmentation in module.augmentations.values():
         augmentation.hold(0.5)
-    batch = module.prepare(Batch(torch.randn(4, 3, side, side), torch.zeros(4, 0))).map(
+    extras = {"index": torch.zeros(4).long(), "mirrored": torch.zeros(4).bool()}
+    batch = module.prepare(Batch(torch.randn(4, 3, side, side), torch.zeros(4, 0), extras)).map(
         lambda x: x.to(device)
     )
     module.to(device)

@@ -42,13 +42,13 @@ def diffaugment(
     return cut_out(images, cutout) if cutout else images
 
 
-def jitter_color(images: Tensor) -> Tensor:
+def jitter_color(images: Tensor, draws: Tensor | None = None) -> Tensor:
     """Brightness U(-½, ½), saturation U(0, 2), then contrast U(½, 1½). A fourth channel is alpha."""
     if images.shape[1] == 4:
-        return torch.cat([jitter_color(images[:, :3]), images[:, 3:]], 1)
-    brightness, saturation, contrast = torch.rand(
-        3, len(images), 1, 1, 1, dtype=images.dtype, device=images.device
-    )
+        return torch.cat([jitter_color(images[:, :3], draws), images[:, 3:]], 1)
+    if draws is None:
+        draws = torch.rand(3, len(images), dtype=images.dtype, device=images.device)
+    brightness, saturation, contrast = draws[:, :, None, None, None]
     # Saturation scales about each pixel's grey and contrast about their mean, and neither moves that mean.
     grey = images.mean(1, keepdim=True)
     new_grey = grey.mean((2, 3), keepdim=True).lerp(grey, contrast + 0.5) + (brightness - 0.5)

@@ -1,0 +1,27 @@
+# A photographic model from a folder of images in minutes: small heads on a frozen DINOv2, and a code for each image.
+variant: {name: aided}
+generator:
+  name: aided
+  encoder: {model: "${discriminator.trunk.model}"}
+discriminator:
+  name: aided
+  trunk: {model: vit_small_patch14_dinov2.lvd142m}
+loss: {name: hinge}
+regularizers:
+  reconstruction: {}
+  overflow: {}
+augmentations:
+  paired: {}
+optimizers:
+  generator: {name: muon}
+  discriminator: {name: muon, scale: 10}
+data: {mirror: true}
+# DINOv2 takes part in training, so its scores would flatter.
+metrics:
+  fd_resnet18: {samples: 5000}
+  precision_recall: {features: resnet18, samples: 5000}
+  memorization: {samples: 5000}
+train: {batch: 16, sample_every_kimg: 5, evaluate_every_kimg: 25, checkpoint_every_kimg: 25}
+
+transfer:
+  variant: {ema_half_life_kimg: 1}

@@ -1,0 +1,9 @@
+# The recipe aided, narrowed for a CPU.
+extends: aided
+generator: {channel_base: 1024}
+data: {source: sample, resolution: 32}
+metrics:
+  fd_resnet18: {samples: 1360}
+  precision_recall: {samples: 1360}
+  memorization: {samples: 1360}
+train: {kimg: 40, sample_every_kimg: 4, evaluate_every_kimg: 20, checkpoint_every_kimg: 20}

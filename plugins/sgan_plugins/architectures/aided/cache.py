@@ -1,0 +1,50 @@
+"""The features of every training image, computed once."""
+
+import hashlib
+from dataclasses import replace
+
+import torch
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from sgan_lightning.console import progress
+from sgan_lightning.data import ImageSet
+from sgan_lightning.evaluation.weights import digest
+from sgan_lightning.files import cache_dir, locked, replacing, user_path
+from sgan_lightning.images import to_float
+from sgan_plugins.architectures.aided.codes import describe
+from sgan_plugins.architectures.aided.trunk import Trunk
+from sgan_plugins.architectures.backbone import BackboneSettings
+
+VERSION = 1  # of `describe`
+BATCH = 32
+
+
+def features_key(images: ImageSet, encoder: BackboneSettings) -> bytes:
+    """Names all that the features depend on."""
+    weights = encoder.weights and digest(user_path(encoder.weights))
+    parts = VERSION, images.fingerprint, images.settings.mirror, replace(encoder, weights=weights)
+    return hashlib.sha256(repr(parts).encode()).digest()[:16]
+
+
+def cached_features(images: ImageSet, encoder: BackboneSettings, device: torch.device) -> Tensor:
+    """[views, images, features] on the host. The second view, if there is one, is the mirror image."""
+    path = cache_dir("codes") / f"{features_key(images, encoder).hex()}.safetensors"
+    with locked(path.with_suffix(".lock"), "Waiting for another process to compute the codes.", wait=True):
+        if not path.exists():
+            features = _compute(images, Trunk(images.spec, encoder).to(device), device)
+            with replacing(path) as scratch:
+                save_file({"features": features}, scratch)
+    return load_file(path)["features"].float()
+
+
+@torch.no_grad()
+def _compute(images: ImageSet, trunk: Trunk, device: torch.device) -> Tensor:
+    parts = []
+    with progress("Computing the images' codes", len(images)) as advance:
+        for start in range(0, len(images), BATCH):
+            pixels = to_float(images.read(range(start, min(start + BATCH, len(images))))[0].to(device))
+            views = [pixels, pixels.flip(3)] if images.settings.mirror else [pixels]
+            parts.append(torch.stack([describe(trunk, view) for view in views]).half().cpu())
+            advance(len(pixels))
+    return torch.cat(parts, 1)

@@ -1,0 +1,90 @@
+"""The codes of images, and the mixture that new ones are drawn from."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from sgan_plugins.architectures.aided.codes import CODE_DIM, Components
+from sgan_plugins.architectures.aided.mixture import Mixture
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
+
+
+def blobs(*sizes):
+    """Codes round far-apart centres, each blob stretched along an axis of its own."""
+    which = torch.arange(len(sizes)).repeat_interleave(torch.tensor(sizes))
+    axis = F.one_hot(which, CODE_DIM)
+    return 30 * axis.roll(10, 1) + (0.2 + 1.8 * axis) * torch.randn(len(which), CODE_DIM), which
+
+
+def fitted(codes, labels=None, cluster_size=100):
+    labels = torch.zeros(len(codes), 0) if labels is None else labels
+    mixture = Mixture(CODE_DIM, 8, labels.shape[1])
+    mixture.fit(codes, labels, cluster_size)
+    return mixture
+
+
+def draw(mixture, count=4000, label=()):
+    return mixture(torch.randn(count, mixture.z_dim), torch.tensor(label).float().expand(count, -1))
+
+
+def test_draws_have_each_clusters_weight_mean_and_covariance():
+    codes, which = blobs(300, 100)
+    drawn = draw(fitted(codes, cluster_size=200))
+    second = drawn[:, 11] > 15
+    assert second.float().mean() == pytest.approx(0.25, abs=0.03)
+    for new, old in ((drawn[~second], codes[which == 0]), (drawn[second], codes[which == 1])):
+        torch.testing.assert_close(new.mean(0), old.mean(0), atol=0.2, rtol=0)
+        torch.testing.assert_close(new.std(0), old.std(0), atol=0.05, rtol=0.1)
+
+
+def test_a_code_finds_its_own_cluster_even_when_another_mean_is_nearer():
+    wide, narrow = torch.randn(200, CODE_DIM), 0.1 * torch.randn(200, CODE_DIM)
+    narrow[:, 0] += 20
+    mixture = fitted(torch.cat([wide, narrow]), cluster_size=200)
+    code = wide[:1].clone()
+    code[0, 0] = 11
+    torch.testing.assert_close(mixture.centre(code, torch.zeros(1, 0))[0], wide.mean(0))
+
+
+def test_no_cluster_stands_for_a_single_image():
+    codes, _ = blobs(40, 1, 2)
+    mixture = fitted(codes, cluster_size=1)
+    used = mixture.log_weights.exp() > 0
+    assert (mixture.log_weights[used].exp() * len(codes)).round().min() >= 8
+    assert torch.cdist(mixture.means[used], codes).min() > 1
+
+
+def test_a_class_draws_only_its_own_codes():
+    codes, which = blobs(60, 20, 20)
+    mixture = fitted(codes, F.one_hot(which).float())
+    for index, label in enumerate(torch.eye(3).tolist()):
+        assert draw(mixture, 200, label)[:, 10 + index].min() > 15
+
+
+def test_a_label_vector_draws_the_codes_that_go_with_it():
+    codes, which = blobs(50, 50)
+    mixture = fitted(codes, 40 + 100 * which[:, None] + torch.randn(100, 1), cluster_size=50)
+    assert draw(mixture, 200, [138])[:, 11].min() > 15 > draw(mixture, 200, [45])[:, 11].max()
+
+
+@pytest.mark.parametrize("count", [1, 5, 200])
+def test_components_give_back_what_they_span(count):
+    features = torch.randn(count, 6) @ torch.randn(6, 40)
+    components = Components(40, 8)
+    components.fit(features)
+    torch.testing.assert_close(components.invert(components(features)), features, atol=1e-3, rtol=0)
+    assert components(features).square().mean() == pytest.approx(float(count > 1), abs=1e-3)
+
+
+def test_fine_tuning_keeps_the_meaning_of_the_components():
+    mixing = torch.randn(8, 40)
+    old, new = torch.randn(2, 500, 8) @ mixing
+    components = Components(40, 8)
+    components.fit(old)
+    before = components(new)
+    components.fit(new)
+    assert F.cosine_similarity(components(new), before).mean() > 0.95
