@@ -22,7 +22,7 @@ from sgan_lightning.errors import UserError
 
 # Given a MODEL, and the built-in configs that name a recipe if any do: the settings that default to the
 # model's. Without such configs, its `extends` may name the recipe that suits the model.
-Inherit: TypeAlias = Callable[[str], Config]
+Inherit: TypeAlias = Callable[[str, Config | None], Config]
 
 MAX_REFERENCES = 32  # in one value
 _REFERENCE = re.compile(r"\$\{(seed|[\w-]+(?:\.[\w-]+)+)\}")
@@ -46,7 +46,8 @@ def compose(arguments: Sequence[ConfigSource], inherit: Inherit | None = None) -
     model = config["train"].get("init_from") if isinstance(config.get("train"), dict) else None
     if not isinstance(model, str) or model == MISSING or inherit is None:
         return config
-    inherited = dict(inherit(model))
+    builtin_part = _merged(layer.config for layer in named if layer.builtin) if has_recipe else None
+    inherited = dict(inherit(model, builtin_part))
     if (recipe := inherited.pop("extends", None)) and not has_recipe:
         layers = read_layers([recipe]) + named
     steps = [step for layer in layers for step in (layer.config, layer.transfer)]

@@ -38,9 +38,14 @@ class Experiment:
     config: Config
 
     @classmethod
-    def validate(cls, config: Config) -> Self:
-        """Report every problem at once, before any data is read."""
+    def validate(cls, config: Config, *, complete: bool = True) -> Self:
+        """Report every problem at once, before any data is read. If `complete`, ??? is one of them."""
         problems = [_unknown_section(str(key)) for key in config if key not in ORDER]
+        problems += [
+            f"{path}: this config leaves it open, so it must be given, as {path}=VALUE."
+            for path, value in flatten(config)
+            if complete and value == MISSING
+        ]
         filled: Config = {}
         try:
             filled["seed"] = SEED.parse(config.get("seed", SEED.default))
@@ -60,7 +65,7 @@ class Experiment:
     @classmethod
     def preview(cls, config: Config) -> Self:
         """Validated without reading any data. A recipe may be shown before it has a source."""
-        experiment = cls.validate(merge({"data": {"source": MISSING}}, config))
+        experiment = cls.validate(merge({"data": {"source": MISSING}}, config), complete=False)
         size, channels = experiment.data.resolution, experiment.data.channels
         if size == "auto":
             return experiment

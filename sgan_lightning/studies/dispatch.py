@@ -15,7 +15,7 @@ from sgan_lightning.console import progress, say, warn
 from sgan_lightning.devices import choose_device
 from sgan_lightning.files import write_text
 from sgan_lightning.runs import Run
-from sgan_lightning.runs.signals import StopRequest
+from sgan_lightning.callbacks.stop import StopRequest
 from sgan_lightning.studies.planning import PLANNED, Job
 
 LOG = "train.log"
@@ -57,6 +57,7 @@ class Dispatcher:
     def __init__(self, jobs: Sequence[Job], slots: Sequence[Sequence[str]]) -> None:
         self.jobs, self.slots = jobs, slots
         self.waiting = deque(job for job in jobs if not job.finished)
+        self.finished = len(jobs) - len(self.waiting)
         self.running: dict[int, tuple[Job, subprocess.Popen[bytes]]] = {}
         self.failures: dict[str, str] = {}
         self.stop = StopRequest()
@@ -92,7 +93,8 @@ class Dispatcher:
                 continue
             del self.running[slot]
             if job.finished:
-                say(f"Finished {job.name}: {sum(job.finished for job in self.jobs)} of {len(self.jobs)}.")
+                self.finished += 1
+                say(f"Finished {job.name}: {self.finished} of {len(self.jobs)}.")
             elif status == UNFINISHED or self.stop.received:
                 say(f"{job.name} stopped, unfinished.")
             else:

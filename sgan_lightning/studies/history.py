@@ -56,7 +56,8 @@ class History:
     @cached_property
     def identity(self) -> str:
         """Equal for runs that differ only in their seed, or in nothing that they learn from."""
-        paths = [self.experiment.digests(), self.experiment.train.init_from]
+        digests = self.run.record.get("digests") or self.experiment.digests()
+        paths = [digests, self.experiment.train.init_from]
         learning = self.experiment.learning_settings() | {"seed": None}
         return json.dumps([learning, paths, self.run.record["data"]["fingerprint"]], sort_keys=True)
 

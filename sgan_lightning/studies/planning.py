@@ -43,8 +43,9 @@ class Job:
             return False
         recorded = self.run.experiment
         wanted = self.experiment.continuing(recorded).train.last_kimg
-        stopped_early = wanted == recorded.train.last_kimg and self.run.finished
-        return stopped_early or kimg_of(self.run.checkpoints[-1]) >= wanted
+        if wanted == recorded.train.last_kimg:
+            return self.run.finished
+        return kimg_of(self.run.checkpoints[-1]) >= wanted
 
 
 @dataclass

@@ -15,7 +15,7 @@ from sgan_lightning.studies.comparing import compare, is_replaceable
 from sgan_lightning.studies.comparison import Comparison
 from sgan_lightning.studies.dispatch import Dispatcher, placement
 from sgan_lightning.studies.planning import Design, Job
-from sgan_lightning.studies.rehearsal import rehearse
+from sgan_lightning.studies.preflight import check_jobs
 from sgan_lightning.studies.space import Arm
 
 
@@ -70,7 +70,7 @@ def sweep(
             raise UserError(f"The sweep's runs are numbered from 0 to {len(jobs) - 1}, not {index}.")
         jobs = [jobs[index]]
     slots = [placement(device) for device in devices] or [[]]
-    rehearse(jobs)
+    check_jobs(jobs)
     if dry_run:
         return Sweep(folder, jobs)
 

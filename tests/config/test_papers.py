@@ -1,7 +1,10 @@
 import pytest
 import torch
 
+from sgan_lightning import train
 from sgan_lightning.config import schema
+from sgan_lightning.config.experiment import Experiment
+from sgan_lightning.errors import UserError
 from sgan_lightning.config.compose import compose
 from sgan_lightning.config.layers import builtins
 from sgan_lightning.interfaces import ImageSpec
@@ -38,3 +41,10 @@ def test_stylegan2_has_the_official_parameter_counts(name, counts):
             for role in ("generator", "discriminator")
         ]
     assert [sum(p.numel() for p in network.parameters()) for network in networks] == counts
+
+
+@pytest.mark.parametrize("name", ["paper/stylegan3-t-metfaces", "paper/stylegan3-r-metfaces"])
+def test_a_fine_tuning_experiment_does_not_start_from_scratch_unasked(name, tmp_path):
+    with pytest.raises(UserError, match=r"train\.init_from: .* must be given"):
+        train(name, "data.source=./nowhere", out=tmp_path)
+    assert Experiment.validate(compose([name, "data.source=x", "train.init_from=null"])).train.init_from is None
