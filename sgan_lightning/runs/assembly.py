@@ -100,9 +100,3 @@ def quiet_lightning() -> Iterator[None]:
         finally:
             for logger, level in loggers.items():
                 logger.setLevel(level)
-
-
-def build_evaluator(*arguments: Any) -> None:
-    from sgan_lightning.runs.checks import checked_evaluator
-
-    checked_evaluator(*arguments)

@@ -11,11 +11,11 @@ from contextlib import ExitStack
 
 import torch
 
+from sgan_lightning.callbacks.stop import StopRequest
 from sgan_lightning.console import progress, say, warn
 from sgan_lightning.devices import choose_device
 from sgan_lightning.files import write_text
 from sgan_lightning.runs import Run
-from sgan_lightning.callbacks.stop import StopRequest
 from sgan_lightning.studies.planning import PLANNED, Job
 
 LOG = "train.log"

@@ -46,7 +46,7 @@ class History:
                 measure, kimg = Measure(name, row[f"{name}/better"], row[f"{name}/protocol"]), row["due_kimg"]
                 found[measure][kimg] = Reading(
                     kimg,
-                    row["seconds"],
+                    row.get("seconds", 0),
                     row[name],
                     row.get(f"{name}/caveat"),
                     row.get(f"{name}/flattered", False),

@@ -3,10 +3,10 @@ import torch
 
 from sgan_lightning import train
 from sgan_lightning.config import schema
-from sgan_lightning.config.experiment import Experiment
-from sgan_lightning.errors import UserError
 from sgan_lightning.config.compose import compose
+from sgan_lightning.config.experiment import Experiment
 from sgan_lightning.config.layers import builtins
+from sgan_lightning.errors import UserError
 from sgan_lightning.interfaces import ImageSpec
 from sgan_lightning.runs.launch import preview
 
@@ -47,4 +47,6 @@ def test_stylegan2_has_the_official_parameter_counts(name, counts):
 def test_a_fine_tuning_experiment_does_not_start_from_scratch_unasked(name, tmp_path):
     with pytest.raises(UserError, match=r"train\.init_from: .* must be given"):
         train(name, "data.source=./nowhere", out=tmp_path)
-    assert Experiment.validate(compose([name, "data.source=x", "train.init_from=null"])).train.init_from is None
+    assert (
+        Experiment.validate(compose([name, "data.source=x", "train.init_from=null"])).train.init_from is None
+    )

@@ -1,1 +1,0 @@
-from sgan_lightning.callbacks.stop import StopRequest as StopRequest
