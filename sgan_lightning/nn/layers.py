@@ -8,7 +8,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from sgan_lightning.nn.activation import activate, bias_act, is_fused
+from sgan_lightning.nn.activation import activate, bias_act, is_fused, limit
 from sgan_lightning.nn.convolution import conv_resample
 from sgan_lightning.nn.resampling import lowpass
 
@@ -89,7 +89,9 @@ class Conv(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         weight = (self.weight * self.weight_gain).to(x.dtype)
         bias = None if self.bias is None else self.bias * self.bias_gain
-        # A CPU's convolution adds its bias for nothing, but cuDNN's takes a pass of its own.
-        early, late = (None, bias) if bias is None or is_fused(x) else (bias.to(x.dtype), None)
-        x = conv_resample(x, weight, early, f=self.f, up=self.up, down=self.down)
-        return bias_act(x, late, activation=self.activation, clamp=self.clamp)
+        if is_fused(x):  # cuDNN would take a pass of its own for the bias
+            x = conv_resample(x, weight, f=self.f, up=self.up, down=self.down)
+            return bias_act(x, bias, activation=self.activation, clamp=self.clamp)
+        bias = None if bias is None else bias.to(x.dtype)
+        x = conv_resample(x, weight, bias, f=self.f, up=self.up, down=self.down)
+        return activate(x, self.clamp) if self.activation else limit(x, self.clamp)

@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from sgan_lightning.nn.kernels import Kernel, define_operator
-from sgan_lightning.nn.reference import is_exporting, use_reference
+from sgan_lightning.nn.kernels import Kernel, define_operator, wants_kernel
+from sgan_lightning.nn.reference import is_exporting, use_reference, wants_own_backward
 
 Padding = Sequence[int]  # left, right, top, bottom; negative crops
 Axis = Sequence[int]  # up, down, padding before, padding after
@@ -65,7 +65,14 @@ def layout(channels_last: bool) -> torch.memory_format:
 def _filter(x: Tensor, f: Tensor, rows: Axis, columns: Axis, gain: float) -> Tensor:
     if is_exporting():
         return _depthwise(x, (f * gain).to(x.dtype), rows, columns)
-    return _fir(x, f, rows, columns, gain, False, x.stride(1) == 1)
+    return _apply(x, f, rows, columns, gain, False, x.stride(1) == 1)
+
+
+def _apply(x: Tensor, *settings: Any) -> Tensor:
+    """A CPU goes round the operator, whose dispatch would cost a small network a tenth of its time."""
+    if not x.is_cpu or torch.compiler.is_compiling() or wants_kernel(x):
+        return _fir(x, *settings)
+    return _Stock.apply(x, *settings) if wants_own_backward(x) else _stock(x, *settings)
 
 
 def empty_result(
@@ -83,7 +90,8 @@ def empty_result(
 def _stock(
     x: Tensor, f: Tensor, rows: Axis, columns: Axis, gain: float, flip: bool, channels_last: bool
 ) -> Tensor:
-    f = ((f.flip(0, 1) if flip else f) * gain).to(x.dtype)
+    f = f.flip(0, 1) if flip else f
+    f = (f if gain == 1 else f * gain).to(x.dtype)
     y = (_without_cudnn if x.is_cuda else _depthwise)(x, f, rows, columns)
     return y.contiguous(memory_format=layout(channels_last))
 
@@ -151,7 +159,16 @@ def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     """The adjoint of a FIR filter is another one, so every derivative costs one forward pass."""
-    return _fir(grad, *ctx.saved_tensors, *ctx.adjoint), *[None] * 6
+    return _apply(grad, *ctx.saved_tensors, *ctx.adjoint), *[None] * 6
+
+
+class _Stock(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, *inputs: Any) -> Tensor:
+        _remember(ctx, inputs, output := _stock(*inputs))
+        return output
+
+    backward = staticmethod(_backward)  # type: ignore[assignment]
 
 
 KERNEL = Kernel("FIR resampling", _stock, ("sgan_lightning.nn.kernels.fir:launch",))

@@ -11,6 +11,7 @@ def triton(device, monkeypatch):
         if torch.cuda.is_available():
             pytest.skip("the GPU runs the kernels itself")
         monkeypatch.setenv("TRITON_INTERPRET", "1")
+        monkeypatch.setattr(dispatch, "INTERPRETED", True)
     pytest.importorskip("triton")
     monkeypatch.setattr(dispatch, "_passed", {})
     monkeypatch.setattr(dispatch, "_failures", {})

@@ -19,6 +19,8 @@ from sgan_lightning.nn.switch import Switch
 
 Setting: TypeAlias = bool | Literal["auto"]
 
+INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
+
 _setting: Switch[Setting] = Switch("auto")
 _checker = Checker()
 _passed: dict[str, dict[Hashable, Callable[..., Tensor]]] = {}  # by name, the launcher for each set of shapes
@@ -27,14 +29,14 @@ _failures: dict[str | None, str] = {}  # what is left out and why, by a kernel's
 
 def has_kernels(device: torch.device) -> bool:
     """CUDA has them, and so does a CPU in Triton's interpreter."""
-    return device.type == "cuda" or (device.type == "cpu" and os.environ.get("TRITON_INTERPRET") == "1")
+    return device.type == "cuda" or (device.type == "cpu" and INTERPRETED)
 
 
 def wants_kernel(x: Tensor) -> bool:
     """Whether an operator on x should use its kernel, provided that it passes its check."""
     return (
-        bool(_setting.value)
-        and has_kernels(x.device)
+        (x.is_cuda or (INTERPRETED and x.is_cpu))
+        and bool(_setting.value)
         and x.dtype != torch.float64
         and x.numel() > 0
         and not (use_reference() or is_exporting())

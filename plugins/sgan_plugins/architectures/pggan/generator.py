@@ -93,8 +93,8 @@ class ProgressiveGenerator(GrowingGenerator, Generator):
         previous, x = None, self.stem(torch.cat([z, labels], 1))
         for resolution in self.active_resolutions[1:]:
             block = self.blocks[f"b{resolution}"]
-            previous = self.cast(x, resolution)
+            previous = self.cast(x, resolution, z)
             x = block(previous)
             if isinstance(block.skip, Shortcut):
                 x = block.skip.join(previous, x, self, partial(self.residual_fade.weight, resolution))
-        return self.draw(x, previous)
+        return self.draw(x, previous, z.dtype)

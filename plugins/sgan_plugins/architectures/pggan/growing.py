@@ -30,10 +30,10 @@ class GrowingNetwork(Growable):
         lowest, *higher = self.channels
         return [lowest, *(resolution for resolution in higher if resolution <= self.stage.resolution)]
 
-    def cast(self, x: Tensor, resolution: int) -> Tensor:
-        """x in the type of that resolution's block. Never float16, since these networks have no clamp."""
+    def cast(self, x: Tensor, resolution: int, full: Tensor) -> Tensor:
+        """x in the type of that resolution's block: `full`'s, or bfloat16. float16 would need a clamp."""
         half = resolution > max(self.stage.resolution >> self.half_resolutions, min(self.channels))
-        return x.to(working_dtype(next(self.parameters()), half, float16=False))
+        return x.to(working_dtype(full, half, float16=False))
 
     @staticmethod
     def each(resolutions: Iterable[int], build: Callable[[int], nn.Module]) -> nn.ModuleDict:
@@ -52,10 +52,9 @@ class GrowingGenerator(GrowingNetwork):
             lambda resolution: Conv(self.channels[resolution], spec.channels, 1, activation=False),
         )
 
-    def draw(self, x: Tensor, previous: Tensor | None) -> Tensor:
+    def draw(self, x: Tensor, previous: Tensor | None, dtype: torch.dtype) -> Tensor:
         """The stage's image, from the features of its resolution and of the one before."""
         newest = self.active_resolutions[-1]
-        dtype = next(self.parameters()).dtype
         image = self.torgb[f"b{newest}"](x).to(dtype)
         if previous is not None and (alpha := self.fade(image)) is not None:
             coarse = self.torgb[f"b{newest // 2}"](previous).to(dtype)
@@ -134,7 +133,7 @@ class GrowingDiscriminator(GrowingNetwork, Discriminator):
             images = F.avg_pool2d(images, self.spec.resolution // newest)
         x = self._enter(images, newest)
         for resolution in reversed(resolutions[1:]):
-            x = self.cast(self.halve(x, resolution), resolution // 2)
+            x = self.cast(self.halve(x, resolution), resolution // 2, images)
             if resolution == newest and (alpha := self.fade(x)) is not None:
                 x = self._enter(F.avg_pool2d(images, 2), newest // 2).lerp(x, alpha)
         features = self.epilogue(x)
@@ -142,5 +141,5 @@ class GrowingDiscriminator(GrowingNetwork, Discriminator):
 
     def _enter(self, images: Tensor, resolution: int) -> Tensor:
         # A single channel has no layout for the convolution to follow.
-        x = self.fromrgb[f"b{resolution}"](self.cast(images, resolution))
+        x = self.fromrgb[f"b{resolution}"](self.cast(images, resolution, images))
         return x.contiguous(memory_format=torch.channels_last)

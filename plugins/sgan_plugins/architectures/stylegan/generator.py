@@ -115,7 +115,7 @@ class StyleGANGenerator(GrowingGenerator, StyleGenerator):
         rows = ws.unbind(1)
         previous = x = None
         for level, resolution in enumerate(self.active_resolutions):
-            previous = None if x is None else self.cast(x, resolution)
+            previous = None if x is None else self.cast(x, resolution, ws)
             x = self.synthesis[f"b{resolution}"](previous, rows[2 * level], rows[2 * level + 1], noise)
         assert x is not None
-        return self.draw(x, previous)
+        return self.draw(x, previous, ws.dtype)
