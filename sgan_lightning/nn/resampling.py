@@ -159,16 +159,20 @@ def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     """The adjoint of a FIR filter is another one, so every derivative costs one forward pass."""
-    return _apply(grad, *ctx.saved_tensors, *ctx.adjoint), *[None] * 6
+    return _fir(grad, *ctx.saved_tensors, *ctx.adjoint), *[None] * 6
 
 
 class _Stock(torch.autograd.Function):
+    """The same derivatives, without the operator."""
+
     @staticmethod
     def forward(ctx: Any, *inputs: Any) -> Tensor:
         _remember(ctx, inputs, output := _stock(*inputs))
         return output
 
-    backward = staticmethod(_backward)  # type: ignore[assignment]
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        return _apply(grad, *ctx.saved_tensors, *ctx.adjoint), *[None] * 6
 
 
 KERNEL = Kernel("FIR resampling", _stock, ("sgan_lightning.nn.kernels.fir:launch",))

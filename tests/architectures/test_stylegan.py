@@ -156,9 +156,9 @@ def test_paper_configs(name, side, millions):
         module = build_module(experiment, ImageSpec(3, side, side))
     assert experiment.data.resolution == side and experiment.data.expected_images
     assert millions in (None, round(count(module.generator) / 1e6, 1))
-    assert [(phase.name, list(phase.regularizers)) for phase in module.phases] == [
-        ("discriminator", ["r1"]),
-        ("generator", []),
+    assert [(phase.name, list(phase.terms)) for phase in module.phases] == [
+        ("discriminator", ["discriminator", "r1"]),
+        ("generator", ["generator"]),
     ]
     assert [module.stage_at(kimg * 1000) for kimg in (0, 900)] == [Stage(8, 1, 0), Stage(16, 0.5, 300)]
 

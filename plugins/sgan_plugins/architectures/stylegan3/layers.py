@@ -69,7 +69,8 @@ class StyledLayer(nn.Module):
 
     def convolve(self, x: Tensor, styles: Tensor, track: bool, *, demodulate: bool) -> Tensor:
         """The result is k - 1 larger than x. In half precision either may have spare channels."""
-        weight, bias = self.weight, self.bias
+        weight: Tensor = self.weight
+        bias: Tensor = self.bias
         outputs, inputs, kernel, _ = weight.shape
         if track:
             norms = torch.linalg.vector_norm(x.detach()[:, :inputs], dim=1, dtype=weight.dtype)
