@@ -77,7 +77,7 @@ class Experiment:
         """A started run's config. A setting added since then takes its signature's default, never a rule."""
         if isinstance(data := config.get("data"), dict):
             config = config | {"data": upgraded(data)}
-        return cls.validate(config)._mapped(_with_plain_defaults, PLUGINS)
+        return cls.validate(config, complete=False)._mapped(_with_plain_defaults, PLUGINS)
 
     @cached_property
     def data(self) -> DataSettings:
