@@ -116,13 +116,13 @@ def test_a_run_starts_and_resumes_in_a_folder_of_any_name(sgan, tmp_path, monkey
     monkeypatch.chdir(tmp_path / name)
     for shade in range(4):
         Image.new("L", (16, 16), 50 * shade).save(f"{shade}.png")
-    out = tmp_path / f"run-{name}"
+    out = tmp_path / "run"
     sgan("train", *tiny(), "data.source=.", "data.conditional=false", "train.kimg=0.004", "--out", out)
     monkeypatch.chdir(tmp_path)
     assert Run(out).experiment.data.source == str((tmp_path / name).resolve())
     sgan("resume", out, "train.kimg=0.008")
     sgan("compare", out, "--out", "report")
-    assert "Traceback" not in sgan("config", out / "missing.yaml", status=1).err
+    assert "Traceback" not in sgan("config", tmp_path / name / "missing.yaml", status=1).err
 
 
 @pytest.mark.parametrize(
