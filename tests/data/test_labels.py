@@ -214,6 +214,9 @@ def test_folders_never_stand_in_silently_for_a_column_of_another_name(classes_of
         ("metadata.jsonl", jsonl()[:-5], "Line 3 of metadata.jsonl"),
         ("metadata.jsonl", jsonl("shot"), "image_column to one of: shot, label"),
         ("metadata.jsonl", jsonl(values=["cat", None, "fox"]), "no label in metadata.jsonl: batch0/b.png"),
+        ("metadata.jsonl", jsonl(values=["cat", "Cat.", "fox"]), "both 'Cat.' and 'cat'"),
+        ("metadata.jsonl", "", "holds no labels. For the folders' names"),
+        ("metadata.csv", "file_name,label\n", "holds no labels. For the folders' names"),
         ("metadata.parquet", "<html>", "Cannot read metadata.parquet"),
     ],
 )

@@ -41,16 +41,12 @@ def tree_labels(source: "Tree", listing: Listing) -> Labels:
         raise UserError("data.label_column is set, but no metadata file gives labels. Add one, or remove it.")
     if not (folders := _class_folders([source.paths_of(name)[-1] for name in listing.names], settings)):
         raise NoLabels("; ".join(map(str, lacks)) or "it has no class folders, metadata file or dataset.json")
+    if settings.reader_version == 1:
+        return Labels.from_values("class folders", folders)
     for lack in lacks:
-        if (
-            isinstance(lack, NoLabelColumn)
-            and settings.reader_version != 1
-            and _may_hold_classes(lack.columns)
-        ):
-            raise UserError(f"{lack}. For the folders' names as classes, set it to '{FOLDERS}'.")
-    if settings.reader_version != 1:
-        folders = [folder and _as_text(folder) for folder in folders]
-    return Labels.from_values("class folders", folders)
+        if _may_hold_classes(lack.columns) if isinstance(lack, NoLabelColumn) else "metadata" in str(lack):
+            raise UserError(f"{lack}. For the folders' names as classes, set data.label_column={FOLDERS}.")
+    return Labels.from_values("class folders", [folder and _as_text(folder) for folder in folders])
 
 
 def _as_text(folder: str) -> str:
@@ -91,7 +87,20 @@ def _match(source: "Tree", kind: str, by_name: dict[str, Any], names: list[str])
         raise UserError(f"{kind} names none of the images: {example}.")
     values, used = [by_name.get(path) for path in paths], set(paths)
     labels = Labels.from_numbers(kind, values) if kind == "dataset.json" else Labels.from_values(kind, values)
+    if source.settings.reader_version != 1:
+        _refuse_misspellings(labels)
     return replace(labels, strays=tuple(path for path in by_name if path not in used))
+
+
+def _refuse_misspellings(labels: Labels) -> None:
+    """cat, CAT and "cat." would be learnt as three classes. Single letters may differ in case alone."""
+    seen: dict[str, str] = {}
+    for name in labels.classes:
+        plain = unicodedata.normalize("NFKC", name).rstrip(".\0")
+        if (first := seen.setdefault(plain.casefold() if len(plain) > 1 else name, name)) != name:
+            raise UserError(
+                f"{labels.origin} has both {first!r} and {name!r}. Spell them alike, or rename one if they differ."
+            )
 
 
 def _text(content: bytes) -> str:
