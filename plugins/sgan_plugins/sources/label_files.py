@@ -99,7 +99,7 @@ def _refuse_misspellings(labels: Labels) -> None:
         plain = unicodedata.normalize("NFKC", name).rstrip(".\0")
         if (first := seen.setdefault(plain.casefold() if len(plain) > 1 else name, name)) != name:
             raise UserError(
-                f"{labels.origin} has both {first!r} and {name!r}. Spell them alike, or rename one if they differ."
+                f"{labels.origin} has both {first!r} and {name!r}. Make them one, or rename either."
             )
 
 
