@@ -176,7 +176,8 @@ def test_a_failed_download_stops_the_run_and_says_how_to_supply_the_weights(monk
     def offline(origin):
         raise ConnectionError("no route")
 
-    monkeypatch.setattr(weights, "_from_hub", offline)
+    monkeypatch.setattr(weights, "_in_cache", lambda origin: None)
+    monkeypatch.setattr(weights, "_download", offline)
     with pytest.raises(UserError, match=r"could not be downloaded.*timm/efficientnet_b0.*`weights`"):
         train(*tiny()[:2], "discriminator.name=projected", out=tmp_path / "run")
     assert not (tmp_path / "run").exists()
