@@ -58,6 +58,16 @@ def move_hub_cache() -> None:
         os.environ.setdefault("HF_XET_CACHE", str(cache_dir("xet")))
 
 
+@contextmanager
+def utf8_name(path: Path) -> Iterator[str]:
+    """A name for an existing file that libraries written in Rust accept, even if its own is not UTF-8."""
+    if str(path).encode(errors="replace").decode() == str(path):
+        yield str(path)
+    else:
+        with path.open("rb") as file:
+            yield f"/dev/fd/{file.fileno()}"
+
+
 class WriteError(OSError):
     """An OSError that names the file a user asked for, not a scratch file or none."""
 

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from sgan_lightning.console import say
 from sgan_lightning.errors import UserError
-from sgan_lightning.files import cache_dir, move_hub_cache, user_path
+from sgan_lightning.files import cache_dir, move_hub_cache, user_path, utf8_name
 
 
 def digest(path: Path) -> str:
@@ -63,7 +63,8 @@ class Weights:
         path = self.path
         try:
             if path.suffix == ".safetensors":
-                yield load_file(path)
+                with utf8_name(path) as name:
+                    yield load_file(name)
             else:
                 yield torch.load(path, map_location="cpu", weights_only=True)
         except Exception as error:

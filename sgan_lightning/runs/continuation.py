@@ -19,9 +19,9 @@ def trained_as(run: Run, checkpoint: Path | None) -> Experiment:
     return Experiment.recorded(config) if config else run.experiment
 
 
-def check_same_settings(run: Run, asked: Experiment, trained: Experiment | None = None) -> None:
+def check_same_settings(run: Run, asked: Experiment, trained: Experiment) -> None:
     """Paths may move, so settings are compared without them, and files by their content."""
-    wanted, saved = (Experiment.recorded(each.shareable()) for each in (asked, trained or run.experiment))
+    wanted, saved = (Experiment.recorded(each.shareable()) for each in (asked, trained))
     digests = run.record["digests"] if "digests" in run.record else run.experiment.digests()
     if changes := wanted.changes_from(saved, {}) + asked.changes_from(asked, digests):
         advice = (

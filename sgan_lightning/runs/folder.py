@@ -2,6 +2,7 @@
 
 import json
 from contextlib import AbstractContextManager, suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from sgan_lightning.callbacks.samples import kimg_of as kimg_of
 from sgan_lightning.config.experiment import Experiment
 from sgan_lightning.config.layers import read_file
 from sgan_lightning.errors import UserError
-from sgan_lightning.files import locked, out_folder, user_path, write_text
+from sgan_lightning.files import locked, out_folder, user_path, utf8_name, write_text
 from sgan_lightning.models import Model, load
 from sgan_lightning.models.native import FORMAT_VERSION, HEADER, check_version
 from sgan_lightning.models.reading import RUN_MODEL
@@ -74,11 +75,7 @@ class Run:
         if not self.started:
             raise UserError(f"{self.path} is not a run folder: it lacks config.yaml or run.json.")
         self.record  # noqa: B018  # a newer version is refused before its config is misread
-        config = read_file(self.config_file)
-        try:
-            return Experiment.recorded(config)
-        except UserError as error:
-            raise UserError(f"In {self.config_file}: {error}") from None
+        return _read_experiment(self.config_file.resolve(), self.config_file.read_bytes())
 
     @property
     def record(self) -> dict[str, Any]:
@@ -149,8 +146,21 @@ class Run:
         return locked(self.path / ".lock", busy)
 
 
+@lru_cache(maxsize=16)
+def _read_experiment(path: Path, content: bytes) -> Experiment:
+    config = read_file(path)
+    try:
+        return Experiment.recorded(config)
+    except UserError as error:
+        raise UserError(f"In {path}: {error}") from None
+
+
 def model_kimg(path: Path) -> float:
     """Where a run stood when it wrote this model; -1 if the file is missing or damaged."""
-    with suppress(OSError, SafetensorError, ValueError, KeyError, TypeError), safe_open(path, "pt") as file:
+    with (
+        suppress(OSError, SafetensorError, ValueError, KeyError, TypeError),
+        utf8_name(path) as name,
+        safe_open(name, "pt") as file,
+    ):
         return json.loads(file.metadata()[HEADER])["about"]["kimg"]
     return -1
