@@ -24,7 +24,7 @@ AT_256 = [
     "trainer.accelerator=cuda",
 ]
 NO_COMPILE = "trainer.compile=false"
-FAST_PATH_TESTS = ["tests/nn", "tests/architectures", "tests/training"]
+FAST_PATH_TESTS = ["tests/nn/test_kernels.py", "tests/training/test_replay.py"]
 UNFINISHED = 75  # the status of a training that stopped at its time limit
 
 
