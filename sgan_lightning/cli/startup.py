@@ -11,7 +11,7 @@ from types import ModuleType
 
 # Lightning imports these at once, but uses them only to train. They bring in torchvision, SciPy,
 # Matplotlib, SymPy and Triton, which take longer than all else together.
-_ONLY_FOR_TRAINING = ("torchmetrics", "torch._dynamo")
+_ONLY_FOR_TRAINING = ("torchmetrics", "torch._dynamo", "torch.utils.flop_counter")
 
 
 class _Placeholder(ModuleType):
