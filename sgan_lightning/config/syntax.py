@@ -27,7 +27,7 @@ _HINTS = {
 
 class _Loader(yaml.SafeLoader):
     # Allows the surrogates by which Python holds a file name that is not UTF-8.
-    NON_PRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
+    NON_PRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")  # type: ignore[misc]
     yaml_implicit_resolvers = {  # noqa: RUF012
         first: [(tag, form) for tag, form in forms if tag.removeprefix(_TAG) in ("bool", "null", "merge")]
         for first, forms in yaml.SafeLoader.yaml_implicit_resolvers.items()

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 from xml.etree.ElementTree import Element, fromstring
 
 from matplotlib import rc_context
@@ -12,7 +13,7 @@ from matplotlib.ticker import LogLocator, NullLocator
 from sgan_lightning.studies.markup import tag
 
 MOST_DOTS = 40
-STYLE = {
+STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
     "svg.hashsalt": "sgan",
     "font.size": 8,

@@ -3,9 +3,10 @@
 import base64
 import io
 from collections.abc import Callable, Iterator, Sequence
+from colorsys import hsv_to_rgb
 from xml.etree.ElementTree import Element, tostring
 
-from matplotlib.colors import hsv_to_rgb, to_hex
+from matplotlib.colors import to_hex
 
 from sgan_lightning import images
 from sgan_lightning.console import progress, warn
@@ -119,7 +120,7 @@ def _charts(comparison: Comparison, plots: Sequence[tuple[Points, str, str]]) ->
 
 
 def _colour(index: int) -> str:
-    return COLOURS[index] if index < len(COLOURS) else to_hex(hsv_to_rgb((index * 0.382 % 1, 0.75, 0.6)))
+    return COLOURS[index] if index < len(COLOURS) else to_hex(hsv_to_rgb(index * 0.382 % 1, 0.75, 0.6))
 
 
 def _samples(comparison: Comparison) -> Iterator[Element]:
