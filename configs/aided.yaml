@@ -13,7 +13,7 @@ regularizers:
 augmentations:
   paired: {}
 optimizers:
-  generator: {name: muon}
+  generator: {name: muon, scale: 4}
   discriminator: {name: muon, scale: 10}
 data: {mirror: true}
 # DINOv2 takes part in training, so its scores would flatter.

@@ -69,7 +69,7 @@ class Muon(Optimizer):
     """
 
     def __init__(
-        self, *, momentum: Momentum = 0.9, scale: PositiveFloat = 1, weight_decay: NonNegativeFloat = 0
+        self, *, momentum: Momentum = 0.7, scale: PositiveFloat = 1, weight_decay: NonNegativeFloat = 0
     ) -> None:
         self.momentum, self.scale, self.weight_decay = momentum, scale, weight_decay
 

@@ -20,7 +20,7 @@ from sgan_plugins.augmentations.paired import DRAWS
 
 MOST_FITTED = 50_000  # codes; more would only slow the fit
 # Nothing in it depends on the run's length, so a run can be extended.
-FALLING_RATE = Schedule("kimg", {20 * 4**halvings: 0.02 / 2**halvings for halvings in range(4)})
+FALLING_RATE = Schedule("kimg", {12 * 4**halvings: 0.005 / 2**halvings for halvings in range(4)})
 
 
 class Aided(GANModule):
