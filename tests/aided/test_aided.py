@@ -1,6 +1,7 @@
 """The recipe aided, on a small random trunk."""
 
 import subprocess
+from pathlib import Path
 
 import pytest
 import torch
@@ -13,6 +14,7 @@ from sgan_lightning.images import to_float
 from sgan_lightning.interfaces import ImageSpec
 from sgan_lightning.runs.assembly import build_module
 from sgan_lightning.runs.launch import preview
+from sgan_lightning.studies.planning import Design
 from sgan_plugins.architectures.aided import cache
 from sgan_plugins.architectures.aided.codes import CODE_DIM
 from sgan_plugins.architectures.aided.discriminator import AidedDiscriminator
@@ -126,3 +128,9 @@ def test_overflow_counts_only_what_lies_beyond_the_range():
     batch = testing.make_pass(penalty := Overflow(weight=2))
     batch.fakes = torch.tensor([-3.0, -1, 0.5, 2])
     assert penalty(batch) == 2 * (4 + 1) / 4
+
+
+def test_the_sweep_of_ablations_is_valid():
+    assert (
+        len(Design.read([Path(__file__).parents[2] / "docs/sweeps/aided.yaml"], {}).jobs(Path("study"))) == 9
+    )

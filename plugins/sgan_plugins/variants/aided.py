@@ -70,7 +70,7 @@ class Aided(GANModule):
         if encoder.model == trunk.model:  # a local file of weights then serves both
             encoder = replace(encoder, weights=encoder.weights or trunk.weights)
         features = cached_features(images, encoder, self.device)
-        key = list(features_key(images, encoder))
+        key = list(bytes.fromhex(features_key(images, encoder)))
         if self.fitted_to.tolist() != key:
             self._fit(features, images)
             self.fitted_to.copy_(torch.tensor(key))

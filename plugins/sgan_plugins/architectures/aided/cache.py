@@ -1,6 +1,5 @@
 """The features of every training image, computed once."""
 
-import hashlib
 from dataclasses import replace
 
 import torch
@@ -9,8 +8,8 @@ from torch import Tensor
 
 from sgan_lightning.console import progress
 from sgan_lightning.data import ImageSet
-from sgan_lightning.evaluation.weights import digest
-from sgan_lightning.files import cache_dir, locked, replacing, user_path
+from sgan_lightning.data.cache import checksum, ensure, key
+from sgan_lightning.files import cache_dir, replacing, user_path
 from sgan_lightning.images import to_float
 from sgan_plugins.architectures.aided.codes import describe
 from sgan_plugins.architectures.aided.trunk import Trunk
@@ -18,23 +17,25 @@ from sgan_plugins.architectures.backbone import BackboneSettings
 
 VERSION = 1  # of `describe`
 BATCH = 32
+BYTES_PER_IMAGE = 4096
 
 
-def features_key(images: ImageSet, encoder: BackboneSettings) -> bytes:
+def features_key(images: ImageSet, encoder: BackboneSettings) -> str:
     """Names all that the features depend on."""
-    weights = encoder.weights and digest(user_path(encoder.weights))
-    parts = VERSION, images.fingerprint, images.settings.mirror, replace(encoder, weights=weights)
-    return hashlib.sha256(repr(parts).encode()).digest()[:16]
+    weights = encoder.weights and checksum(user_path(encoder.weights))
+    return key(VERSION, images.fingerprint, images.settings.mirror, replace(encoder, weights=weights))
 
 
 def cached_features(images: ImageSet, encoder: BackboneSettings, device: torch.device) -> Tensor:
     """[views, images, features] on the host. The second view, if there is one, is the mirror image."""
-    path = cache_dir("codes") / f"{features_key(images, encoder).hex()}.safetensors"
-    with locked(path.with_suffix(".lock"), "Waiting for another process to compute the codes.", wait=True):
-        if not path.exists():
-            features = _compute(images, Trunk(images.spec, encoder).to(device), device)
-            with replacing(path) as scratch:
-                save_file({"features": features}, scratch)
+    path = cache_dir("features") / f"{features_key(images, encoder)}.codes"
+
+    def build() -> None:
+        features = _compute(images, Trunk(images.spec, encoder).to(device), device)
+        with replacing(path) as scratch:
+            save_file({"features": features}, scratch)
+
+    _lease = ensure(path, BYTES_PER_IMAGE * len(images), build)
     return load_file(path)["features"].float()
 
 
