@@ -116,7 +116,7 @@ def test_a_run_starts_and_resumes_in_a_folder_of_any_name(sgan, tmp_path, monkey
     monkeypatch.chdir(tmp_path / name)
     for shade in range(4):
         Image.new("L", (16, 16), 50 * shade).save(f"{shade}.png")
-    out = tmp_path / "run"
+    out = tmp_path / f"run-{name}"
     sgan("train", *tiny(), "data.source=.", "data.conditional=false", "train.kimg=0.004", "--out", out)
     monkeypatch.chdir(tmp_path)
     assert Run(out).experiment.data.source == str((tmp_path / name).resolve())
