@@ -57,8 +57,10 @@ class Sampler(nn.Module):
             labels = labels.scatter(1, inputs["class"][:, None], 1)
         if not isinstance(generator, StyleGenerator):
             return generator(z, labels)
-        centre = generator.w_centre(labels) if self.centres is None else labels @ self.centres
-        w = centre + inputs["psi"][:, None] * (generator.map(z, labels) - centre)
+        w = generator.map(z, labels)
+        if (centre := generator.own_centre(w, labels)) is None:
+            centre = generator.w_centre(labels) if self.centres is None else labels @ self.centres
+        w = centre + inputs["psi"][:, None] * (w - centre)
         return generator.synthesize(generator.broadcast(w), noise="const")
 
 
