@@ -105,7 +105,7 @@ def test_a_set_too_large_for_the_disk_is_read_from_its_files(make_folder, inspec
     assert (direct.entry / "pixels.bin").stat().st_size == 0
     assert torch.equal(everything(direct), everything(inspect(folder, resolution=16, cache=True)[0]))
     (folder / MANY[0]).unlink()
-    with pytest.raises(UserError, match=r"000\.png has changed while in use"):
+    with pytest.raises(UserError, match=r"000\.png in .* has changed while in use"):
         direct.read([0])
 
 
@@ -173,11 +173,13 @@ def test_two_million_images_are_listed_and_sampled(make_folder, noise, inspect, 
     """The files are imaginary, and so is the pass that checks them; what is sampled is really decoded."""
     count = 2_000_000
     entries = ((f"class{index % 10}/{index:07d}.png", "") for index in range(count))
-    record = np.array((512, 512, "RGB", 0, bytes(16)), preparation.RECORD).tobytes()[:-16]
-    checked = ((record + index.to_bytes(16), b"") for index in range(count))
+    record = np.array((512, 512, "RGB", 0, bytes(16), bytes(16), 0), preparation.RECORD).tobytes()[:16]
+    checked = ((record + index.to_bytes(16) + bytes(20), b"") for index in range(count))
+    monkeypatch.setattr(Folder, "identity", lambda *arguments: "imaginary")
+    monkeypatch.setattr("sgan_lightning.data.image_set.digest", lambda pixels: bytes(16))
     monkeypatch.setattr(Folder, "entries", lambda self: entries)
     monkeypatch.setattr(Folder, "read", lambda self, name: noise(int(name[-11:-4])))
-    monkeypatch.setattr(preparation, "map_in_order", lambda function, names: checked)
+    monkeypatch.setattr(preparation, "map_images", lambda function, source, names: checked)
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=10**12, total=10**12))
     images, _ = inspect(make_folder(), resolution=512, conditional=True)
     assert (len(images), images.settings.cache) == (count, False)

@@ -35,8 +35,8 @@ def tree_labels(source: "Tree", listing: Listing) -> Labels:
         if files := [name for name in listing.label_files if name.lower().endswith(kind)]:
             try:
                 return _match(source, kind, _read(source, files, kind), listing.names)
-            except NoLabels as lack:
-                lacks.append(lack)
+            except NoLabels as error:
+                lacks.append(error)
     if settings.label_column not in (None, FOLDERS):
         raise UserError("data.label_column is set, but no metadata file gives labels. Add one, or remove it.")
     if not (folders := _class_folders([source.paths_of(name)[-1] for name in listing.names], settings)):
