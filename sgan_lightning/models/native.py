@@ -15,7 +15,7 @@ from torch import Tensor
 from sgan_lightning import registry
 from sgan_lightning.config.paths import shareable
 from sgan_lightning.errors import UserError
-from sgan_lightning.files import replacing
+from sgan_lightning.files import replacing, utf8_name
 from sgan_lightning.interfaces import Format, ImageSpec, SavedNetwork, Snapshot
 from sgan_lightning.models.limits import DamagedFileError as DamagedFileError
 from sgan_lightning.models.limits import check_archive, check_file_size, damage_reported
@@ -92,7 +92,7 @@ class SafetensorsFormat(Format):
     def read(self, path: Path) -> Snapshot | None:
         if path.suffix.lower() != ".safetensors" and not is_safetensors(path):
             return None
-        with damage_reported(path), safe_open(path, "pt") as file:
+        with damage_reported(path), utf8_name(path) as name, safe_open(name, "pt") as file:
             text, keys = (file.metadata() or {}).get(HEADER), file.keys()
             if text is None:
                 return None

@@ -9,6 +9,7 @@ from safetensors import safe_open
 from torch import Tensor
 
 from sgan_lightning.errors import UserError
+from sgan_lightning.files import utf8_name
 from sgan_lightning.models.limits import MAX_TENSORS, damage_reported
 from sgan_lightning.models.native import HEADER
 from sgan_lightning.models.pickles import PickledModule, read_pickle
@@ -24,7 +25,7 @@ def read_tensors(path: Path) -> State:
     """Every named tensor in another project's pickle, `torch.save` or safetensors file, by dotted path."""
     with damage_reported(path):
         if is_safetensors(path):
-            with safe_open(path, "pt") as file:
+            with utf8_name(path) as alias, safe_open(alias, "pt") as file:
                 keys = [] if HEADER in (file.metadata() or {}) else file.keys()
                 return {key: file.get_tensor(key) for key in keys}
         tensors = {}

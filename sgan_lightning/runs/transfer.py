@@ -133,7 +133,7 @@ def _check_generation(model: str, parts: Config, recipe: Config, own: str) -> No
         name_in(parts, key) != name_in(recipe, key) for key in ("variant", "discriminator")
     ):
         raise UserError(
-            f"{short_name(model)} holds a {theirs} generator, and this recipe trains a {ours} one. "
+            f"The generator in {short_name(model)} is {theirs}, and this recipe's is {ours}. "
             f"Name the recipe {own}, or name none."
         )
 

@@ -148,3 +148,9 @@ def test_an_export_cuts_a_generators_own_path_setting(tmp_path, monkeypatch):
     generator = Tabled(ImageSpec(1, 8, 8), table=Path("private/table.npy"), z_dim=4, w_dim=4, channel_max=4)
     content = export(Model(generator), "safetensors", tmp_path / "a.safetensors").read_bytes()
     assert b"table.npy" in content and b"private" not in content
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems' names are always Unicode")
+def test_a_model_opens_from_a_folder_whose_name_is_not_utf8(model, tmp_path):
+    path = export(model, "safetensors", tmp_path / "caf\udce9" / "model.safetensors")
+    assert load(path, "cpu").fingerprint == model.fingerprint

@@ -131,7 +131,8 @@ def test_every_recipe_fine_tunes_from_its_own_models(recipe, tmp_path, capsys):
     second = train(
         *tiny(recipe), f"train.init_from={first.path}", "train.kimg=0.004", out=tmp_path / "second"
     )
-    picked = recipe if recipe in builtins() and recipe != "stylegan2" else "stylegan2-ada"
+    base = recipe if recipe in builtins() else first.experiment.config["generator"]["name"]
+    picked = "stylegan2-ada" if base == "stylegan2" else base
     for model in (first.path, first.model_file):
         assert (
             preview(f"train.init_from={model}").config == preview(picked, f"train.init_from={model}").config
