@@ -1,5 +1,6 @@
 """Real processes: signals, kills, workers and several ranks on loopback."""
 
+import multiprocessing
 import os
 import signal
 import socket
@@ -11,9 +12,12 @@ from pathlib import Path
 
 import pytest
 import torch
+from PIL import Image
 
 from sgan_lightning import resume, train
+from sgan_lightning.cli import main
 from sgan_lightning.runs import Run
+from sgan_lightning.training import GANModule
 from small import SGAN, assert_same_training, tiny, training_state
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")]
@@ -36,7 +40,7 @@ def start():
         )
         return started[-1]
 
-    start.port = loopback["MASTER_PORT"]
+    start.port, start.loopback = loopback["MASTER_PORT"], loopback
     yield start
     for process in started:
         with suppress(ProcessLookupError):
@@ -128,3 +132,44 @@ def test_a_dead_rank_ends_the_run(start, tmp_path):
     nodes = two_nodes(start, Run(tmp_path))
     nodes[1].kill()
     assert nodes[0].wait(PATIENCE) not in (0, 75)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+def test_under_srun_one_task_reports_and_an_unreadable_image_saves_all(
+    start, cheap_metric, tmp_path, monkeypatch
+):
+    (photos := tmp_path / "photos").mkdir()
+    for index in range(8):
+        Image.new("L", (16, 16), 30 * index).save(photos / f"{index}.png")
+    run = Run(tmp_path / "run")
+    settings = [
+        f"data.source={photos}",
+        "data.cache=false",
+        "train.workers=0",
+        "train.batch=8",
+        "trainer.devices=2",
+    ]
+
+    def task(rank, *arguments):
+        job = {"NTASKS": 2, "NTASKS_PER_NODE": 2, "PROCID": rank, "LOCALID": rank, "NODEID": 0}
+        os.environ.update(start.loopback | {f"SLURM_{name}": str(value) for name, value in job.items()})
+        sys.argv = ["sgan", "train", *tiny(), cheap_metric, *settings, *arguments, "--out", str(run.path)]
+        main()
+
+    def srun(*arguments):
+        fork = multiprocessing.get_context("fork").Process
+        tasks = [fork(target=task, args=(rank, *arguments), daemon=True) for rank in range(2)]
+        for each in tasks:
+            each.start()
+        for each in tasks:
+            each.join(PATIENCE)
+        return [each.exitcode for each in tasks]
+
+    assert srun("train.max_seconds=1e-9") == [75, 0]
+    assert srun() == [0, 0]
+    assert run.finished and run.best_file.is_file()
+    monkeypatch.setattr(
+        GANModule, "on_train_batch_end", lambda *_: (photos / "0.png").unlink(missing_ok=True)
+    )
+    assert srun("train.kimg=1") == [1, 1]
+    assert training_state(run)["clock"]["images"] > 24
