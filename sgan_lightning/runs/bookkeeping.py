@@ -1,5 +1,6 @@
 """Keeps run.json and config.yaml."""
 
+import secrets
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -17,16 +18,16 @@ from sgan_lightning.runs import recovery
 from sgan_lightning.runs.continuation import describe_data
 from sgan_lightning.runs.folder import Run
 from sgan_lightning.runs.provenance import provenance
+from sgan_lightning.runs.tracking import agent_run
 
 
 class Bookkeeping(Callback):
     """List it after the callbacks that may stop a run, and before `Checkpoints`."""
 
-    def __init__(
-        self, run: Run, experiment: Experiment, images: ImageSet, checkpoint: Path | None, wandb_id: str
-    ) -> None:
+    def __init__(self, run: Run, experiment: Experiment, images: ImageSet, checkpoint: Path | None) -> None:
         self.run, self.experiment, self.images = run, experiment, images
-        self.checkpoint, self.wandb_id = checkpoint, wandb_id
+        self.checkpoint, agent = checkpoint, agent_run()
+        self.wandb_id = agent.id if agent else run.record.get("wandb_id") or secrets.token_hex(6)
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         run, experiment, module = self.run, self.experiment, gan(pl_module)

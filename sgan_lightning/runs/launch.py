@@ -2,7 +2,6 @@
 
 import os
 import re
-import secrets
 import traceback
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -26,6 +25,7 @@ from sgan_lightning.data.module import ImageDataModule, batch_sizes
 from sgan_lightning.errors import UserError
 from sgan_lightning.evaluation import Evaluator
 from sgan_lightning.files import cache_dir, user_path
+from sgan_lightning.nn import choose_kernels
 from sgan_lightning.runs import checks, continuation, messages, recovery, transfer
 from sgan_lightning.runs.assembly import build_collection, build_trainer, quiet_lightning
 from sgan_lightning.runs.best import BestModel
@@ -92,55 +92,55 @@ def _launch(asked: Experiment, run: Run, parent: Path | None = None) -> Run:
     wandb_mode(asked.wandb)
     stop, log = Stop(max_seconds=asked.config["train"]["max_seconds"]), ConsoleLog()
     with quiet_lightning(), listening(log), ExitStack() as stack:
-        trainer = build_trainer(asked, run.path)
+        trainer, was_started = build_trainer(asked, run.path), run.started
         run.local_rank, rank_zero_only.rank = trainer.local_rank, trainer.global_rank
         if not trainer.is_global_zero:
             console.quiet = True
-        if locked := trainer.is_global_zero and run.started:
+        elif was_started:
             stack.enter_context(run.locked())
-        experiment, images, checkpoint = checks.check_folder(
-            asked, run, partial(open_images, ranks=trainer.world_size)
-        )
+        opener = partial(open_images, ranks=trainer.world_size)
+        experiment, images, checkpoint = checks.check_folder(asked, run, opener)
         messages.say_derived(asked, experiment)
         module = checks.checked_module(experiment, images, trainer.world_size)
-        checkpoint, stop.kimg = (
-            checkpoint or parent,
-            early_stop(run, experiment) or experiment.train.last_kimg,
-        )
+        checkpoint = checkpoint or parent
+        stop.kimg = early_stop(run, experiment) or experiment.train.last_kimg
         kimg = kimg_of(checkpoint) if checkpoint else 0
         if checkpoint and kimg >= stop.kimg:
             if checkpoint == parent:
                 raise UserError(f"That checkpoint is at {kimg:g} kimg already. Raise train.kimg.")
             if checkpoint == run.checkpoints[-1] and run.trained and run.scored:
                 return _conclude(run, trainer, module)
-        if trainer.is_global_zero:
-            messages.say_start(
-                run, experiment, module, kimg, trainer.world_size, trainer.strategy.root_device.type
-            )
+        messages.say_start(run, experiment, module, trainer, kimg)
         if experiment.train.init_from and not checkpoint:
             module.about["origin"] = transfer.initialize(module, experiment.train.init_from)
         evaluator = checks.checked_evaluator(experiment, images, module, trainer.strategy.root_device)
-
-        wandb_id = agent.id if (agent := agent_run()) else run.record.get("wandb_id") or secrets.token_hex(6)
-        keeping = Bookkeeping(run, experiment, images, checkpoint, wandb_id)
+        keeping = Bookkeeping(run, experiment, images, checkpoint)
         callbacks_of(trainer).extend(_callbacks(keeping, stop, evaluator))
         trainer.loggers = [JsonLines(run), *build_collection(experiment, "loggers", run.path).values()]
-        steps = experiment.train.log_every_kimg * 1000 / max(batch_sizes(experiment.train.batch))
-        trainer.log_every_n_steps = max(round(steps), 1)  # type: ignore[attr-defined]
         if trainer.is_global_zero:
-            if not locked:
+            if not was_started:  # only now, so that a refused run leaves no folder
                 stack.enter_context(run.locked())
                 if run.started:
-                    raise UserError(
-                        f"Another process has just trained in {run.path}. Run this command again."
-                    )
+                    raise UserError(f"Another process has just trained in {run.path}. Try again.")
             log.path = run.path / "console.log"
+        return _fit(trainer, module, keeping)
+
+
+def _fit(trainer: Trainer, module: GANModule, keeping: Bookkeeping) -> Run:
+    run, experiment = keeping.run, keeping.experiment
+    steps = experiment.train.log_every_kimg * 1000 / max(batch_sizes(experiment.train.batch))
+    trainer.log_every_n_steps = max(round(steps), 1)  # type: ignore[attr-defined]
+    with ExitStack() as stack:
+        if trainer.is_global_zero:
             with expendable("Starting W&B"):
-                trainer.loggers += stack.enter_context(open_logger(run, experiment, wandb_id))
+                trainer.loggers += stack.enter_context(open_logger(run, experiment, keeping.wandb_id))
         if trainer.world_size > 1 and not dist.is_initialized():
             stack.callback(lambda: dist.destroy_process_group() if dist.is_initialized() else None)
+        # Around the whole fit, so that the choice holds for grids and scores too.
+        stack.enter_context(choose_kernels(module.acceleration.triton, trainer.strategy.root_device))
         try:
-            trainer.fit(module, _feed(experiment, images), ckpt_path=checkpoint, weights_only=True)
+            feed = _feed(experiment, keeping.images)
+            trainer.fit(module, feed, ckpt_path=keeping.checkpoint, weights_only=True)
             return _conclude(run, trainer, module)
         except Exception as error:
             note(f"Error: {error}" if isinstance(error, UserError | OSError) else traceback.format_exc())

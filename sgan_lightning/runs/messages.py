@@ -6,6 +6,7 @@ import time
 from bisect import bisect_left
 
 import torch
+from lightning import Trainer
 from torch import Tensor
 
 from sgan_lightning.config.compose import flatten
@@ -31,9 +32,8 @@ def say_derived(asked: Experiment, settled: Experiment) -> None:
         say("Derived from the data: " + " ".join(derived))
 
 
-def say_start(
-    run: Run, experiment: Experiment, module: GANModule, kimg: float, devices: int, kind: str
-) -> None:
+def say_start(run: Run, experiment: Experiment, module: GANModule, trainer: Trainer, kimg: float) -> None:
+    devices, kind = trainer.world_size, trainer.strategy.root_device.type
     networks, end = (module.generator, module.discriminator), experiment.train.last_kimg
     sizes = [sum(parameter.numel() for parameter in network.parameters()) / 1e6 for network in networks]
     say(
