@@ -15,7 +15,7 @@ from torch import Tensor
 
 from sgan_lightning.console import say
 from sgan_lightning.errors import UserError
-from sgan_lightning.files import replacing, user_path
+from sgan_lightning.files import replacing, user_path, utf8_name
 from sgan_lightning.models import Model
 from sgan_lightning.models.limits import damage_reported
 from sgan_lightning.models.pickles import read_pickle
@@ -108,7 +108,8 @@ def _content(path: Path) -> Any:
                     {key: value for key, value in arrays.items() if value is not None} or None, path
                 )
     if path.suffix.lower() == ".safetensors":
-        return load_file(path)
+        with utf8_name(path) as name:
+            return load_file(name)
     if (content := read_pickle(path)) is None:
         raise UserError(
             f"{path} is not an .npz, .npy or .pt file, which is how latents and directions are saved."

@@ -32,7 +32,8 @@ Move: TypeAlias = tuple[Pixel, Pixel]  # a handle and its target
 
 STEPS = 200
 MOST_MOVES = 32
-RATE = 0.02  # in standard deviations of W
+# In standard deviations of W. The rate rises, since a drag that is still going needs larger changes.
+FIRST_RATE, LAST_RATE, RISING_STEPS = 0.02, 0.05, 30
 MASK_WEIGHT = 10
 # In cells of the feature map: the patch around a handle, how far ahead of the handle it is drawn,
 # how far it is looked for after a step, and how near counts as arrived.
@@ -160,7 +161,8 @@ class _Drag:
         self.start, self.handles, self.targets, self.rows = start, handles, targets, rows
         self.ws = start.ws.to(model.device)
         self.styles = self.ws[:, rows].clone().requires_grad_()
-        self.adam = torch.optim.Adam([self.styles], RATE * draw_sample(model, 1000).deviation)
+        self.adam = torch.optim.Adam([self.styles], LAST_RATE * draw_sample(model, 1000).deviation)
+        self.schedule = torch.optim.lr_scheduler.LinearLR(self.adam, FIRST_RATE / LAST_RATE, 1, RISING_STEPS)
         self.map = FeatureMap(model, self.ws, start.noise)
         cell = self.map.stride
         self.patch, self.around = (cell * disc.to(handles) for disc in (_disc(PATCH, 1), _disc(SEARCH, 0.5)))
@@ -202,6 +204,7 @@ class _Drag:
         with full_precision():
             loss.backward(inputs=[self.styles])
         self.adam.step()
+        self.schedule.step()
 
     @torch.no_grad()
     def _track(self) -> None:

@@ -36,7 +36,7 @@ W_KEYS = ("w", "ws", "latent", "latents", "dlatents", "dlatent", "w_plus")
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Latents:
-    """What decides N images. They are drawn from `ws`, or from `z` if the model has no W."""
+    """The inputs of N images, which are drawn from `ws`, or from `z` if the model has no W."""
 
     ws: Tensor | None = None  # [N, num_ws, w_dim]
     z: Tensor | None = None  # [N, z_dim]; a projected or edited point has none
@@ -93,7 +93,7 @@ def latents_of(
 
 
 def with_noise(model: Model, latents: Latents, noise: str, seed: int) -> Latents:
-    """With the maps that `model.generate` draws for `seed` as their own, so that files keep them."""
+    """Attach the noise maps that `model.generate` draws for `seed`, so that a saved file keeps them."""
     generator = model.generator
     if not isinstance(generator, StyleGenerator) or not generator.noise_rows or noise == "const":
         return latents

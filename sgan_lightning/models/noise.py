@@ -34,7 +34,7 @@ def parse_noise(generator: Generator, noise: str) -> Noise | dict[str, Noise]:
 
 
 def draw_maps(generator: StyleGenerator, modes: Mapping[str, Noise], count: int) -> NoiseMaps:
-    """For the layers whose noise is not constant. All draw, so that none depends on another's mode."""
+    """For the layers whose noise is not constant. Every layer draws, so one's mode changes no other."""
     maps = {}
     for name, mode in modes.items():
         const = generator.get_buffer(name)

@@ -9,10 +9,13 @@ from latent.subjects import KINDS, make_model
 from projection.stand_in import SquaredError
 from sgan_lightning import load, project
 from sgan_lightning.errors import UserError
+from sgan_lightning.interfaces import ImageSpec
 from sgan_lightning.latent import latents_of, render
+from sgan_lightning.latent.projection.attribution import Thresholds
 from sgan_lightning.latent.projection.likeness import Likeness, psnr
 from sgan_lightning.latent.projection.whiteness import noise_penalty
 from sgan_lightning.models import Model
+from sgan_plugins.architectures.fast.generator import FastGenerator
 
 pytestmark = pytest.mark.usefixtures("no_vgg")
 
@@ -75,6 +78,24 @@ def test_attribution_tells_own_images_from_others():
     targets = torch.cat([model.generate(range(3)), foreign(model, 3)])
     verdicts = [each.verdict for each in project(model, targets, steps=60, attribute=True)]
     assert verdicts == ["own"] * 3 + ["other"] * 3
+
+
+def test_own_images_with_random_noise_are_not_called_foreign():
+    """Their errors are log-normal, with a deviation of about 1."""
+    errors = (torch.randn(200, 24) - 5).exp().tolist()
+    verdicts = [
+        Thresholds.from_references([1e-4] * 8 + row[:8]).verdict(own) for row in errors for own in row[8:]
+    ]
+    assert verdicts.count("other") < 0.02 * len(verdicts)
+
+
+def test_a_stroke_is_found_where_the_generator_clips_to_white():
+    generator = FastGenerator(ImageSpec(1, 16, 16), z_dim=8, w_dim=16, channel_base=256, channel_max=16)
+    generator.requires_grad_(False).eval().torgb.bias += 2
+    target = torch.full((1, 1, 16, 16), 255, dtype=torch.uint8)
+    target[..., 2:5, 2:5] = target[..., 11:14, 11:14] = 0
+    (found,) = project(Model(generator), target, steps=100)
+    assert all(found.pixels[0, at, at].float().mean() < 200 for at in (slice(2, 5), slice(11, 14)))
 
 
 def test_the_penalty_spares_white_noise_and_not_pictures():

@@ -21,7 +21,7 @@ class Labelled:
 
     codes: Tensor
     scores: Mapping[str, Tensor]
-    guessed: bool = False  # by a classifier, so only the surer half is believed
+    guessed: bool = False  # by a classifier, so only the more confident half is used
 
     def sides(self, attribute: str, against: str | None) -> tuple[Tensor, Tensor]:
         """The latents that show `attribute`, and those that show `against` or else lack it."""

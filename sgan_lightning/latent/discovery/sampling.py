@@ -32,7 +32,7 @@ class Sample:
 
 @torch.no_grad()
 def draw_sample(model: Model, count: int, label: Label = None) -> Sample:
-    """Always the same ones, and none that a seed gives."""
+    """A fixed sample, drawn apart from the seeds that users type."""
     if not SAMPLE_LIMITS[0] <= count <= SAMPLE_LIMITS[1]:
         raise UserError("The samples must number from {:,} to {:,}.".format(*SAMPLE_LIMITS))
     generator, labels = model.generator, model.labels(range(count), label)

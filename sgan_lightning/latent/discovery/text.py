@@ -25,7 +25,7 @@ LENGTH = 3  # of a typical layer's move at strength 2, in standard deviations
 
 
 def clip_weights(local: str | None = None) -> Weights:
-    return Weights("CLIP", "timm/vit_base_patch32_clip_224.openai/open_clip_model.safetensors", local)
+    return Weights("CLIP", "timm/vit_base_patch32_clip_224.openai/open_clip_model.safetensors", local, 605)
 
 
 class CLIP:

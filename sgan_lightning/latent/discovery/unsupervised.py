@@ -22,7 +22,7 @@ def sefa(model: Model, rows: Sequence[int] | None) -> tuple[Tensor, Tensor]:
     weights = _reading_weights(model, rows)
     if not weights:
         raise UserError("SeFa needs a dense layer that reads the latent, and these layers have none.")
-    stacked = F.normalize(torch.cat(weights).cpu())  # so that every unit has one vote
+    stacked = F.normalize(torch.cat(weights).cpu())  # so that all units weigh the same
     return _eigenvectors(stacked.T @ stacked)
 
 

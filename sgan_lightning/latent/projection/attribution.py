@@ -1,7 +1,9 @@
 """Attribution (Karras et al., 2020, section 5.1): a model's own images project more exactly than others."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean, stdev
 from typing import Literal, Self, TypeAlias
 
 import torch
@@ -12,8 +14,10 @@ from sgan_lightning.models.model import Label
 
 Verdict: TypeAlias = Literal["own", "unclear", "other"]
 
+STARTS = 6  # a single search sometimes misses an image that the model did draw
 EACH = 8  # references with constant noise, and as many with random noise
-MARGIN = 2  # so few references understate the worst case
+MARGIN = 2  # eight references understate the worst case
+SPREAD = 3.18  # deviations that bound 99% of new draws, given 8: t(0.99, 7) · √(1 + 1/8)
 
 
 def references(model: Model, label: Label) -> Tensor:
@@ -32,7 +36,10 @@ class Thresholds:
 
     @classmethod
     def from_references(cls, lpips: Sequence[float]) -> Self:
-        return cls(MARGIN * max(lpips[:EACH]), MARGIN * max(lpips))
+        # With random noise the errors differ tenfold between images, about log-normally.
+        logs = [math.log(max(error, 1e-9)) for error in lpips[EACH:]]
+        likely = math.exp(fmean(logs) + SPREAD * stdev(logs))
+        return cls(MARGIN * max(lpips[:EACH]), max(MARGIN * max(lpips), likely))
 
     def verdict(self, lpips: float) -> Verdict:
         return "own" if lpips <= self.own else "unclear" if lpips <= self.unclear else "other"

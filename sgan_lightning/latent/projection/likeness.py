@@ -12,10 +12,10 @@ LARGEST_SIDE = 256  # VGG-16 learnt from images of about this size
 
 
 class Likeness:
-    """Errors [N] against fixed targets [N, C, H, W] in [-1, 1]."""
+    """Errors [N] against fixed targets [N, C, H, W] in [-1, 1]. LPIPS sees them at up to `side` px."""
 
-    def __init__(self, lpips: LPIPS, targets: Tensor) -> None:
-        self.network, self.targets = lpips, targets
+    def __init__(self, lpips: LPIPS, targets: Tensor, side: int = LARGEST_SIDE) -> None:
+        self.network, self.targets, self.side = lpips, targets, side
 
     def pixels(self, images: Tensor) -> Tensor:
         return (self._clipped(images) - self.targets).square().mean((1, 2, 3))
@@ -33,13 +33,13 @@ class Likeness:
 
     def _features(self, images: Tensor) -> list[Tensor]:
         sides = images.shape[2:]
-        scale = max(min(LARGEST_SIDE / max(sides), 1), SMALLEST_SIDE / min(sides))
+        scale = max(min(self.side / max(sides), 1), SMALLEST_SIDE / min(sides))
         if scale != 1:
             images = F.interpolate(images, [round(side * scale) for side in sides], mode="area")
         return self.network.features(images)
 
     def _clipped(self, images: Tensor) -> Tensor:
-        """Beyond pure black or white is no error where the target is too: saving clips it."""
+        """Where the target is pure black or white, overshooting is no error, since saving clips it."""
         beyond = (self.targets.abs() == 1) & (images * self.targets > 1)
         return torch.where(beyond, self.targets, images)
 

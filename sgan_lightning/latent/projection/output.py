@@ -107,7 +107,7 @@ class _Folder:
                 path.unlink(missing_ok=True)
 
     def _finished(self) -> list[int]:
-        """The rows that this very search has saved. `UserError` if anything else is in the way."""
+        """The rows already saved with these settings. Other files in the way are errors."""
         rows, others = [], []
         for row, name in enumerate(self.targets.names):
             if self._is_finished(row):
@@ -136,14 +136,16 @@ class _Folder:
         path = self.file(self.targets.names[row], LATENT)
         if self.projector.tune_steps or not path.exists():
             return False
-        return read_archive(path)[1].get("about") == self._record(self.targets.read([row])[0])
+        saved = read_archive(path)[1].get("about", {}).get("projection", {})
+        # Attribution's search, with its further starts, also serves a plain one.
+        return self._record(self.targets.read([row])[0])["projection"].items() <= saved.items()
 
     def _record(self, target: Tensor) -> dict[str, Any]:
         digest = hashlib.sha256(target.numpy().tobytes()).hexdigest()[:16]
         return {"projection": self.projector.settings | {"target": digest}}
 
     def _write_latent(self, found: Projection) -> None:
-        """In this order, even after a kill, any picture beside a latent belongs to it."""
+        """Old pictures go first, so that a kill cannot leave them beside a new latent."""
         for kind in (PROJECTED, TARGET):
             self.file(found.name, kind).unlink(missing_ok=True)
         replace(found.latent, about=self._record(found.target)).save(self.file(found.name, LATENT))

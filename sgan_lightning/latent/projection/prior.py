@@ -28,12 +28,14 @@ class Prior:
         self.candidates = self.w[:candidates]
 
     @torch.no_grad()
-    def start(self, targets: Tensor) -> Tensor:
-        """[N, w_dim]: the generator's own guess for each, or the sample with the nearest thumbnail."""
-        labels = self.labels[: len(targets)] * (self.label is not None)
-        if (encoded := self.generator.encode(targets, labels)) is not None:
-            return encoded.clone()
-        return self.candidates[torch.cdist(_thumbnails(targets), self._drawn).argmin(1)]
+    def starts(self, targets: Tensor, count: int) -> list[Tensor]:
+        """Up to `count` of [N, w_dim]: the generator's own guess, then the samples of nearest thumbnail."""
+        encoded = self.generator.encode(targets, self.labels[: len(targets)] * (self.label is not None))
+        found = [] if encoded is None else [encoded.clone()]
+        if len(found) < count:
+            order = torch.cdist(_thumbnails(targets), self._drawn).argsort(1)
+            found += [self.candidates[nearest] for nearest in order.T[: count - len(found)]]
+        return found
 
     def labels_near(self, w: Tensor) -> Tensor:
         return self.labels[torch.cdist(w, self.w).argmin(1)]

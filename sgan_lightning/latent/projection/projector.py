@@ -10,12 +10,12 @@ from sgan_lightning.errors import UserError, suggest
 from sgan_lightning.evaluation.lpips import LPIPS, vgg_weights
 from sgan_lightning.images import to_float
 from sgan_lightning.latent.points import AnyModel, opened
-from sgan_lightning.latent.projection.attribution import Thresholds, references
+from sgan_lightning.latent.projection.attribution import STARTS, Thresholds, references
 from sgan_lightning.latent.projection.descent import Progress
 from sgan_lightning.latent.projection.likeness import Likeness
 from sgan_lightning.latent.projection.prior import Prior
 from sgan_lightning.latent.projection.result import Projection
-from sgan_lightning.latent.projection.search import search
+from sgan_lightning.latent.projection.search import rough_steps, search
 from sgan_lightning.latent.projection.targets import Images, Targets, open_targets
 from sgan_lightning.latent.projection.tuning import tune
 from sgan_lightning.models import Model
@@ -82,7 +82,7 @@ class Projector:
             "fit_noise": self.fit_noise,
             "seed": self.seed,
             "tune_steps": self.tune_steps,
-        }
+        } | ({"starts": STARTS} if self.attribute else {})
 
     @cached_property
     def lpips(self) -> LPIPS:
@@ -121,12 +121,14 @@ class Projector:
     def _search(self, targets: Targets, rows: Sequence[int], description: str) -> Iterator[Projection]:
         model, lpips = self.model, self.lpips
         size = min(max(512 // model.spec.resolution, 1), 16)  # what VGG-16's gradients leave room for
-        with self.progress(description, self.search_steps * len(rows)) as advance:
+        starts = STARTS if self.attribute else 1
+        each = self.search_steps + (starts - 1) * rough_steps(self.search_steps)
+        with self.progress(description, each * len(rows)) as advance:
             for start in range(0, len(rows), size):
                 batch = list(rows[start : start + size])
                 pixels = targets.read(batch)
                 likeness = Likeness(lpips, to_float(pixels).to(model.device))
                 options = {"per_layer": self.space == "w+", "fit_noise": self.fit_noise}
-                latents = search(self.prior, likeness, self.search_steps, advance, **options)
+                latents = search(self.prior, likeness, self.search_steps, advance, starts=starts, **options)
                 for index, row in enumerate(batch):
                     yield Projection.of(targets.names[row], model, latents[index], pixels[index], lpips)

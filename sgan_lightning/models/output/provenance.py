@@ -1,4 +1,4 @@
-"""PNGs that say what made them, which is also how one is told from another before it is overwritten."""
+"""PNGs that record what made them. The record also keeps other images from being overwritten."""
 
 import os
 import re
@@ -77,7 +77,7 @@ def provenance(
 
 
 def save_png(picture: Image.Image, path: Path, made_by: Provenance) -> None:
-    """Whole or not at all. It is not synced to disk, which would cost more than drawing a small image."""
+    """Atomic, but not synced to disk, which would cost more than drawing a small image."""
     info = PngInfo()
     for key, text in {"Software": "sgan-lightning", "synthetic": "true", **made_by}.items():
         info.add_text(key, text)
