@@ -2,7 +2,7 @@
 variant: {name: aided}
 generator:
   name: aided
-  encoder: {model: "${discriminator.trunk.model}"}
+  encoder: {model: vit_small_patch14_dinov2.lvd142m}
 discriminator:
   name: aided
   trunk: {model: vit_small_patch14_dinov2.lvd142m}

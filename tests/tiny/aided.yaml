@@ -1,7 +1,7 @@
 # A random trunk, so nothing is downloaded.
 variant: {cluster_size: 8}
 generator:
-  encoder: {size: 32, pretrained: false}
+  encoder: {model: test_vit, size: 32, pretrained: false}
   clusters: 4
   mapping_width: 8
   channel_base: 64
