@@ -80,7 +80,9 @@ def sample_grid(model: Model) -> Image.Image:
     shown = torch.linspace(0, spec.num_classes - 1, min(spec.num_classes, most)).round().int().tolist()
     labels = [index for index in shown for _ in range(columns)]
     picture = model.grid(range(len(labels)), columns, label=labels)
-    return _with_names(picture, [spec.classes[index] for index in shown])
+    # The font has Latin letters only, so other names are also given their number.
+    names = [name if (name := spec.classes[index]).isascii() else f"{index} {name}" for index in shown]
+    return _with_names(picture, names)
 
 
 def _with_names(picture: Image.Image, names: list[str]) -> Image.Image:

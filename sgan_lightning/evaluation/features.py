@@ -66,7 +66,7 @@ class FakeFeatures:
 
     def pixels(self, indices: Sequence[int]) -> Tensor:
         """The images behind those rows. Each batch that was not kept is drawn again, once."""
-        size, images = batch_size(self.subject.spec), {}
+        size, images = batch_size(self.subject.spec), dict[int, Tensor]()
         for start, group in groupby(sorted(indices), lambda index: index - index % size):
             wanted = list(group)
             batch = self._kept.get(start)

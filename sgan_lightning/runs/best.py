@@ -56,7 +56,7 @@ class BestModel(Callback):
             with expendable("Recording the best model"):
                 self._record(entry)
 
-    on_train_start = on_train_batch_end = on_train_end = consider
+    on_train_start = on_train_batch_end = on_train_end = consider  # type: ignore[assignment]
 
     def _rescore(self, evaluator: Evaluator, module: GANModule, best: Entry, name: str) -> Entry | None:
         """The best model so far competes under the new protocol too, or the next score would always win."""

@@ -93,7 +93,8 @@ def _launch(asked: Experiment, run: Run, parent: Path | None = None) -> Run:
     stop, log = Stop(max_seconds=asked.config["train"]["max_seconds"]), ConsoleLog()
     with quiet_lightning(), listening(log), ExitStack() as stack:
         trainer, was_started = build_trainer(asked, run.path), run.started
-        run.local_rank, rank_zero_only.rank = trainer.local_rank, trainer.global_rank
+        run.local_rank = trainer.local_rank
+        rank_zero_only.rank = trainer.global_rank  # type: ignore[attr-defined]  # else it is SLURM's
         if not trainer.is_global_zero:
             console.quiet = True
         elif was_started:
