@@ -14,6 +14,7 @@ from torch import Tensor
 from sgan_lightning.console import say
 from sgan_lightning.errors import UserError
 from sgan_lightning.files import cache_dir, move_hub_cache, user_path, utf8_name
+from sgan_lightning.models.native import is_safetensors
 
 
 def digest(path: Path) -> str:
@@ -62,7 +63,7 @@ class Weights:
         """Yield the tensors, read without running any code. A failure to use them is the file's fault."""
         path = self.path
         try:
-            if path.suffix == ".safetensors":
+            if is_safetensors(path):  # the Hub's cache keeps files with no suffix
                 with utf8_name(path) as name:
                     yield load_file(name)
             else:

@@ -69,3 +69,13 @@ def test_lpips_equals_its_definition_on_timms_vgg():
     distance = lpips(a.requires_grad_(), b)
     torch.testing.assert_close(distance, expected)
     assert torch.autograd.grad(distance.sum(), a)[0].abs().sum() > 0
+
+
+def test_weights_are_known_by_their_content_under_any_name(tmp_path):
+    from safetensors.torch import save
+
+    from sgan_lightning.evaluation.weights import Weights
+
+    (blob := tmp_path / "0a1b2c").write_bytes(save({"weight": torch.ones(2)}))
+    with Weights("toy", "owner/toy/model.safetensors", str(blob)).loading() as state:
+        assert state["weight"].tolist() == [1, 1]
