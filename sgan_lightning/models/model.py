@@ -40,8 +40,8 @@ def load(model: str | Path, device: str | torch.device = "auto") -> "Model":
 
 
 def check_seeds(seeds: Sequence[int]) -> None:
-    if not len(seeds) or not all(0 <= seed < 2**32 for seed in seeds):
-        raise UserError("Give one or more seeds, from 0 to 2^32 - 1.")
+    if not len(seeds) or not all(not isinstance(seed, str) and 0 <= seed < 2**32 for seed in seeds):
+        raise UserError("Give one or more seeds, as numbers from 0 to 2^32 - 1.")
 
 
 class Model:
