@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import nbformat
+import numpy as np
 import pytest
 from nbclient import NotebookClient
 
@@ -19,7 +20,10 @@ ROOT = Path(__file__).parents[1]
 def test_notebooks_run_in_jupyter_and_show_pictures(path, tmp_path, monkeypatch):
     monkeypatch.setenv("WANDB_MODE", "disabled")
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
-    notebook = nbformat.reads(re.sub(r"KIMG = \d+", "KIMG = 0.016", path.read_text(encoding="utf-8")), 4)
+    text = re.sub(r"KIMG = \d+", "KIMG = 0.016", path.read_text(encoding="utf-8"))
+    np.save(tmp_path / "few.npy", np.random.default_rng(0).integers(0, 256, (20, 32, 32, 3), np.uint8))
+    text = text.replace(r"PHOTOS = \"sample\"", "PHOTOS = 'few.npy'").replace(r"aided\", 64", r"aided\", 32")
+    notebook = nbformat.reads(text, 4)
     NotebookClient(notebook, startup_timeout=300).execute(cwd=tmp_path)
     results = [
         output for cell in notebook.cells for output in cell.get("outputs", []) if "execution_count" in output

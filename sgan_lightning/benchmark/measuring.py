@@ -15,13 +15,15 @@ from sgan_lightning.benchmark.stopwatch import WARM_UP_STEPS, Stopwatch, peak_me
 from sgan_lightning.config.compose import compose, merge
 from sgan_lightning.config.experiment import Experiment
 from sgan_lightning.config.layers import ConfigSource
-from sgan_lightning.data import open_images
+from sgan_lightning.data import inspect_images
 from sgan_lightning.data.module import ImageDataModule
+from sgan_lightning.data.report import LEFT_OUT
 from sgan_lightning.interfaces import Clock, Generator, StyleGenerator, value_at
 from sgan_lightning.runs import transfer
-from sgan_lightning.runs.assembly import build_module, build_trainer, quiet_lightning
+from sgan_lightning.runs.assembly import build_trainer, quiet_lightning
+from sgan_lightning.runs.checks import checked_module
 from sgan_lightning.training import GANModule
-from sgan_lightning.training.batches import Batch, check_batches
+from sgan_lightning.training.batches import Batch
 from sgan_lightning.training.compiling import call_eagerly
 from sgan_lightning.training.eager import Eager
 from sgan_lightning.training.phases import LATE, active, due
@@ -33,16 +35,17 @@ HELD_P = 0.5
 def benchmark(*configs: ConfigSource, steps: int = 32) -> dict[str, Any]:
     """Time real steps on one device, late in the schedules, with adaptive augmentation held at p = 0.5."""
     config = compose(configs, transfer.inherited)
-    source = config.get("data", {}).get("source", "sample")
-    data = {"source": source, "max_images": 256, "expected_images": None}
+    source, most = (config.get("data", {}).get(key) for key in ("source", "max_images"))
+    data = {"source": source or "sample", "max_images": 256, "expected_images": None}
     experiment = Experiment.validate(merge(config, {"data": data, "trainer": {"devices": 1, "num_nodes": 1}}))
-    images = open_images(experiment.data)
+    images, report = inspect_images(experiment.data)
     memory_after_imports = peak_memory_mb(torch.device("cpu"))  # the plugins' and the data reader's too
-    experiment = experiment.derive(images.spec, len(images))
-    module, settings = build_module(experiment, images.spec), experiment.train
-    check_batches(settings.batch, settings.micro_batch, module.discriminator.group_size, 1)
+    # A run's length may follow from the whole set, of which only these few images are read.
+    count = report.images + report.ignored.get(LEFT_OUT, 0)
+    experiment = experiment.derive(images.spec, min(count, most) if isinstance(most, int) else count)
+    module, settings = checked_module(experiment, images, 1), experiment.train
     module.clock = Clock(LATE, resolution=images.spec.resolution)
-    module.micro_batch, module.planned_kimg = settings.micro_batch, module.clock.kimg + settings.kimg
+    module.planned_kimg = module.clock.kimg + settings.kimg
     for augmentation in module.augmentations.values():
         augmentation.hold(HELD_P)
 

@@ -17,7 +17,15 @@ from sgan_lightning.data.image_set import ImageSet
 from sgan_lightning.data.labels import Labels, NoLabels
 from sgan_lightning.data.launches import scan_once
 from sgan_lightning.data.preparation import RECORD, Entry, prepare, save_array
-from sgan_lightning.data.report import Report, count_changes, count_modes, count_sizes, find_duplicates, some
+from sgan_lightning.data.report import (
+    LEFT_OUT,
+    Report,
+    count_changes,
+    count_modes,
+    count_sizes,
+    find_duplicates,
+    some,
+)
 from sgan_lightning.data.settings import DataSettings
 from sgan_lightning.data.source import Source, locate, open_source
 from sgan_lightning.data.survey import spread, suggest_channels, suggest_ranges, suggest_resolution
@@ -215,7 +223,7 @@ class _Opening:
             classes=labels.counts() if labels else {},
             duplicates=find_duplicates(records, names),
             skipped=skipped,
-            ignored=({"beyond data.max_images": left_out} if left_out else {}) | self.listing.ignored,
+            ignored=({LEFT_OUT: left_out} if left_out else {}) | self.listing.ignored,
             notes=self.notes,
             warnings=self.warnings,
         )

@@ -10,6 +10,7 @@ from sgan_lightning.console import say, warn
 from sgan_lightning.data.decoding import Change
 from sgan_lightning.data.deep import ANY_TYPE, Range
 
+LEFT_OUT = "beyond data.max_images"
 SHOWN = 8
 
 
