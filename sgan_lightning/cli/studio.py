@@ -17,6 +17,7 @@ def studio(
     out: Annotated[Path, Option(help="The folder that Save writes to.")] = Path("studio"),
     port: Annotated[int | None, Option(help="On 127.0.0.1.", show_default="7860, or any free one")] = None,
     weights: Annotated[str | None, Option(help="A file of VGG-16's weights, in place of a download.")] = None,
+    clip_weights: Annotated[str | None, Option(help="A file of CLIP's weights, likewise.")] = None,
     device: DeviceOption = "auto",
 ) -> None:
     """Explore a model or a run in the browser."""
@@ -24,7 +25,13 @@ def studio(
     from sgan_lightning.studio import launch
 
     with launch(
-        model, directions=directions or (), out=out, port=port, weights=weights, device=device
+        model,
+        directions=directions or (),
+        out=out,
+        port=port,
+        weights=weights,
+        clip_weights=clip_weights,
+        device=device,
     ) as running:
-        say(f"The studio is at {running.url}. Ctrl-C stops it.")
+        say(f"The studio is at {running.url}\nKeep that address to yourself. Ctrl-C stops it.")
         running.wait()

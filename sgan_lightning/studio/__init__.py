@@ -23,6 +23,7 @@ def launch(
     out: str | Path = "studio",
     port: int | None = None,
     weights: str | None = None,
+    clip_weights: str | None = None,
     device: str = "auto",
 ) -> "Studio":
     """Serve the studio on 127.0.0.1 from a background thread, until it is closed or the program ends.
@@ -33,11 +34,12 @@ def launch(
         out: The folder that Save writes to.
         port: By default 7860, or any free one if that is taken.
         weights: A local file of VGG-16's weights for projection, in place of a download.
+        clip_weights: The same for CLIP, which prompts need.
         device: Where a model that is not loaded yet goes.
     """
     if not find_spec("gradio"):
-        raise UserError("The studio needs an extra: pip install 'sgan-lightning[studio]'.")
+        raise UserError("The studio needs the extra `studio`. In your clone, run: pip install '.[studio]'")
     from sgan_lightning.studio.server import Studio
 
     listed = [directions] if isinstance(directions, str | Path) else directions
-    return Studio(Workbench(model, listed, out, weights, device), port)
+    return Studio(Workbench(model, listed, out, weights, clip_weights, device), port)

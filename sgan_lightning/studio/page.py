@@ -1,117 +1,129 @@
-"""The page: the picture, its controls, and what each of them sets off."""
+"""The page, and the events that are answered at once."""
 
-from base64 import b64decode
-from collections.abc import Callable
+import hashlib
+import json
 from contextlib import suppress
-from dataclasses import replace
-from functools import partial, wraps
 from typing import Any
 
 import gradio as gr
 
 from sgan_lightning.errors import UserError
 from sgan_lightning.studio import widgets
-from sgan_lightning.studio.controls import Controls
+from sgan_lightning.studio.controls import Controls, Values
+from sgan_lightning.studio.polling import Jobs
+from sgan_lightning.studio.stage import Stage, reporting
+from sgan_lightning.studio.view import View
 from sgan_lightning.studio.workbench import Workbench
 
-Values = dict[Any, Any]  # by component
-
 SEEDS_SHOWN, THUMBNAIL = 12, 128
-# Gradio's queue is polled every 50 ms, so quick work passes it by. A drag skips to its latest position.
-QUICK: dict[str, Any] = {"queue": False, "show_progress": "hidden", "trigger_mode": "always_last"}
+LAST_PAGE = (2**32 - 1) // SEEDS_SHOWN * SEEDS_SHOWN
 
 
 def build_page(bench: Workbench) -> gr.Blocks:
     with gr.Blocks(title="sgan studio", analytics_enabled=False) as blocks:
-        _Page(bench).connect(blocks)
+        with gr.Row(elem_classes=["pixelated"] * (bench.model.spec.resolution <= THUMBNAIL)):
+            with gr.Column(elem_id="stage"):
+                stage = Stage(bench, layout_of(bench))
+            with gr.Column():
+                controls = Controls(bench)
+        _Page(bench, stage, controls).connect(blocks)
+        Jobs(bench, stage, controls).connect()
     return blocks
 
 
-def _reporting(handler: Callable[..., Values]) -> Callable[..., Values]:
-    """A user's mistake goes to the status line. Gradio's own pop-ups would read it as HTML."""
-
-    @wraps(handler)
-    def reported(page: "_Page", *arguments: Any) -> Values:
-        try:
-            return handler(page, *arguments)
-        except (UserError, OSError) as error:
-            return {page.status: str(error)}
-
-    return reported
+def layout_of(bench: Workbench) -> str:
+    """Changes with whatever would give an open page's controls another meaning."""
+    directions = [each.name for each in bench.given]
+    parts = bench.model.fingerprint, bench.model.spec, [path.name for path in bench.earlier], directions
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
 
 
 class _Page:
-    def __init__(self, bench: Workbench) -> None:
-        self.bench = bench
-        with gr.Row(elem_classes=["pixelated"] * (bench.model.spec.resolution <= THUMBNAIL)):
-            with gr.Column():
-                self.picture = widgets.picture("picture")
-                self.caption = widgets.text_line("caption")
-                self.save_button = gr.Button("Save the image and its latent", variant="primary")
-                self.status = widgets.text_line("status", f"Saves to {bench.out.name}/")
-            with gr.Column():
-                self.controls = Controls(bench)
+    def __init__(self, bench: Workbench, stage: Stage, controls: Controls) -> None:
+        self.bench, self.stage, self.controls = bench, stage, controls
 
     def connect(self, blocks: gr.Blocks) -> None:
-        controls, inputs = self.controls, self.controls.inputs
-        drawn = [self.picture, controls.a, controls.b, self.caption]
-        gr.on([blocks.load, *(each.change for each in inputs)], self.draw, inputs, drawn, **QUICK)
+        stage, controls, inputs = self.stage, self.controls, self.controls.inputs
+        changed = widgets.debounced([blocks.load, *(each.change for each in inputs)], 0)
+        changed(self.draw, inputs, [stage.picture, stage.caption, stage.invalid], **stage.direct)
+        stage.save.click(self.save, inputs, [stage.status, stage.error], **stage.direct)
 
-        # The grid waits until a slider comes to rest, to leave the time to the picture.
-        moved = controls.seed.change, controls.label.change, controls.grid.input
-        gr.on([blocks.load, *moved], self.browse, inputs, controls.grid, **QUICK)
-        controls.grid.click(_clicked_seed, None, controls.seed, **QUICK)
+        # Thumbnails wait until a slider comes to rest, to leave the time to the picture.
+        browsed = controls.of_thumbnails | {controls.first_seed}
+        rested = widgets.debounced([blocks.load, *(each.change for each in browsed)], 250)
+        rested(self.browse, browsed, [controls.grid, controls.a, controls.b], **stage.direct)
+        controls.grid.click(_clicked_seed, None, [controls.seed, controls.use_upload], **stage.direct)
+        controls.undo.click(self.undo, inputs, [controls.drags, stage.points, stage.error], **stage.direct)
+        self._connect_in_browser()
+
+    def _connect_in_browser(self) -> None:
+        controls, first = self.controls, self.controls.first_seed
         for button, step in ((controls.previous, -SEEDS_SHOWN), (controls.next, SEEDS_SHOWN)):
-            button.click(partial(_turn_page, step), controls.seed, controls.seed, **QUICK)
-
-        controls.reset.click(lambda: dict.fromkeys(controls.strengths, 0), None, controls.strengths, **QUICK)
-        self.save_button.click(self.save, inputs, self.status, **QUICK)
-        opened = [controls.upload, controls.use_upload, self.status]
-        controls.file.upload(
-            self.open, [controls.checkpoint, controls.space], opened, show_progress_on=self.picture
-        )
-        gr.on([controls.seed.change, controls.grid.click], lambda: False, None, controls.use_upload, **QUICK)
+            turn = f"first => String(Math.min(Math.max(Number(first) + {step}, 0), {LAST_PAGE}))"
+            button.click(None, first, first, js=turn)
+        follow = f"""(seed, first) => {{
+            const page = Math.floor(Math.round(seed ?? -1) / {SEEDS_SHOWN}) * {SEEDS_SHOWN};
+            return [page >= 0 && page <= {LAST_PAGE} ? String(page) : first, false];
+        }}"""
+        controls.seed.change(None, [controls.seed, first], [first, controls.use_upload], js=follow)
+        sliders = [*controls.strengths, *controls.prompt_strengths]
+        controls.reset.click(None, None, sliders, js=f"() => {[0] * len(sliders)}")
+        # Points belong to the picture that they were put on.
+        others = controls.seed, controls.label, controls.upload, controls.use_upload
+        cleared = [controls.clear.click, *(each.change for each in others)]
+        gr.on(cleared, None, None, self.stage.points, js="() => [[]]")
 
     def draw(self, values: Values) -> Values:
-        bench, controls = self.bench, self.controls
+        stage = self.stage
         try:
-            view = controls.view(values)
+            view = self.controls.view(values)
             return {
-                self.picture: widgets.data_url(bench.picture(view)),
-                controls.a: widgets.data_url(bench.picture(view.a), THUMBNAIL),
-                controls.b: widgets.data_url(bench.picture(view.b), THUMBNAIL),
-                self.caption: f"{view}. {bench.describe(view.checkpoint)}.",
+                stage.picture: {
+                    "url": widgets.data_url(self.bench.picture(view)),
+                    "upload": bool(view.upload),
+                },
+                stage.caption: widgets.text(f"{view}. {self.bench.describe(view.checkpoint)}."),
+                stage.invalid: widgets.text(),
             }
-        except UserError as error:
-            return {self.caption: str(error)}
+        except (UserError, OSError) as error:
+            return {stage.invalid: widgets.text(str(error))}
 
-    def browse(self, values: Values) -> Any:
-        with suppress(UserError):  # `draw` reports it
-            view = replace(self.controls.view(values).a, upload=None)
-            first = view.seed - view.seed % SEEDS_SHOWN
-            seeds = range(first, min(first + SEEDS_SHOWN, 2**32))
-            pictures = {seed: self.bench.picture(replace(view, seed=seed)) for seed in seeds}
-            return [
-                {"seed": seed, "url": widgets.data_url(each, THUMBNAIL)} for seed, each in pictures.items()
+    def browse(self, values: Values) -> Values:
+        """Each picture is drawn if its own controls allow it. `draw` reports what is wrong."""
+        controls = self.controls
+        upload = values[controls.upload] if values[controls.use_upload] else None
+        first, chosen = int(values[controls.first_seed]), None if upload else values[controls.seed]
+        shown: Values = {controls.grid: gr.skip(), controls.a: None, controls.b: None}
+        with suppress(UserError):
+            shown[controls.grid] = [
+                {"seed": seed, "chosen": seed == chosen}
+                | self._thumbnail(controls.seed_view(values, seed, controls.label))
+                for seed in range(first, min(first + SEEDS_SHOWN, 2**32))
             ]
-        return gr.skip()
+        with suppress(UserError):
+            of_upload = View(values[controls.checkpoint], upload=upload)
+            a = of_upload if upload else controls.seed_view(values, chosen, controls.label)
+            shown[controls.a] = self._thumbnail(a)
+        with suppress(UserError):
+            b = controls.seed_view(values, values[controls.seed_b], controls.label_b)
+            shown[controls.b] = self._thumbnail(b)
+        return shown
 
-    @_reporting
+    @reporting
     def save(self, values: Values) -> Values:
-        return {self.status: self.bench.save(self.controls.view(values))}
+        return {self.stage.status: widgets.text(self.bench.save(self.controls.view(values)))}
 
-    @_reporting
-    def open(self, checkpoint: int, space: str, file: gr.EventData) -> Values:
-        if file.content is None:
-            raise UserError(f"{file.name} is over the limit of {widgets.MAX_UPLOAD_MB} MB.")
-        show = partial(gr.Progress(), desc="Projecting")
-        upload, message = self.bench.open_upload(checkpoint, file.name, b64decode(file.content), space, show)
-        return {self.controls.upload: upload, self.controls.use_upload: True, self.status: message}
+    @reporting
+    def undo(self, values: Values) -> Values:
+        view = self.controls.view(values)
+        if not view.drags:
+            raise UserError("This picture has no drag to undo.")
+        drags = json.loads(values[self.controls.drags]) | {view.source: view.drags[:-1]}
+        return {self.controls.drags: json.dumps(drags), self.stage.points: []}
+
+    def _thumbnail(self, view: View) -> dict[str, Any]:
+        return {"url": widgets.data_url(self.bench.picture(view), THUMBNAIL)}
 
 
-def _clicked_seed(click: gr.EventData) -> int:
-    return click.seed
-
-
-def _turn_page(step: int, seed: int | None) -> int:
-    return max((seed or 0) + step, 0)
+def _clicked_seed(click: gr.EventData) -> tuple[int, bool]:
+    return click.seed, False

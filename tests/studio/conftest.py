@@ -1,1 +1,54 @@
+from threading import Event
+
+import pytest
+
+from latent.test_text import colours  # noqa: F401
 from projection.stand_in import no_vgg  # noqa: F401
+from sgan_lightning import train
+from sgan_lightning.evaluation.weights import Weights
+from sgan_lightning.latent import drag, drag_steps
+from sgan_lightning.studio.job import Job
+from small import tiny
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("state")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("sgan_lightning.studio.private.user_state_path", lambda *_, **__: folder)
+        yield folder / "studio"
+
+
+@pytest.fixture(scope="session")
+def run(tmp_path_factory):
+    """Conditional, with three checkpoints."""
+    settings = "data.conditional=true", "train.kimg=0.012", "train.checkpoint_every_kimg=0.004"
+    return train(*tiny(), *settings, out=tmp_path_factory.mktemp("run"))
+
+
+@pytest.fixture
+def quick(monkeypatch, no_vgg, colours):  # noqa: F811
+    """Stand-ins for VGG-16 and CLIP, and projections and drags of a few steps."""
+    monkeypatch.setattr(Weights, "cached", True)
+    for function in (drag, drag_steps):
+        monkeypatch.setitem(function.__kwdefaults__, "steps", 10)
+    monkeypatch.setattr("sgan_lightning.latent.projection.projector.Projector.__post_init__", _few_steps)
+
+
+def _few_steps(projector):
+    projector.search_steps = 6
+
+
+@pytest.fixture
+def gate(monkeypatch):
+    """Jobs wait after their first step until it is set, or until they are stopped."""
+    gate, check = Event(), Job.check_running
+
+    def held(job):
+        while (job.share or "step" in job.status) and not gate.wait(0.05):
+            check(job)
+        check(job)
+
+    monkeypatch.setattr(Job, "check_running", held)
+    yield gate
+    gate.set()

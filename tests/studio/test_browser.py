@@ -1,136 +1,355 @@
-"""The page in headless Chromium."""
+"""The page in headless Chromium. Loading it is the costly part, so each test makes one long visit."""
 
+import re
 import shutil
 from dataclasses import replace
+from threading import Event
+from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from latent.subjects import make_model
-from sgan_lightning import directions, load, train
-from sgan_lightning.latent import latents_of, load_latents
+from sgan_lightning import directions, load
+from sgan_lightning.evaluation import weights
+from sgan_lightning.latent import drag, latents_of, load_direction, load_latents
+from sgan_lightning.latent.editing import move
 from sgan_lightning.studio import launch
 from sgan_lightning.studio.view import View
 from sgan_lightning.studio.widgets import data_url
 from sgan_lightning.studio.workbench import Workbench
-from small import tiny
 
 pytestmark = pytest.mark.slow
-expect.set_options(timeout=60_000)
 
+PATIENCE = 50_000  # ms; it runs out only on a failure
+OFFLINE = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
 MARKUP = "<img src=x onerror=alert(1)> ${1+1} {{value}} **b**"
+# The visible texts whose contrast with their background, by WCAG's formula, is under 4.5.
+FAINT_TEXTS = """() => {
+    const channels = colour => colour.match(/[\\d.]+/g).map(Number);
+    const light = colour => channels(colour).slice(0, 3).map(v => v / 255)
+        .map(v => v <= 0.04045 ? v / 12.92 : ((v + 0.055) / 1.055) ** 2.4)
+        .reduce((sum, v, i) => sum + v * [0.2126, 0.7152, 0.0722][i], 0.05);
+    const behind = element => {
+        const colour = element ? getComputedStyle(element).backgroundColor : "rgb(255, 255, 255)";
+        return channels(colour)[3] === 0 ? behind(element.parentElement) : colour;
+    };
+    document.getAnimations().forEach(each => each instanceof CSSTransition && each.finish());
+    return [...document.querySelectorAll("main *")].filter(element => {
+        const hasText = [...element.childNodes].some(node => node.nodeType === 3 && node.data.trim());
+        if (!hasText || !element.checkVisibility({checkOpacity: true, checkVisibilityCSS: true})) return false;
+        const ratio = light(getComputedStyle(element).color) / light(behind(element));
+        return Math.max(ratio, 1 / ratio) < 4.5;
+    }).map(element => element.textContent);
+}"""
+
+expect.set_options(timeout=PATIENCE)
+
+
+class Visit:
+    """One tab, and the view that it should show."""
+
+    def __init__(self, context, studio, model, view=None):
+        self.page, self.bench, self.view = context.new_page(), Workbench(model), view or View()
+        self.page.goto(studio.url)
+        self.shows()
+
+    def __getitem__(self, selector):
+        return self.page.locator(selector)
+
+    def shows(self, **changes):
+        self.view = replace(self.view, **changes)
+        self.shows_picture(self.bench.picture(self.view))
+
+    def shows_picture(self, picture, where="#picture"):
+        expect(self[f"{where} img"]).to_have_attribute("src", data_url(picture))
+
+    def shows_latent(self, latent, checkpoint=-1):
+        self.shows_picture(self.bench.render(checkpoint, latent))
+
+    def says(self, where, text):
+        expect(self[f"#{where} p"]).to_contain_text(text)
+
+    def tab(self, name):
+        self.page.get_by_role("tab", name=name).click()
+
+    def press(self, name):
+        self.page.get_by_role("button", name=name).click()
+
+    def box(self, label):
+        return self.page.get_by_label(label, exact=True)
+
+    def number(self, slider):
+        return self.page.get_by_label(f"number input for {slider}")
+
+    def choose(self, path):
+        self["input[type=file]"].set_input_files(path)
+
+    def click_pixel(self, x, y):
+        box, side = self["#points svg"].bounding_box(), self.bench.model.spec.resolution
+        scale = min(box["width"], box["height"]) / side
+        across, down = ((at + 0.5 - side / 2) * scale for at in (x, y))
+        self["#points svg"].click(position={"x": box["width"] / 2 + across, "y": box["height"] / 2 + down})
+
+    def save(self, folder, number):
+        self.press("Save the image")
+        self.says("status", f"{number:04d}.npz")
+        return folder / f"{number:04d}.npz"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("needs chromium on the PATH")
+    with sync_playwright() as tools, tools.chromium.launch(executable_path=chromium, args=OFFLINE) as browser:
+        yield browser
 
 
 @pytest.fixture
-def page():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs chromium on the PATH")
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as browser:
-        page = browser.new_page()
-        page.set_default_timeout(60_000)
-        yield page
+def context(browser, capfd):
+    """Also checks that the page asked nothing of any other site, and that nothing raised."""
+    requested, errors = [], []
+    with browser.new_context(reduced_motion="reduce") as context:
+        context.set_default_timeout(PATIENCE)
+        context.on("request", lambda request: requested.append(request.url))
+        context.on("weberror", lambda error: errors.append(error.error))
+        yield context
+    assert all(url.startswith(("http://127.0.0.1:", "data:", "blob:")) for url in requested)
+    assert not errors and "Traceback" not in capfd.readouterr().err
 
 
-def test_a_whole_visit(page, tmp_path, no_vgg):
-    run = train(*tiny(), "data.conditional=true", "train.checkpoint_every_kimg=0.012", out=tmp_path / "run")
-    bench, view, requested = Workbench(run.path, (), tmp_path, None, "cpu"), View(), []
-    page.on("request", lambda request: requested.append(request.url))
-
-    def shows(**changes):
-        nonlocal view
-        view = replace(view, **changes)
-        expect(page.locator("#picture img")).to_have_attribute("src", data_url(bench.picture(view)))
-
-    def slide(name, value):
-        page.get_by_label(f"range slider for {name}").fill(str(value))
-
-    with launch(run.path, out=tmp_path / "saved", port=0) as studio:
-        page.goto(studio.url)
-        shows()
-        page.get_by_role("button", name="Next seeds").click()
-        page.locator("[data-seed='14']").click()
-        shows(seed=14)
-        slide("Truncation ψ", -0.5)
-        shows(psi=-0.5)
-        page.get_by_label("Class", exact=True).click()
-        page.get_by_role("option", name=bench.model.spec.classes[2]).click()
-        shows(label=2)
-        page.get_by_label("random").check()
-        shows(noise="random")
-        page.get_by_label("const").check()
-        slide("Checkpoint", 0)
-        shows(checkpoint=0, noise="const")
-        slide("Checkpoint", 1)
-
-        page.get_by_role("tab", name="Mix").click()
-        page.get_by_role("checkbox", name="coarse").check()
-        shows(checkpoint=1, layers_from_b=("coarse",))
-        page.get_by_role("checkbox", name="coarse").uncheck()
-
-        page.get_by_role("tab", name="Upload").click()
-        bench.picture(View(seed=99)).resize((50, 40)).save(tmp_path / "photo.jpg")
-        page.locator("input[type=file]").set_input_files(tmp_path / "photo.jpg")
-        expect(page.get_by_label("Use the upload")).to_be_checked()
-        page.get_by_role("button", name="Save the image").click()
-        saved = tmp_path / "saved" / "0000.png"
-        expect(page.locator("#status textarea")).to_have_value(f"Saved {saved} and 0000.npz")
-        shows(layers_from_b=(), upload=load_latents(saved.with_suffix(".npz"), load(run.path)))
-        assert view.upload.z is None
-
-        page.get_by_role("tab", name="Edit").click()
-        slide("ganspace01", 3)
-        shows(strengths=(0, 3))
-        page.get_by_role("button", name="Reset the directions").click()
-        shows(strengths=())
-
-        page.get_by_role("tab", name="Upload").click()
-        page.locator("input[type=file]").set_input_files(
-            latents_of(bench.model, [5]).save(tmp_path / "5.npz")
-        )
-        shows(upload=latents_of(bench.model, [5]))
-        page.get_by_role("tab", name="Browse").click()
-        page.locator("[data-seed='15']").click()
-        shows(seed=15, upload=None)
-    assert all(url.startswith((studio.url, "data:")) for url in requested)
+@pytest.fixture
+def photo(tmp_path):
+    Workbench(make_model()).picture(View(seed=99)).save(tmp_path / "photo.png")
+    return tmp_path / "photo.png"
 
 
-def test_the_thumbnails_follow_keys_typing_and_resets(page, capfd):
-    model = make_model()
-    bench = Workbench(model, (), "unused", None, "cpu")
+def test_browsing_and_mixing(context, run):
+    with launch(run.path, port=0) as studio:
+        visit = Visit(context, studio, run.path)
+        chosen = visit[".seeds [aria-pressed=true]"]
+        expect(chosen).to_have_attribute("data-seed", "0")
+        expect(chosen).to_have_css("outline-style", "solid")
+        visit.press("Next seeds")
+        expect(visit["[data-seed='14']"]).to_be_visible()
+        expect(visit.box("Seed")).to_have_value("0")
+        visit["[data-seed='14']"].click()
+        visit.shows(seed=14)
+        expect(chosen).to_have_attribute("data-seed", "14")
 
-    def shows(psi):
-        for place, seed in (("#picture img", 0), ("[data-seed='3'] img", 3)):
-            expect(page.locator(place)).to_have_attribute(
-                "src", data_url(bench.picture(View(seed=seed, psi=psi)))
-            )
-
-    with launch(model, port=0) as studio:
-        page.goto(studio.url)
-        shows(1)
-        page.get_by_label("range slider for Truncation").press("ArrowLeft")
-        shows(0.95)
         for typed, psi in (("5", 2), ("", 1), ("0.3", 0.3)):
-            page.get_by_label("number input for Truncation").fill(typed)
-            shows(psi)
-        page.locator(".for-seeds:visible").get_by_test_id("reset-button").click()
-        shows(1)
-    assert "Traceback" not in capfd.readouterr().err
+            visit.number("Truncation").fill(typed)
+            visit.shows(psi=psi)
+        visit.shows_picture(visit.bench.picture(View(seed=13, psi=0.3)), "[data-seed='13']")
+        visit.box("Class").click()
+        visit.page.get_by_role("option", name=visit.bench.model.spec.classes[2]).click()
+        visit.shows(label=2)
+
+        # An empty seed matters only where it is used, and its error lasts no longer.
+        visit.tab("Mix")
+        visit.box("Seed of B").fill("")
+        visit.page.get_by_role("checkbox", name="coarse").check()
+        visit.says("invalid", "“Seed of B” needs a number")
+        expect(visit.page.get_by_role("alert")).to_have_css("background-color", "rgb(254, 226, 226)")
+        visit.page.get_by_role("checkbox", name="coarse").uncheck()
+        expect(visit["#invalid"]).to_be_hidden()
+        visit.tab("Browse")
+        visit.box("Seed").fill("30")
+        visit.shows(seed=30)
+        expect(chosen).to_have_attribute("data-seed", "30")
+        visit.tab("Mix")
+        visit.box("Seed of B").fill("7")
+        visit.page.get_by_role("checkbox", name="coarse").check()
+        visit.shows(seed_b=7, layers_from_b=("coarse",))
 
 
-def test_names_stay_text(page):
+def test_a_save_reopens_as_it_was_at_its_own_checkpoint(context, run, tmp_path):
+    with launch(run.path, out=tmp_path, port=0) as studio:
+        visit = Visit(context, studio, run.path)
+        visit.number("Checkpoint").fill("0")
+        visit.tab("Mix")
+        visit.page.get_by_role("checkbox", name="fine").check()
+        visit.tab("Edit")
+        visit.number("ganspace01").fill("3")
+        visit.shows(checkpoint=0, layers_from_b=("fine",), strengths=(0, 3))
+        saved = visit.save(tmp_path, 0)
+
+        # The slider leads the same way at each checkpoint.
+        last = visit.bench.directions_at(2)[1]
+        assert visit.bench.directions_at(0)[1].vector @ last.vector > 0
+        visit.number("Checkpoint").fill("1.5")
+        visit.shows(checkpoint=2)
+
+        visit.tab("Upload")
+        visit.choose(saved)
+        visit.says("status", "Moved to checkpoint 0")
+        expect(visit.number("Checkpoint")).to_have_value("0")
+        expect(visit["#caption p"]).to_have_text(re.compile(r"^The upload\. "))
+        visit.shows(checkpoint=0)
+        visit.tab("Browse")
+        visit["[data-seed='3']"].click()
+        visit.shows(seed=3, layers_from_b=(), strengths=())
+
+
+def test_projecting(context, no_vgg, gate, photo, tmp_path, monkeypatch):
+    arrived = Event()
+    monkeypatch.setattr(weights, "_in_cache", lambda origin: photo if arrived.is_set() else None)
+    monkeypatch.setattr(weights, "_download", lambda origin: arrived.wait() and photo)
+    model, second = make_model(), tmp_path / "second.png"
+    with launch(model, out=tmp_path, port=0) as studio:
+        visit = Visit(context, studio, model)
+        visit.tab("Upload")
+        expect(visit.page.get_by_text("The first projection downloads VGG-16 (553 MB)")).to_be_visible()
+        visit.choose(photo)
+        visit.says("status", "Downloading VGG-16 (553 MB)")
+        arrived.set()
+        visit.says("status", "Projecting photo.png")
+        visit.press("Stop")
+        visit.says("status", "Stopped")
+        expect(visit["#job"]).to_be_hidden()
+        visit.shows()
+
+        visit.choose(photo)
+        visit.says("status", "Projecting photo.png")
+        visit.choose({"name": "notes.png", "mimeType": "image/png", "buffer": b""})
+        visit.says("error", "Cannot read notes.png")
+        visit.says("status", "Projecting photo.png")
+        (original := visit.bench.picture(View(seed=5))).save(second)
+        visit.choose(second)
+        visit.says("status", "Projecting second.png")
+        expect(visit["#error"]).to_be_hidden()
+        gate.set()
+        visit.says("status", "Projected second.png")
+        visit.says("caption", "The upload")
+        visit.shows_picture(original, "#original")
+        expect(visit["#original img"]).to_be_visible()
+        visit.shows_latent(load_latents(visit.save(tmp_path, 0), model))
+        visit.page.get_by_label("Use the upload").uncheck()
+        visit.shows()
+        expect(visit["#original img"]).to_be_hidden()
+
+
+def test_dragging_and_prompting(context, quick, gate, tmp_path):
+    model = make_model("conditional")
+    with launch(model, out=tmp_path, port=0) as studio:
+        visit = Visit(context, studio, model)
+        visit.tab("Drag")
+        visit.press("Start the drag")
+        visit.says("error", "Click a point")
+        moves = [((4, 9), (11, 6))]
+        for pixel in moves[0]:
+            visit.click_pixel(*pixel)
+        expect(visit["#error"]).to_be_hidden()
+        expect(visit["#points .target"]).to_have_attribute("cx", "11")
+        visit.press("Start the drag")
+        visit.says("status", "Dragging: step")
+        expect(visit["#picture img"]).not_to_have_attribute("src", data_url(visit.bench.picture(View())))
+        visit.press("Stop")
+        visit.says("caption", "dragged")
+        visit.shows_latent(load_latents(visit.save(tmp_path, 0), model))
+        expect(visit["#points .target"]).to_have_attribute("cx", "11")
+        visit.press("Undo the last drag")
+        visit.shows()
+
+        gate.set()
+        expect(visit["#points circle"]).to_have_count(0)
+        for pixel in moves[0]:
+            visit.click_pixel(*pixel)
+        visit.press("Start the drag")
+        visit.says("status", f"Dragged to within {drag(model, 0, moves).distance:.1f} px")
+        visit.says("caption", "dragged")
+        dragged = load_latents(visit.save(tmp_path, 1), model)
+
+        visit.tab("Edit")
+        visit.press("Find its direction")
+        visit.says("error", "The prompt is empty")
+        visit.box("Prompt").fill("very red")
+        expect(visit["#error"]).to_be_hidden()
+        visit.press("Find its direction")
+        visit.says("status", "very-red.npz")
+        expect(visit.number("very red")).to_have_value("2")
+        visit.says("caption", "edited, dragged")
+        both = load_latents(visit.save(tmp_path, 2), model)
+        assert both.ws.allclose(
+            move(model, dragged, load_direction(tmp_path / "very-red.npz", model), 2).ws, atol=1e-5
+        )
+        visit.press("Reset the directions")
+        visit.shows_latent(dragged)
+
+
+def test_a_page_outlasts_restarts(context, run, tmp_path):
+    model = load(run.path)
+    upload = latents_of(model, [5])
+    with launch(model, port=0) as studio:
+        visit, port = Visit(context, studio, model), urlsplit(studio.url).port
+        visit.tab("Upload")
+        visit.choose(upload.save(tmp_path / "five.npz"))
+        visit.shows_latent(upload)
+        visit.tab("Edit")
+    direction = visit.bench.directions_at(0)[0]
+    with launch(model, port=port):  # while the page is idle
+        visit.number("ganspace00").fill("1")
+        visit.shows_latent(move(model, upload, direction, 1))
+    visit.number("ganspace00").fill("2")
+    visit.says("connection", "The studio is not running")
+    with launch(model, port=port):
+        visit.shows_latent(move(model, upload, direction, 2))
+        expect(visit["#connection"]).to_be_hidden()
+    other = make_model()
+    with launch(other, port=port):
+        visit.number("ganspace00").fill("3")
+        visit.shows_picture(Workbench(other).picture(View()))
+
+
+def test_six_tabs_answer_while_one_is_at_work(context, quick, gate, photo):
+    model = make_model()
+    with launch(model, port=0) as studio:
+        visits = [Visit(context, studio, model) for _ in range(6)]
+        visits[-1].tab("Upload")
+        visits[-1].choose(photo)
+        visits[-1].says("status", "Projecting")
+        visits[0].number("Truncation").fill("0.5")
+        visits[0].shows(psi=0.5)
+        expect(visits[0]["#job"]).to_be_hidden()
+
+
+def test_a_phone_shows_legible_text_and_keeps_the_picture_in_view(context):
     model = make_model("conditional")
     model.spec = replace(model.spec, classes=(MARKUP, "</script><img src=x>", "owl"))
-    direction = replace(directions(model, count=1)[0], name=MARKUP)
-    with launch(model, directions=[direction], port=0) as studio:
-        page.goto(studio.url)
-        page.get_by_label("Class", exact=True).click()
-        page.get_by_role("option", name=MARKUP).click()
-        expect(page.get_by_label("Class", exact=True)).to_have_value(MARKUP)
-        page.get_by_role("tab", name="Edit").click()
-        expect(page.get_by_test_id("block-info").filter(has_text=MARKUP)).to_be_visible()
-        page.get_by_role("tab", name="Upload").click()
-        page.locator("input[type=file]").set_input_files(
-            {"name": MARKUP, "mimeType": "image/png", "buffer": b""}
-        )
-        expect(page.locator("#status textarea")).to_have_value(f"Cannot read {MARKUP}: the file is empty.")
-        assert page.locator("img[src=x]").count() == 0
+    found = directions(model, count=8)
+    with launch(
+        model, directions=[*found[1:], replace(found[0], name=MARKUP)], clip_weights="lost", port=0
+    ) as studio:
+        visit = Visit(context, studio, model)
+        visit.page.set_viewport_size({"width": 390, "height": 740})
+        visit.box("Class").click()
+        visit.page.get_by_role("option", name=MARKUP).click()
+        expect(visit.box("Class")).to_have_value(MARKUP)
+        visit.tab("Upload")
+        visit.choose({"name": MARKUP, "mimeType": "image/png", "buffer": b""})
+        visit.says("error", f"Cannot read {MARKUP}: the file is empty.")
+        visit.tab("Edit")
+        visit.box("Prompt").fill(MARKUP)
+        visit.press("Find its direction")
+        visit.says("error", "no file of CLIP weights at lost")
+        assert visit["img[src=x]"].count() == 0
+
+        last = visit.page.get_by_test_id("block-info").filter(has_text=MARKUP)
+        last.scroll_into_view_if_needed()
+        assert visit.page.evaluate("scrollY > 400 && document.documentElement.scrollWidth <= 390")
+        expect(visit["#picture img"]).to_be_in_viewport(ratio=1)
+        visit.number(MARKUP).click(trial=True)  # nothing covers it
+
+        visit.page.set_viewport_size({"width": 1100, "height": 740})
+        for name in ("Edit", "Browse"):
+            visit.tab(name)
+            for _ in ("light", "dark"):
+                assert visit.page.evaluate(FAINT_TEXTS) == []
+                visit.page.evaluate("document.body.classList.toggle('dark')")

@@ -1,14 +1,16 @@
 """What the server answers, and to whom."""
 
+import os
 import socket
 from http.client import HTTPConnection
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 
 from latent.subjects import make_model
 from sgan_lightning.errors import UserError
-from sgan_lightning.studio import launch
+from sgan_lightning.studio import launch, private
 
 
 @pytest.fixture(scope="module")
@@ -30,9 +32,10 @@ def studio(folder):
         yield running
 
 
-def ask(studio, path, method="GET", **headers):
-    connection = HTTPConnection(studio.url.removeprefix("http://"), timeout=60)
-    connection.request(method, path, headers=headers)
+def ask(studio, path, method="GET", token=None, **headers):
+    address = urlsplit(studio.url)
+    connection = HTTPConnection(address.netloc, timeout=60)
+    connection.request(method, (address.path.rstrip("/") if token is None else token) + path, headers=headers)
     with connection.getresponse() as response:
         return response.status, response.read(), response.headers
 
@@ -62,12 +65,36 @@ def test_no_file_is_served(studio, folder, route):
 
 
 def test_it_fetches_and_stores_nothing(studio):
-    assert ask(studio, f"/gradio_api/file={studio.url}/config")[:2] == (403, b"Forbidden")
+    assert ask(studio, f"/gradio_api/file={studio.url}config")[:2] == (403, b"Forbidden")
     assert ask(studio, "/gradio_api/upload", "POST")[:2] == (403, b"Forbidden")
 
 
+@pytest.mark.parametrize("token", ["", "/" + "0" * 32, "/%C3%A9"])
+def test_every_route_needs_the_token(studio, token):
+    for route in ("/", "/config", "/theme.css", "/static/img/logo.svg", "/gradio_api/app_id"):
+        assert ask(studio, route)[0] == 200
+        status, body, _ = ask(studio, route, token=token)
+        assert status == 403 and b"whole address" in body
+    assert ask(studio, "/gradio_api/run/predict", "POST", token)[0] == 403
+
+
+@pytest.mark.skipif(os.name != "posix", reason="Windows has no such modes")
+def test_the_token_outlasts_a_restart_in_a_file_of_the_users_own(private_folder):
+    token, key = private.token_for(1), private_folder / "key"
+    assert token == private.token_for(1) != private.token_for(2)
+    assert (private_folder.stat().st_mode & 0o777, key.stat().st_mode & 0o777) == (0o700, 0o600)
+    for spoil in (key.unlink, lambda: key.chmod(0o644), lambda: key.write_text("")):
+        spoil()
+        assert token != (token := private.token_for(1))
+        assert key.stat().st_mode & 0o777 == 0o600 and len(key.read_text()) == 64
+
+
+def test_a_page_of_another_model_is_told_to_reload(studio):
+    assert ask(studio, "/gradio_api/run/predict", "POST", **{"studio-layout": "other"})[0] == 409
+
+
 def test_other_sites_are_refused(studio):
-    assert ask(studio, "/config", Origin=studio.url)[0] == 200
+    assert ask(studio, "/config", Origin=f"http://{urlsplit(studio.url).netloc}")[0] == 200
     assert ask(studio, "/config", Host="localhost:9000")[0] == 200  # through a tunnel
     assert ask(studio, "/config", Origin="http://site.example")[0] == 403
     assert ask(studio, "/config", Host="site.example")[0] == 403
@@ -80,5 +107,5 @@ def test_a_taken_port():
 
 def test_without_gradio(monkeypatch):
     monkeypatch.setattr("sgan_lightning.studio.find_spec", lambda name: None)
-    with pytest.raises(UserError, match=r"sgan-lightning\[studio\]"):
+    with pytest.raises(UserError, match=r"pip install .*\[studio\]"):
         launch("any")

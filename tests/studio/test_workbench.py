@@ -1,26 +1,25 @@
 """What the studio does, without a browser."""
 
-from concurrent.futures import ThreadPoolExecutor
+import os
 from dataclasses import replace
-from threading import Event
 
 import pytest
 import torch
 
 from latent.subjects import KINDS, make_model
-from sgan_lightning import directions, edit, load, train
+from sgan_lightning import directions, edit, load
 from sgan_lightning.data import read_image
 from sgan_lightning.errors import UserError
 from sgan_lightning.images import to_picture
 from sgan_lightning.latent import latents_of, load_latents, mix_styles, render
+from sgan_lightning.studio import private
 from sgan_lightning.studio.page import build_page
 from sgan_lightning.studio.view import View
 from sgan_lightning.studio.workbench import Workbench
-from small import tiny
 
 
 def bench_for(model, out="unused", given=()):
-    return Workbench(model, given, out, None, "cpu")
+    return Workbench(model, given, out, device="cpu")
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -52,14 +51,16 @@ def test_each_saved_latent_redraws_its_picture_and_replaces_nothing(tmp_path):
     assert len(pictures) == 3 and (tmp_path / "0000.npz").read_text() == "mine"
 
 
-def test_a_runs_checkpoints_have_their_own_pictures_and_latents(tmp_path):
-    run = train(*tiny(), "train.kimg=0.008", "train.checkpoint_every_kimg=0.004", out=tmp_path)
+def test_a_runs_checkpoints_have_their_own_pictures_and_latents(run):
     bench = bench_for(run.path)
     assert [bench.model_at(place).fingerprint for place in range(len(bench.earlier) + 1)] == [
         load(path).fingerprint for path in run.checkpoints
     ]
     assert bench.picture(View(checkpoint=0)) != bench.picture(View(checkpoint=1))
-    assert bench.picture(View(checkpoint=0, upload=latents_of(bench.model, [0]))).size == (16, 16)
+    assert bench.picture(View(checkpoint=0, upload=private.keep(latents_of(bench.model, [0])))).size == (
+        16,
+        16,
+    )
 
 
 def test_directions_come_from_files_and_folders(tmp_path):
@@ -71,25 +72,20 @@ def test_directions_come_from_files_and_folders(tmp_path):
     assert len(bench_for(make_model(), given=[tmp_path]).directions_at(0)) == 2
 
 
-def test_a_saved_latent_can_be_uploaded(tmp_path):
+def test_a_label_vector_is_typed():
+    model = make_model("conditional")
+    model.about["label_sample"] = [[0.5, 1, 2]]
+    bench = bench_for(model)
+    assert "Label" in [getattr(block, "label", None) for block in build_page(bench).blocks.values()]
+    assert bench.picture(View(label="3,0,1")) == to_picture(model.generate([0], label="3,0,1")[0])
+
+
+def test_only_recent_latents_are_kept_and_a_lost_one_is_never_replaced(monkeypatch):
+    monkeypatch.setattr(private, "MOST_KEPT", 2)
     bench = bench_for(make_model())
-    content = latents_of(bench.model, [7]).save(tmp_path / "seven.npz").read_bytes()
-    upload, _ = bench.open_upload(0, "seven.NPZ", content, "w", print)
-    assert bench.picture(View(upload=upload)) == bench.picture(View(seed=7))
-
-
-@pytest.mark.parametrize("name", ["../notes.jpg", "notes.npz"])
-def test_a_bad_upload_is_reported_by_its_own_name(name):
-    with pytest.raises(UserError, match=rf"^(Cannot read )?{name}\b.* not a"):
-        bench_for(make_model()).open_upload(0, name, b"milk, eggs", "w", print)
-
-
-def test_closing_stops_a_projection(no_vgg):
-    bench, started = bench_for(make_model()), Event()
-    content = bench.picture(View())._repr_png_()
-    with ThreadPoolExecutor() as pool:
-        upload = pool.submit(bench.open_upload, 0, "a.png", content, "w", lambda share: started.set())
-        assert started.wait(60)
-        bench.close()
-        with pytest.raises(UserError, match="closed"):
-            upload.result()
+    lost = private.keep(latents_of(bench.model, [0]))
+    os.utime(private.kept(lost, "upload"), (0, 0))
+    recent = [private.keep(latents_of(bench.model, [seed])) for seed in (1, 2)]
+    assert bench.picture(View(upload=recent[0])) == bench.picture(View(seed=1))
+    with pytest.raises(UserError, match="no longer has this page's upload"):
+        bench.picture(View(upload=lost))
