@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import secrets
 from contextlib import suppress
 from typing import Any
 
@@ -41,16 +42,17 @@ def layout_of(bench: Workbench) -> str:
 class _Page:
     def __init__(self, bench: Workbench, stage: Stage, controls: Controls) -> None:
         self.bench, self.stage, self.controls = bench, stage, controls
+        self.drawn = widgets.hidden()  # changes with each answer of `draw`
 
     def connect(self, blocks: gr.Blocks) -> None:
         stage, controls, inputs = self.stage, self.controls, self.controls.inputs
-        changed = widgets.debounced([blocks.load, *(each.change for each in inputs)], 0)
-        changed(self.draw, inputs, [stage.picture, stage.caption, stage.invalid], **stage.direct)
+        changed = widgets.debounced([blocks.load, *(each.change for each in inputs)], 0, inputs)
+        changed(self.draw, inputs, [stage.picture, stage.caption, stage.invalid, self.drawn], **stage.direct)
         stage.save.click(self.save, inputs, [stage.status, stage.error], **stage.direct)
 
-        # Thumbnails wait until a slider comes to rest, to leave the time to the picture.
+        # Thumbnails wait until the picture is drawn and the slider has come to rest.
         browsed = controls.of_thumbnails | {controls.first_seed}
-        rested = widgets.debounced([blocks.load, *(each.change for each in browsed)], 250)
+        rested = widgets.debounced([self.drawn.change, controls.first_seed.change], 250, browsed)
         rested(self.browse, browsed, [controls.grid, controls.a, controls.b], **stage.direct)
         controls.grid.click(_clicked_seed, None, [controls.seed, controls.use_upload], **stage.direct)
         controls.undo.click(self.undo, inputs, [controls.drags, stage.points, stage.error], **stage.direct)
@@ -74,10 +76,10 @@ class _Page:
         gr.on(cleared, None, None, self.stage.points, js="() => [[]]")
 
     def draw(self, values: Values) -> Values:
-        stage = self.stage
+        stage, drawn = self.stage, {self.drawn: secrets.token_hex(8)}
         try:
             view = self.controls.view(values)
-            return {
+            return drawn | {
                 stage.picture: {
                     "url": widgets.data_url(self.bench.picture(view)),
                     "upload": bool(view.upload),
@@ -86,7 +88,7 @@ class _Page:
                 stage.invalid: widgets.text(),
             }
         except (UserError, OSError) as error:
-            return {stage.invalid: widgets.text(str(error))}
+            return drawn | {stage.invalid: widgets.text(str(error))}
 
     def browse(self, values: Values) -> Values:
         """Each picture is drawn if its own controls allow it. `draw` reports what is wrong."""

@@ -1,10 +1,10 @@
 """Components of our own. Pictures and uploads travel inside messages, so the server has no route for files.
 
-Gradio evaluates templates as code, so they hold only pixels and numbers. Text is set as `textContent`.
+Gradio runs whatever `{{value}}` inserts as code, so it is only for pixels and numbers, never text.
 """
 
 from base64 import b64encode
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from io import BytesIO
 from typing import Any
 
@@ -35,15 +35,15 @@ def hidden(value: str = "") -> gr.Textbox:
     return gr.Textbox(value, visible="hidden", container=False)
 
 
-def debounced(triggers: Sequence[Any], milliseconds: int) -> Any:
-    """An event that fires once `triggers` have been quiet for that long."""
+def debounced(triggers: Sequence[Any], milliseconds: int, watched: Iterable[Any]) -> Any:
+    """An event that fires once `triggers` have been quiet for that long, if a `watched` value has changed."""
     latest = hidden()
-    script = f"""async () => {{
-        const mine = window.turn{latest._id} = String(Math.random());
+    script = f"""async (...values) => {{
+        const mine = window.turn{latest._id} = Symbol();
         await new Promise(resolve => setTimeout(resolve, {milliseconds}));
-        return window.turn{latest._id} === mine ? mine : undefined;
+        return window.turn{latest._id} === mine ? JSON.stringify(values) : undefined;
     }}"""
-    gr.on(triggers, None, None, latest, js=script, trigger_mode="multiple", queue=False)
+    gr.on(triggers, None, list(watched), latest, js=script, trigger_mode="multiple", queue=False)
     return latest.change
 
 
@@ -65,12 +65,10 @@ def picture(name: str, caption: str = "") -> gr.HTML:
     return _html(name, "{{#if value}}" + image + caption + "{{/if}}", elem_classes="picture")
 
 
-def message(name: str, words: str = "", role: str = "status", script: str = "") -> gr.HTML:
+def message(name: str, words: str = "", role: str = "status", script: str | None = None) -> gr.HTML:
     """A line of `text`."""
-    show = """const show = () => { element.querySelector("p").textContent = props.value.text; };
-        show();
-        watch("value", show);"""
-    return _html(name, f'<p role="{role}"></p>', text(words), show + script, elem_classes="message")
+    escaped = '${value.text.replace(/[&<]/g, sign => "&#" + sign.charCodeAt(0) + ";")}'
+    return _html(name, f'<p role="{role}">{escaped}</p>', text(words), script, elem_classes="message")
 
 
 def passing_error(name: str) -> gr.HTML:

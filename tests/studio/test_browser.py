@@ -21,7 +21,7 @@ from sgan_lightning.studio.workbench import Workbench
 
 pytestmark = pytest.mark.slow
 
-PATIENCE = 50_000  # ms; it runs out only on a failure
+PATIENCE = 30_000  # ms; it runs out only on a failure
 OFFLINE = [
     "--disable-gpu",
     "--disable-quic",
@@ -44,7 +44,8 @@ FAINT_TEXTS = """() => {
     document.getAnimations().forEach(each => each instanceof CSSTransition && each.finish());
     return [...document.querySelectorAll("main *")].filter(element => {
         const hasText = [...element.childNodes].some(node => node.nodeType === 3 && node.data.trim());
-        if (!hasText || !element.checkVisibility({checkOpacity: true, checkVisibilityCSS: true})) return false;
+        const isShown = element.checkVisibility({opacityProperty: true, visibilityProperty: true});
+        if (!hasText || !isShown) return false;
         const ratio = light(getComputedStyle(element).color) / light(behind(element));
         return Math.max(ratio, 1 / ratio) < 4.5;
     }).map(element => element.textContent);
@@ -268,10 +269,11 @@ def test_dragging_and_prompting(context, quick, gate, tmp_path):
         dragged = load_latents(visit.save(tmp_path, 1), model)
 
         visit.tab("Edit")
-        visit.press("Find its direction")
-        visit.says("error", "The prompt is empty")
-        visit.box("Prompt").fill("very red")
-        expect(visit["#error"]).to_be_hidden()
+        for prompt in (" ", "very red"):
+            visit.press("Find its direction")
+            visit.says("error", "The prompt is empty")
+            visit.box("Prompt").fill(prompt)
+            expect(visit["#error"]).to_be_hidden()
         visit.press("Find its direction")
         visit.says("status", "very-red.npz")
         expect(visit.number("very red")).to_have_value("2")
