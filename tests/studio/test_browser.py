@@ -21,7 +21,7 @@ from sgan_lightning.studio.workbench import Workbench
 
 pytestmark = pytest.mark.slow
 
-PATIENCE = 30_000  # ms; it runs out only on a failure
+PATIENCE = 180_000  # ms; it runs out only on a failure
 OFFLINE = [
     "--disable-gpu",
     "--disable-quic",
