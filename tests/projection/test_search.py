@@ -76,7 +76,7 @@ def test_the_class_is_found():
 def test_attribution_tells_own_images_from_others():
     model = make_model()
     targets = torch.cat([model.generate(range(3)), foreign(model, 3)])
-    verdicts = [each.verdict for each in project(model, targets, steps=60, attribute=True)]
+    verdicts = [each.verdict for each in project(model, targets, steps=120, attribute=True)]
     assert verdicts == ["own"] * 3 + ["other"] * 3
 
 
@@ -87,6 +87,11 @@ def test_own_images_with_random_noise_are_not_called_foreign():
         Thresholds.from_references([1e-4] * 8 + row[:8]).verdict(own) for row in errors for own in row[8:]
     ]
     assert verdicts.count("other") < 0.02 * len(verdicts)
+
+
+def test_one_failed_reference_does_not_let_real_images_pass():
+    thresholds = Thresholds.from_references([0.001] * 7 + [0.014] + [0.003] * 8)
+    assert (thresholds.verdict(0.0015), thresholds.verdict(0.009)) == ("own", "unclear")
 
 
 def test_a_stroke_is_found_where_the_generator_clips_to_white():

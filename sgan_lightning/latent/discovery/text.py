@@ -33,7 +33,9 @@ class CLIP:
 
     def __init__(self, weights: Weights, device: torch.device) -> None:
         if find_spec("open_clip") is None:
-            raise UserError("Directions from text need open_clip. Run: pip install open_clip_torch")
+            raise UserError(
+                "Prompts need an extra. In your clone of sgan-lightning, run: pip install '.[text]'"
+            )
         import open_clip
 
         with weights.loading() as state, torch.random.fork_rng([]):

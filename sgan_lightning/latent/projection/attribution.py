@@ -39,7 +39,9 @@ class Thresholds:
         # With random noise the errors differ tenfold between images, about log-normally.
         logs = [math.log(max(error, 1e-9)) for error in lpips[EACH:]]
         likely = math.exp(fmean(logs) + SPREAD * stdev(logs))
-        return cls(MARGIN * max(lpips[:EACH]), max(MARGIN * max(lpips), likely))
+        # One failed search among the references must not let real images pass as own.
+        usual = sorted(lpips[:EACH])[-2]
+        return cls(MARGIN * usual, max(MARGIN * max(lpips), likely))
 
     def verdict(self, lpips: float) -> Verdict:
         return "own" if lpips <= self.own else "unclear" if lpips <= self.unclear else "other"
