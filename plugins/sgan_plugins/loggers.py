@@ -13,7 +13,7 @@ class TensorBoard(TensorBoardLogger):
 
     def __init__(self, folder: Path) -> None:
         if find_spec("tensorboard") is None:
-            raise UserError("loggers.tensorboard needs: pip install 'sgan-lightning[tensorboard]'.")
+            raise UserError("TensorBoard needs an extra. In your clone, run: pip install '.[tensorboard]'")
         super().__init__(folder, name="tensorboard", version="", default_hp_metric=False)
 
 

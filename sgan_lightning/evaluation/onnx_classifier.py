@@ -28,7 +28,9 @@ class OnnxAttributes(Extractor):
         try:
             from onnxruntime import InferenceSession
         except ImportError as error:
-            raise UserError("A classifier needs ONNX: pip install 'sgan-lightning[onnx]'.") from error
+            raise UserError(
+                "A classifier needs an extra. In your clone, run: pip install '.[onnx]'"
+            ) from error
 
         def classify(pixels: Tensor) -> Tensor:
             logits = session.run(None, {session.get_inputs()[0].name: to_float(pixels).cpu().numpy()})[0]

@@ -28,7 +28,7 @@ class OnnxFormat(Format):
 
     def write(self, snapshot: Snapshot, path: Path) -> None:
         if not all(map(find_spec, ("onnx", "onnxruntime", "onnxscript"))):
-            raise UserError("Exporting to ONNX needs an extra: pip install 'sgan-lightning[onnx]'.")
+            raise UserError("Exporting to ONNX needs an extra. In your clone, run: pip install '.[onnx]'")
         model = Model.from_snapshot(snapshot)
         say("Tracing the generator")
         graph = _trace(model)
