@@ -38,7 +38,7 @@ class Stopwatch(Callback):
         module = cast(GANModule, pl_module)
         assert module.step and module.step.paths
         if module.clock.steps == WARM_UP_STEPS:
-            module.step.run_phase = self._marking(module.step.run_phase)  # type: ignore[method-assign,assignment]
+            module.step.run_phase = self._marking(module.step.run_phase)  # type: ignore[method-assign]
             self.startup_seconds, self.images = self.now() - self.began, -module.clock.images
             if self.device.type == "cuda":
                 torch.cuda.empty_cache()

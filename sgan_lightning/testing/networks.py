@@ -113,7 +113,7 @@ def check_discriminator(discriminator: Discriminator, extras: dict[str, Tensor] 
     assert_twice_differentiable(discriminator(images, labels, **taken).score, images, "the discriminator")
 
     with torch.no_grad():
-        judge = partial(_judge, images=images, **taken)
+        judge = partial(_judge, images=images, extras=taken)
         if discriminator.eval().classifies:
             assert_tensor(judgement.class_logits, labels.shape, "Its class logits")
         elif spec.num_classes > 1:
@@ -163,8 +163,10 @@ def _sample(generator: Generator, z: Tensor, labels: Tensor) -> Tensor:
 
 
 @seeded()  # a discriminator may augment on its own
-def _judge(discriminator: Discriminator, images: Tensor, labels: Tensor, **extras: Tensor) -> Tensor:
-    return discriminator(images, labels, **extras).score
+def _judge(
+    discriminator: Discriminator, images: Tensor, labels: Tensor, extras: dict[str, Tensor] | None = None
+) -> Tensor:
+    return discriminator(images, labels, **extras or {}).score
 
 
 def _assert_restores(network: Network, run: Callable[[Any], Tensor]) -> None:

@@ -92,7 +92,8 @@ def check_replay(
 
 def _put_on_schedules(part: nn.Module, clock: Clock) -> None:
     """A number that could have been a schedule would hide a frozen value."""
-    for name, parameter in schema.parameters(type(part)).items():
+    cls: type = type(part)
+    for name, parameter in schema.parameters(cls).items():
         value = getattr(part, name, None)
         if "Schedule" in repr(parameter.annotation) and type(value) in (int, float) and value:
             setattr(part, name, Schedule("kimg", {clock.kimg: value, clock.kimg + REPLAYS: value / 4}))

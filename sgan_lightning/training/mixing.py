@@ -26,4 +26,6 @@ class StyleMixing:
         if may_read(z) and not mixes:
             return ws
         later = mixes & (torch.arange(generator.num_ws, device=z.device) >= cut)
-        return generator.broadcast(generator.map(other, labels, **extras)).where(later[:, None], ws)
+        return generator.broadcast(generator.map(other, labels, track=False, **extras)).where(
+            later[:, None], ws
+        )

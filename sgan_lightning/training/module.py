@@ -163,7 +163,7 @@ class GANModule(Part, LightningModule):
 
     def training_step(self, batch: Any) -> None:
         spec, stage = self.generator.spec, self._enter_stage()
-        reals = unpack(batch, spec, self.dtype)
+        reals = unpack(batch, spec, cast(torch.dtype, self.dtype))
         count = sum(phase.fresh_reals for phase in due(self.phases, self.clock))
         size = len(reals) // count
         self.clock = replace(self.clock, batch=size * ranks.count())
@@ -246,7 +246,9 @@ class GANModule(Part, LightningModule):
 
     def remaining(self) -> tuple[float, float]:
         """The steps left to this fit, or 0 if that is unknown, and the most seconds that it may take."""
-        limits = [self.trainer.max_steps - self.trainer.global_step] if self.trainer.max_steps > 0 else []
+        limits: list[float] = (
+            [self.trainer.max_steps - self.trainer.global_step] if self.trainer.max_steps > 0 else []
+        )
         if self.planned_kimg:
             limits.append((self.planned_kimg * 1000 - self.clock.images) / self.clock.batch)
         return max(min(limits, default=0), 0), self.planned_seconds or math.inf

@@ -97,7 +97,7 @@ class TrainingPass:
     def share(self) -> dict[str, Any]:
         """Compute now, with their graphs, the results that stay valid while the discriminator learns."""
         fakes = self._generate()
-        shared = {"latents": self.latents, "fakes": fakes}
+        shared: dict[str, Any] = {"latents": self.latents, "fakes": fakes}
         self.fakes = fakes.detach().requires_grad_("fakes" in self._differentiated)
         if isinstance(self.discriminator, TrunkDiscriminator) and not self._differentiated:
             augmented = self.augment(fakes, "fakes")

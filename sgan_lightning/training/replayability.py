@@ -18,7 +18,7 @@ BACKWARD_HOOKS = ("backward", "on_before_backward", "on_after_backward")
 
 def parts_of(module: "GANModule", phase: Phase) -> list[Any]:
     """All that a term could reach through its pass."""
-    networks = [module.generator, module.discriminator]
+    networks: list[Any] = [module.generator, module.discriminator]
     if phase.player not in ADVERSARIES:
         networks.append(module.players[phase.player].network)
     loss = [module.loss, *module.discriminator.head_losses.values()] if phase.name in ADVERSARIES else []
@@ -29,7 +29,7 @@ def obstacles(
     eager: Eager, phases: Sequence[Phase], callbacks: Sequence[Callback] = ()
 ) -> dict[str, list[str]]:
     """For each phase, the classes that keep it from being replayed."""
-    hooked = [owner for owner in (eager.module, *callbacks) if _hooks_into_backward(owner)]
+    hooked = list(filter(_hooks_into_backward, [eager.module, *callbacks]))
     found = {
         phase.name: [
             *hooked,
@@ -42,7 +42,7 @@ def obstacles(
     return {name: sorted({type(part).__name__ for part in parts}) for name, parts in found.items()}
 
 
-def _hooks_into_backward(owner: Callback | LightningModule) -> bool:
+def _hooks_into_backward(owner: object) -> bool:
     """A replay runs no Python, so it would skip those hooks."""
     base = Callback if isinstance(owner, Callback) else LightningModule
     return any(getattr(type(owner), hook, None) is not getattr(base, hook, None) for hook in BACKWARD_HOOKS)

@@ -24,10 +24,11 @@ def describe_parts(module: "GANModule") -> dict[str, Any]:
 
 def _describe(group: str, part: Part) -> dict[str, Any]:
     """The name is None if it is no plugin, or has a setting that is not plain data."""
-    known = schema.parameters(type(part))
+    cls: type = type(part)
+    known = schema.parameters(cls)
     settings = {name: part._keywords.get(name, parameter.default) for name, parameter in known.items()}
     try:
-        return {"name": registry.name_of(group, type(part))} | schema.plain(settings)
+        return {"name": registry.name_of(group, cls)} | schema.plain(settings)
     except ValueError:
         return {"name": None}
 
