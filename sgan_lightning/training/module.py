@@ -31,7 +31,6 @@ from sgan_lightning.interfaces import (
     value_at,
 )
 from sgan_lightning.models.native import FORMAT_VERSION, HEADER, read_checkpoint
-from sgan_lightning.models.saved import describe
 from sgan_lightning.training.acceleration import Acceleration
 from sgan_lightning.training.batches import Batch, check_range, unpack
 from sgan_lightning.training.compatibility import check_betas, check_parts, check_players, matching_state
@@ -43,7 +42,7 @@ from sgan_lightning.training.mixing import StyleMixing
 from sgan_lightning.training.phases import ADVERSARIES, Phase, derive_phases, due, lazy_ratio
 from sgan_lightning.training.players import Player
 from sgan_lightning.training.running import RunningBuffers, half_life_decay, update_average
-from sgan_lightning.training.saving import describe_parts, rebuild
+from sgan_lightning.training.saving import describe_module, rebuild
 from sgan_lightning.training.step import Step
 from sgan_lightning.training.strategy import check_trainer, count_step
 
@@ -335,15 +334,9 @@ class GANModule(Part, LightningModule):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.skipped_steps.check()
-        networks = {"generator": self.generator, "discriminator": self.discriminator}
         checkpoint[HEADER] = {
             "format_version": FORMAT_VERSION,
-            "spec": asdict(self.generator.spec),
-            **{
-                role: dict(zip(("name", "settings"), describe(net), strict=True))
-                for role, net in networks.items()
-            },
-            "parts": describe_parts(self),
+            **describe_module(self),
             "about": self.about | {"kimg": self.clock.kimg},
             "clock": asdict(self.clock),
             "reals_drawn": self.reals_drawn,

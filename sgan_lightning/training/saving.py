@@ -1,11 +1,14 @@
 """A module's parts as names and settings in a checkpoint, and the module built again from them."""
 
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from sgan_lightning import registry
 from sgan_lightning.config import schema
 from sgan_lightning.errors import UserError
 from sgan_lightning.interfaces import ImageSpec, Part
+from sgan_lightning.models.saved import describe
+from sgan_lightning.training.phases import ADVERSARIES
 
 if TYPE_CHECKING:
     from sgan_lightning.training.module import GANModule
@@ -13,8 +16,16 @@ if TYPE_CHECKING:
 COLLECTIONS = ("regularizers", "augmentations")
 
 
-def describe_parts(module: "GANModule") -> dict[str, Any]:
-    """Laid out as in a config. The networks are described apart, as they are in a model file."""
+def describe_module(module: "GANModule") -> dict[str, Any]:
+    """The networks as in a model file, and the other parts as in a config."""
+    networks = {
+        role: dict(zip(("name", "settings"), describe(getattr(module, role)), strict=True))
+        for role in ADVERSARIES
+    }
+    return {"spec": asdict(module.generator.spec), **networks, "parts": _describe_parts(module)}
+
+
+def _describe_parts(module: "GANModule") -> dict[str, Any]:
     parts = {"variant": _describe("variants", module), "loss": _describe("losses", module.loss)}
     for group in COLLECTIONS:
         parts[group] = {key: _describe(group, part) for key, part in getattr(module, group).items()}
@@ -43,10 +54,7 @@ def rebuild(cls: type["GANModule"], header: dict[str, Any], given: dict[str, Any
         name = settings.pop("name", key)
         return schema.build(group, name, settings, spec) if name in registry.names(group) else None
 
-    networks = {
-        role: {"name": header[role]["name"], **header[role]["settings"]}
-        for role in ("generator", "discriminator")
-    }
+    networks = {role: {"name": header[role]["name"], **header[role]["settings"]} for role in ADVERSARIES}
     parts = []
     for role, group in (("generator", "generators"), ("discriminator", "discriminators"), ("loss", "losses")):
         parts.append(given.pop(role) if role in given else build(group, (saved | networks).get(role, {})))
