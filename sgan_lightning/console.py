@@ -22,7 +22,7 @@ def warn(message: str) -> None:
 
 
 def note(message: str) -> None:
-    """For a run's log alone."""
+    """Write to the run's log, without showing it on the console."""
     for listener in _listeners:
         listener(message)
 

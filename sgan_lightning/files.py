@@ -1,4 +1,4 @@
-"""Paths, caches, locks, and writing files so that nothing is lost or left in half."""
+"""Paths, caches, locks, and atomic writes."""
 
 import errno
 import os

@@ -110,7 +110,7 @@ class Checkpoints(Periodic, Checkpoint):
 
 
 class SafeCheckpointIO(CheckpointIO):
-    """Lightning's own goes through the system's temporary folder, which is not atomic.
+    """Atomic writes. Lightning's own go through the system's temporary folder, and are not.
 
     A failure is left in `failure`, not raised, because the other ranks are waiting at a barrier.
     """

@@ -18,7 +18,7 @@ from sgan_lightning.evaluation.subjects import Generated, batch_size
 from sgan_lightning.images import to_float
 from sgan_lightning.training import GANModule
 
-GRACE_STEPS = 500  # a newborn generator is rightly flat and off-colour
+GRACE_STEPS = 500  # an untrained generator is expected to be flat and off-colour
 Row = Mapping[str, Any]
 
 

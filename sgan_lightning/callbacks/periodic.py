@@ -35,12 +35,12 @@ class Periodic(Callback, ABC):
     def act(self, trainer: Trainer, module: GANModule) -> None: ...
 
     def last_multiple(self, module: GANModule) -> int:
-        """Of the interval, in images."""
+        """The last multiple of the interval that the clock has reached, in images."""
         interval = max(round((self.every_kimg or self.longest_kimg) * 1000), 1)
         return module.clock.images - module.clock.images % interval
 
     def due(self, trainer: Trainer, module: GANModule) -> bool:
-        """After this step. The answer is the same on every rank, and before and after acting."""
+        """Whether to act after this step. Equal on every rank, and before and after acting."""
         if self.every_kimg is None:
             return module.clock.images - self.acted_at >= self.longest_kimg * 1000 or self.has_acted(module)
         return self.last_multiple(module) > self.step_began_at

@@ -16,7 +16,7 @@ from sgan_lightning.console import warn
 
 @contextmanager
 def expendable(what: str) -> Iterator[None]:
-    """Days of training are worth more than any one row, picture or score."""
+    """Turn a failure into a warning: a lost row, picture or score must not end a long run."""
     try:
         yield
     except Exception as error:

@@ -23,5 +23,5 @@ def find_reals(trainer: Trainer, given: object = None) -> ImageSet:
 
 
 def some_of(reals: ImageSet, count: int) -> list[int]:
-    """The same random choice every time."""
+    """A random choice of the reals, which is the same every time."""
     return np.random.default_rng(0).permutation(len(reals))[:count].tolist()

@@ -143,7 +143,7 @@ def check_mode(name: str, mode: str, metrics: dict[str, Any]) -> None:
 
 
 def training_settings(module: GANModule) -> list[Any]:
-    """Of a run's config, or outside a run those of the networks."""
+    """The settings of the run's config, or outside a run those of the networks."""
     config = module.about.get("config", {})
     networks = [describe(network)[1] for network in (module.generator, module.discriminator)]
     return [*networks, *map(config.get, LEARNING)]

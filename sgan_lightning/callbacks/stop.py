@@ -81,7 +81,7 @@ class Stop(Callback):
 
 
 def stop_of(trainer: Trainer) -> Stop:
-    """The Trainer's, or one that never stops."""
+    """The Trainer's `Stop` callback, or else one that never stops."""
     return next((each for each in callbacks_of(trainer) if isinstance(each, Stop)), None) or Stop()
 
 

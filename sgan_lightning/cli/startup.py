@@ -27,7 +27,7 @@ class _Placeholder(ModuleType):
 
 @contextmanager
 def reading_signatures() -> Iterator[None]:
-    """Lightning alone sees the placeholders. Torch and every plugin are imported as they are."""
+    """Give Lightning placeholders for its slow imports. Torch and plugins get the real modules."""
     gc.disable()  # imports make many objects and little garbage
     try:
         import_module("torch")

@@ -127,7 +127,7 @@ def _resolve(config: Config) -> Config:
 
 
 def _escaped(node: Any, *, keep_references: bool = False) -> Any:
-    """With OmegaConf's escapes, so that it leaves a folder called `d${x` and a path's backslashes alone."""
+    """Escape text so that OmegaConf keeps a folder called `d${x`, and backslashes, as they are."""
 
     def escape(match: re.Match[str]) -> str:
         is_kept = keep_references and _REFERENCE.match(node, match.start(2))

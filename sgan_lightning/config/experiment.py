@@ -133,7 +133,7 @@ class Experiment:
         return type(self)(filled).updated("train", workers=self.train.workers)
 
     def learning_settings(self) -> dict[str, Any]:
-        """What makes this experiment itself, by dotted path. Content is compared apart: see `digests`."""
+        """The settings that identify the experiment, by dotted path. `digests` covers files' content."""
         config = self._with_paths(lambda path: A_FILE, LEARNING).config
         learning = {key: config[key] for key in ("seed", *LEARNING) if key != "optimizers"}
         learning["data"] = {
@@ -154,7 +154,7 @@ class Experiment:
         return {path: value for path, value in hashed if value != named[path]}
 
     def changes_from(self, earlier: "Experiment", digests: dict[str, Any]) -> list[str]:
-        """How this would learn otherwise than `earlier`, whose files had these `digests`."""
+        """The differences from `earlier` that affect learning. `digests` are those of its files."""
         saved, wanted = earlier.learning_settings(), self.learning_settings()
         changes = [
             f"{path}: {saved.get(path, 'absent')} there, {wanted.get(path, 'absent')} here"

@@ -119,7 +119,7 @@ def _expand(source: ConfigSource, folder: Path, chain: tuple[Path, ...], seen: s
     builtin = False
     if isinstance(source, Mapping):
         config = read_mapping(source)
-        chain = (Path(),)  # its parents are parents too
+        chain = (Path(),)  # non-empty, so that what it extends counts as a parent
     else:
         path, builtin = _locate(str(source), folder, chain)
         if path in chain:

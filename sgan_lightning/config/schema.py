@@ -159,7 +159,7 @@ def _became_number(given: Any, parsed: Any) -> bool:
 
 
 def _explain(error: ValidationError, value: Any) -> str:
-    """Of a union's failures, report those that got furthest into the value."""
+    """An error message. Of a union's failures, it reports those that got furthest into the value."""
     failures = error.errors()
     depth = max(len(failure["loc"]) for failure in failures)
     furthest = [failure for failure in failures if len(failure["loc"]) == depth]

@@ -69,7 +69,7 @@ def recall(name: str) -> Any:
 
 
 def memoized(name: str, compute: Callable[[], Any]) -> Any:
-    """A JSON value that one process computes for all. A read-only cache only costs the time."""
+    """A JSON value that one process computes for all. With a read-only cache, each computes it."""
     if (value := recall(name)) is not None:
         return value
     path = cache_dir("memos") / name
@@ -166,7 +166,7 @@ def make_room(size: int) -> None:
 
 
 def _limit(largest: int) -> float:
-    """By default there is room beside the largest entry, or any small job would evict a huge set."""
+    """The size limit. The default exceeds the largest entry, or a small job would evict a huge set."""
     if text := os.environ.get("SGAN_CACHE_GB"):
         with suppress(ValueError):
             if float(text) >= 0:

@@ -167,7 +167,7 @@ def _from_array(values: np.ndarray) -> Image.Image | Deep:
 
 
 def _whole(image: Image.Image, content: bytes) -> Image.Image | Deep:
-    """Pillow would keep only the top 8 bits of deep colour, and clip deep grey to white."""
+    """Read a deep image at full depth. Pillow would cut colour to 8 bits, and clip grey to white."""
     if image.width * image.height > MAX_PIXELS or not (found := deep.whole_values(image, content)):
         return image
     channels, type, load = found

@@ -53,7 +53,7 @@ class Deep:
             raise RangeNeeded
         pixels = _scaled(values[..., : self._colours], *(bounds[::-1] if self.white_is_zero else bounds))
         if self.shape[2] > self._colours:
-            # Opacity is no measurement: it has its type's range, or as many bits of it as are in use.
+            # Alpha ignores the set's range: it has its type's, or as many bits of it as are in use.
             alpha, opaque = values[..., -1:], own_range(self.type)[1]
             if bounds[1] != opaque:
                 opaque = 2 ** max(int(np.nanmax(alpha)), 1).bit_length() - 1
@@ -81,7 +81,7 @@ def own_range(type: str, signed: bool = False) -> Range:
 
 
 def choose_ranges(extents: Iterable[tuple[str, Range | None]]) -> dict[str, Range]:
-    """For each type, its own range if the values span half of it or are all alike, and otherwise theirs."""
+    """For each type: its full range if the values span half of it or are equal, else their own."""
     found: dict[str, Range] = {}
     for type, extent in extents:
         lowest, highest = found.setdefault(type, (math.inf, -math.inf))

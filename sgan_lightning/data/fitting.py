@@ -46,7 +46,7 @@ class Frame:
         return decode(content, self.ranges, self.reader_version)
 
     def fit(self, picture: Image.Image) -> tuple[np.ndarray, Change]:
-        """Return uint8 [H, W, C] pixels, and what it took."""
+        """Return uint8 [H, W, C] pixels, and the changes that were made."""
         picture, changes = self._recolour(picture)
         ratios = self.width / picture.width, self.height / picture.height
         scale = min(ratios) if self.pad else max(ratios)

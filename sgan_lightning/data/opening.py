@@ -62,7 +62,7 @@ def inspect_images(settings: DataSettings, *, ranks: int = 1) -> tuple[ImageSet,
 
 
 class _Opening:
-    """Whatever can be refused cheaply is refused on construction, before any image is decoded."""
+    """Opens a source. The cheap checks run on construction, before any image is decoded."""
 
     def __init__(self, settings: DataSettings, ranks: int) -> None:
         self.settings = settings
@@ -237,7 +237,7 @@ def _store(path: Path, values: np.ndarray) -> None:
 
 
 def _digest(*parts: object) -> str:
-    """Runs record it, so it must never change."""
+    """The data's fingerprint. Runs record it, so the way it is computed must never change."""
     digest = hashlib.sha256()
     for part in parts:
         digest.update(part if isinstance(part, bytes) else ascii(part).encode())

@@ -102,7 +102,7 @@ class Evaluator:
         return score_names(self.metrics)
 
     def main_score(self, scores: Mapping[str, Score]) -> str:
-        """The first; but if that is flattered, the first measure of quality that is not."""
+        """The first score; or if that is flattered, the first measure of quality that is not."""
         first, metrics = next(iter(scores)), self.names
         fair = (
             name
@@ -135,7 +135,7 @@ class Evaluator:
             runs = [self._run(self._subject(subject, self.seed + run), networks) for run in range(repeats)]
         scores = {name: _mean([run[name] for run in runs]) for name in runs[0]}
         self._say_caveats(scores)
-        # Unlike processors may round the last steps differently, and ranks must agree on the best model.
+        # Different processors may round differently, and ranks must agree on the best model.
         return ranks.gather(scores)[0]
 
     def _run(self, subject: Subject, networks: Networks) -> dict[str, Score]:

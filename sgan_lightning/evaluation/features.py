@@ -1,4 +1,4 @@
-"""Extracts features once: the fakes' for all metrics together, and the reals' for all time."""
+"""Extracts features once: the fakes' for all metrics together, and the reals' into a cache."""
 
 import hashlib
 import json

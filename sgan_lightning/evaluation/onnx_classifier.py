@@ -1,4 +1,4 @@
-"""Attributes of images, as a classifier that the user brings tells them."""
+"""Attributes of images, from the user's own ONNX classifier."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Random numbers for scoring, which training never notices."""
+"""Random numbers for scoring, which leave training's random state unchanged."""
 
 from contextlib import AbstractContextManager
 

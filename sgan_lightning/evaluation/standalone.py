@@ -64,7 +64,7 @@ def open_reals(model: models.Model, given: dict[str, Any]) -> ImageSet:
 
 
 def _open_both(source: str, given: dict[str, Any]) -> tuple[ImageSet, ImageSet]:
-    # In colour, or grey images would be excused for a colourful reference.
+    # Keep the reference in colour, or grey images would score too well against it.
     images = open_images(data_settings({"channels": 3} | preparation(given) | {"source": source}))
     size = {"resolution": images.settings.resolution, "channels": images.settings.channels}
     return images, open_images(data_settings(given | size))

@@ -14,12 +14,12 @@ from sgan_lightning.interfaces import Generator, ImageSpec
 
 
 def batch_size(spec: ImageSpec) -> int:
-    """Follows from the images alone, because the random numbers depend on it."""
+    """Depends only on the images' shape, because the random draws depend on the batch size."""
     return min(max(2**20 // (spec.height * spec.width), 4), 64)
 
 
 class Generated:
-    """An endless row of images, each fixed by the seed and its index."""
+    """An endless sequence of generated images, each fixed by the seed and its index."""
 
     def __init__(self, generator: Generator, reals: ImageSet, device: torch.device, seed: int) -> None:
         self.generator, self.reals, self.device, self.seed = generator, reals, device, seed

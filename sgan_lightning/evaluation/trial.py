@@ -1,4 +1,4 @@
-"""Serves one metric its features, and notes what it took."""
+"""Gives one metric its features, and records in the protocol what it read."""
 
 from collections.abc import Callable, Sequence
 from functools import partial

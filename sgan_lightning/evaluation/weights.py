@@ -60,7 +60,7 @@ class Weights:
 
     @contextmanager
     def loading(self) -> Iterator[dict[str, Tensor]]:
-        """Yield the tensors, read without running any code. A failure to use them is the file's fault."""
+        """Yield the tensors, read without running code. An error in the block is blamed on the file."""
         path = self.path
         try:
             if is_safetensors(path):  # the Hub's cache keeps files with no suffix

@@ -52,7 +52,7 @@ class Extractor(ABC):
 
 
 class Trial(Protocol):
-    """One metric's view of one scoring. What the metric reads here is added to its scores' protocol.
+    """One metric's access to the images and features. What it reads is added to its protocol.
 
     Tensors come back on the CPU, whole and equal on every rank. Gradients are off, and torch's global
     generators are seeded for the trial and restored after it.
@@ -106,7 +106,7 @@ class Metric(ABC):
 
     @property
     def names(self) -> list[str]:
-        """Of its scores, in order. Only these can be monitored, or be `train.best_by`."""
+        """The names of its scores, in order. Only these can be monitored, or be `train.best_by`."""
         return []
 
     def check(self, generator: Generator | None) -> None:  # noqa: B027

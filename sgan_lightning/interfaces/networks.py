@@ -64,7 +64,7 @@ class StyleGenerator(Generator):
         return None
 
     def encode(self, images: Tensor, labels: Tensor) -> Tensor | None:
-        """A w [N, w_dim] that draws something like each image, if it can tell. Projection starts there."""
+        """A w [N, w_dim] that approximates each image, if there is an encoder. Projection starts there."""
         return None
 
     @property
@@ -94,7 +94,7 @@ class StyleGenerator(Generator):
 
 @dataclass(frozen=True)
 class Judgement:
-    """What a discriminator says of N images. A loss is averaged within a head and summed over heads."""
+    """A discriminator's output for N images. A loss is averaged within a head and summed over heads."""
 
     logits: dict[str, Tensor]  # float32 [N, K] for each head
     class_logits: Tensor | None = None

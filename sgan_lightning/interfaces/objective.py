@@ -22,7 +22,7 @@ class Pass(Protocol):
 
     @property
     def player(self) -> str:
-        """Who learns in this phase."""
+        """The name of the player that this phase trains."""
 
     @property
     def generator(self) -> Generator: ...
@@ -36,7 +36,7 @@ class Pass(Protocol):
 
     @property
     def labels(self) -> Tensor:
-        """Of the reals, and of the fakes too."""
+        """The reals' labels, which the fakes share."""
 
     @property
     def extras(self) -> Mapping[str, Tensor]:
@@ -51,7 +51,7 @@ class Pass(Protocol):
 
     @property
     def augmented_reals(self) -> Tensor:
-        """The very draw that `real_judgement` is of."""
+        """The augmented reals that `real_judgement` was computed from."""
 
     @property
     def augmented_fakes(self) -> Tensor: ...
@@ -70,7 +70,7 @@ class Pass(Protocol):
     def fake_judgement(self) -> Judgement: ...
 
     def network(self, player: str) -> nn.Module:
-        """Of any player, such as one that the variant adds."""
+        """The network of any player, including one that the variant adds."""
 
     def styles(self, z: Tensor, labels: Tensor) -> Tensor:
         """A style generator's ws as training draws them, mixing included."""
@@ -103,7 +103,7 @@ class Regularizer(Part, nn.Module, ABC):
 
     player: str  # generator, discriminator, or a player that the variant adds
     interval: int = 1  # above 1 it is lazy: a phase of its own, weighted by the interval
-    input_gradients: tuple[ImageKind, ...] = ()  # which it differentiates by
+    input_gradients: tuple[ImageKind, ...] = ()  # the images that it takes gradients with respect to
     uses_class_logits: bool = False
 
     def check(self, generator: Generator, discriminator: Discriminator) -> None:

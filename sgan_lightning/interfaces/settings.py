@@ -1,4 +1,4 @@
-"""Annotations that say more of a setting than its type."""
+"""Annotations for settings: derived defaults, local paths and Python objects."""
 
 import inspect
 import os

@@ -33,7 +33,7 @@ def export(model: str | Path | Model, format: str, out: str | Path, *, overwrite
 
 
 def _check_place(out: Path, source: Path | None, overwrite: bool) -> None:
-    """An export holds less than its source does, so even `overwrite` spares that, and any run's own files."""
+    """Refuse to replace the source or a run's own files, even with `overwrite`: an export holds less."""
     target = out / RUN_MODEL if out.is_dir() else out
     if source and target.exists() and target.samefile(source):
         raise UserError(f"{out} is the model being exported, and would be destroyed. Choose another place.")
@@ -47,7 +47,7 @@ def _check_place(out: Path, source: Path | None, overwrite: bool) -> None:
 
 
 def _public(node: Any) -> Any:
-    """A model's record may hold the paths of plugins' settings."""
+    """Cut the local paths in plugins' settings out of a model's record."""
     if isinstance(node, dict):
         return {key: _public(value) for key, value in node.items()}
     if isinstance(node, list):

@@ -85,7 +85,7 @@ def check_network(saved: SavedNetwork) -> None:
 
 
 def _magnitude(value: float | str | None) -> float:
-    """Text counts too, since validation would turn "1000000000" into a number."""
+    """A setting's size. Text counts, since validation turns "1000000000" into a number."""
     try:
         return abs(float(value or 0))
     except ValueError:

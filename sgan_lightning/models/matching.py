@@ -29,12 +29,12 @@ def match_weights(saved: State, classes: tuple[str, ...], network: Network) -> t
         for name, value in fitting.items()
         if value.ndim or any(matrix.startswith(name[: name.rfind(".") + 1]) for matrix in matrices)
     }
-    # Either side will do: fewer classes leave much of a model unused, and more pixels add much that is new.
+    # Take the better side: fewer classes leave much unused, and more pixels add much that is new.
     return fitting, max(_share({sources[name] for name in fitting}, saved), _share(set(fitting), state))
 
 
 def _position(name: str) -> str:
-    """An alias-free layer's name ends in its size and channels, which change with the resolution."""
+    """The name without an alias-free layer's size and channels, which change with the resolution."""
     return re.sub(r"\b(L\d+)_\d+_\d+\b", r"\1", name)
 
 
@@ -70,13 +70,13 @@ def _by_class_name(values: State, classes: tuple[str, ...], network: Network) ->
 
 
 def _gain(network: Network, name: str) -> float:
-    """An equalised layer scales its weight by the number of its inputs, which may count the classes."""
+    """An equalised layer's scale, which depends on its inputs and so perhaps on the classes."""
     layer, _, kind = name.rpartition(".")
     return getattr(network.get_submodule(layer), "weight_gain", 1) if kind == "weight" else 1
 
 
 def _share(kept: set[str], whole: State) -> float:
-    """Of the weight matrices and kernels, by size or by count, whichever is less."""
+    """The share of weight matrices and kernels that fit, by size or by count, whichever is less."""
     sizes = {name: value.numel() for name, value in whole.items() if value.ndim > 1}
     found = [size for name, size in sizes.items() if name in kept]
     return min(sum(found) / sum(sizes.values()), len(found) / len(sizes))

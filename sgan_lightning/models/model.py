@@ -80,7 +80,7 @@ class Model:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Of the weights and buffers alone, so it is the same whichever file they came from."""
+        """A hash of the weights and buffers, so it is the same whichever file they came from."""
         digest = hashlib.sha256()
         for name, value in sorted(self.generator.state_dict().items()):
             digest.update(name.encode() + value.detach().float().cpu().numpy().tobytes())
@@ -163,7 +163,7 @@ class Model:
         return generator.own_centre(generator.map(self.latents([0]), labels), labels) is not None
 
     def truncates_to(self, centre: Centre | None = None) -> Centre:
-        """By default the nearest kind; but another program's model must give that program's pictures."""
+        """The kind of centre: by default the most specific, or `saved` for another program's model."""
         if centre in (None, "cluster") and self.has_clusters:
             return "cluster"
         return "class" if self.estimates_centres(centre) else "saved"

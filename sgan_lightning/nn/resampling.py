@@ -69,7 +69,7 @@ def _filter(x: Tensor, f: Tensor, rows: Axis, columns: Axis, gain: float) -> Ten
 
 
 def _apply(x: Tensor, *settings: Any) -> Tensor:
-    """A CPU goes round the operator, whose dispatch would cost a small network a tenth of its time."""
+    """On a CPU, skip the custom operator, whose dispatch costs a small network a tenth of its time."""
     if not x.is_cpu or torch.compiler.is_compiling() or wants_kernel(x):
         return _fir(x, *settings)
     return _Stock.apply(x, *settings) if wants_own_backward(x) else _stock(x, *settings)

@@ -52,7 +52,7 @@ def build_collection(experiment: Experiment, section: str, context: ImageSpec | 
 
 
 def build_trainer(experiment: Experiment, root: Path | None = None) -> Trainer:
-    """A Trainer that does nothing unasked: the clock, not Lightning, decides when to log, save and stop."""
+    """A Trainer with its automatic features off: callbacks decide when to log, save and stop."""
     acceleration, settings = _split_trainer(experiment)
     settings["accelerator"] = kind = choose_device(settings["accelerator"]).type
     acceleration.check(kind)

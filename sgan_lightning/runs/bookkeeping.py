@@ -65,7 +65,7 @@ class Bookkeeping(Callback):
         self._note_early_stop(trainer)
 
     def _note_early_stop(self, trainer: Trainer) -> None:
-        """Ahead of its checkpoint, so that a kill between the two cannot let the run go past it."""
+        """Record the stop before its checkpoint, so that a kill in between cannot undo it."""
         stop, kimg = stop_of(trainer), gan(trainer.lightning_module).clock.kimg
         if trainer.should_stop and not stop.interrupted and kimg < stop.kimg and trainer.is_global_zero:
             with expendable("Recording the early stop"):

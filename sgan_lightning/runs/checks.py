@@ -31,7 +31,7 @@ def check_launch(
     open_images: OpenImages = data.open_images,
     tried: set[str] | None = None,
 ) -> None:
-    """Make every check of `train`. One `tried` for many runs saves building the same things again."""
+    """Make every check of `train`. Share `tried` between runs to avoid repeating the same builds."""
     experiment, images, _ = check_folder(experiment, run, open_images)
     if run.finished and experiment.train.last_kimg <= run.experiment.train.last_kimg:
         return
@@ -98,7 +98,7 @@ def checked_module(experiment: Experiment, images: ImageSet, world_size: int) ->
 def checked_evaluator(
     experiment: Experiment, images: ImageSet, module: GANModule, device: torch.device | str = "cpu"
 ) -> Evaluator:
-    """With its weights fetched, and checked against the generator and whatever names a score."""
+    """The evaluator, with its weights fetched, checked against the generator and monitored names."""
     metrics = build_metrics(build_collection(experiment, "metrics", images.spec))
     evaluator = Evaluator(metrics, images, device=device, training=training_settings(module))
     names = evaluator.names

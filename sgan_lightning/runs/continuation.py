@@ -12,7 +12,7 @@ from sgan_lightning.runs.folder import Run
 
 
 def trained_as(run: Run, checkpoint: Path | None) -> Experiment:
-    """Not from config.yaml, which may have been edited. The first release kept it only in checkpoints."""
+    """The config as trained, since config.yaml may be edited. Older runs have it only in checkpoints."""
     config = run.record.get("config") or (
         checkpoint and read_checkpoint(checkpoint)[HEADER]["about"].get("config")
     )
@@ -32,7 +32,7 @@ def check_same_settings(run: Run, asked: Experiment, trained: Experiment) -> Non
 
 
 def check_same_branch(source: Run, branch: Run, from_kimg: float | None) -> None:
-    """A branch begins with its parent's rows, timings and all, so those show where it parted from it."""
+    """Check where a branch left its parent, by the rows that it copied, timings included."""
     shared = [ours["kimg"] for ours, theirs in zip(branch.rows, source.rows, strict=False) if ours == theirs]
     if not shared or (from_kimg is not None and shared[-1] != kimg_of(checkpoint_at(source, from_kimg))):
         raise UserError(f"{branch.path} holds a run that did not branch from there. Choose another --out.")

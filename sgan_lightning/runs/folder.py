@@ -123,7 +123,7 @@ class Run:
         self.update_record(kept=self.record["kept"] | {reason: checkpoint.name})
 
     def refuse_foreign_files(self, source: str) -> None:
-        """A folder may be shared with other things, but never at the cost of overwriting them."""
+        """Refuse a folder in which the run would overwrite files that are not its own."""
         out_folder(self.path)
         self.record  # noqa: B018  # refuses another tool's run.json
         if source != "sample" and self.path.resolve() == user_path(source).resolve():

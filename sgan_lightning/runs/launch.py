@@ -189,7 +189,7 @@ def _feed(experiment: Experiment, images: ImageSet) -> ImageDataModule:
 
 
 def _conclude(run: Run, trainer: Trainer, module: GANModule) -> Run:
-    """A run that has trained to its end is finished, or fails here."""
+    """Finish a run that has trained to its end, and raise if its models or scores are missing."""
     if trainer.is_global_zero:
         if run.trained:
             recovery.mend_models(run)
@@ -203,7 +203,7 @@ def _conclude(run: Run, trainer: Trainer, module: GANModule) -> Run:
 
 
 def _default_folder(configs: tuple[ConfigSource, ...], config: Config) -> Path:
-    """The same for the same command, so that repeating it continues the run."""
+    """A name that depends only on the command, so that repeating it continues the run."""
     if agent := agent_run():  # its runs differ only in their overrides
         return Path("runs", f"sweep-{agent.sweep}", agent.id)
     named = [Path(config) for config in configs if isinstance(config, str | Path) and not is_override(config)]

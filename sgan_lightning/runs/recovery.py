@@ -24,7 +24,7 @@ def rewind(run: Run, checkpoint: Path | None) -> None:
     """Make the folder as it was at the checkpoint, which may be another run's."""
     kimg = kimg_of(checkpoint) if checkpoint else -1
     later = [path for path in (*run.samples, *_score_pictures(run)) if kimg_of(path) > kimg]
-    # After a kill, the little since the last checkpoint is simply made again.
+    # After a kill, the few rows and grids since the last checkpoint are made again.
     if checkpoint is None:
         lost = bool(run.rows or later) or run.model_file.exists() or run.best_file.exists()
     else:
@@ -46,7 +46,7 @@ def _score_pictures(run: Run) -> list[Path]:
 
 
 def _set_aside(run: Run, pictures: list[Path], *, restarting: bool) -> None:
-    """Its later checkpoints are gone, so what it had reached may be all there is."""
+    """Move later results aside. Their checkpoints are gone, so they may be the only copy."""
     earlier = Path(tempfile.mkdtemp(prefix="earlier-", dir=run.path))
     earlier.chmod(run.path.stat().st_mode)
     for path in (run.metrics_file, run.record_file):

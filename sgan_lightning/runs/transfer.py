@@ -59,7 +59,7 @@ def inherited(model: str, recipe: Config | None = None) -> Config:
 
 
 def inherited_by(run: Run, recipe: Config | None = None) -> Config:
-    """The same for a run that has started, which needs the model no more."""
+    """As `inherited`, for a run that has started and no longer needs the model's file."""
     config = run.experiment.config
     own = None if recipe else recipe_for(config)
     return {
@@ -71,7 +71,7 @@ def inherited_by(run: Run, recipe: Config | None = None) -> Config:
 
 
 def check_same_origin(checkpoint: Path, model: str) -> None:
-    """The model may have moved, or be gone; another one would make another experiment."""
+    """Refuse another `train.init_from`. The original may have moved, or be gone."""
     if not (is_address(model) or user_path(model).exists()):
         return
     origin = read_checkpoint(checkpoint)[HEADER]["about"].get("origin", {})
@@ -101,7 +101,7 @@ def initialize(module: GANModule, model: str) -> dict[str, Any]:
 
 
 def _snapshot(model: str) -> Snapshot:
-    """One reading serves both the config and the weights."""
+    """Read the model once, for both the config and the weights."""
     path = locate(model, for_training=True)
     status = path.stat()
     return _read(path.absolute(), (status.st_ino, status.st_size, status.st_mtime_ns))

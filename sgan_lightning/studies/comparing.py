@@ -39,7 +39,7 @@ def compare(
     tables.write_csv(tables.results_table(comparison), comparison.csv_file)
     try:
         _log_to_wandb(comparison)
-    except Exception as error:  # the page is written, and worth more
+    except Exception as error:  # a W&B failure must not fail a comparison that is already written
         warn(f"W&B did not get the comparison: {error}")
     say(f"Page: {comparison.page_file}\nCSV: {comparison.csv_file}")
     return comparison
@@ -70,7 +70,7 @@ def _runs_in(path: Path) -> list[Run]:
 
 
 def _log_to_wandb(comparison: Comparison) -> None:
-    """With the settings of the most private run, since the tables speak of them all."""
+    """Log with the settings of the most private run, since the tables cover every run."""
     settings = min(
         (run.experiment.wandb for run in comparison.runs), key=lambda each: PRIVATE_FIRST.index(each.mode)
     )

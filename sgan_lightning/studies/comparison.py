@@ -87,7 +87,7 @@ class Comparison:
     def groups(self) -> list[Group]:
         members, seen = defaultdict(list), Counter[tuple[str, int]]()
         for run in self.runs:
-            # A second run with the same seed is no second sample, so it starts another group.
+            # A second run with the same seed is not an independent sample, so it starts another group.
             seen[run.identity, run.seed] += 1
             members[run.identity, seen[run.identity, run.seed]].append(run)
         names = _numbered(map(_shared_name, members.values()))

@@ -38,7 +38,7 @@ class Job:
 
     @property
     def finished(self) -> bool:
-        """By the sweep's train.kimg, which may have changed since the run's own."""
+        """Whether the run has reached the sweep's train.kimg, which may have changed since."""
         if not (self.run.started and self.run.checkpoints):
             return False
         recorded = self.run.experiment
@@ -93,7 +93,7 @@ class Design:
         return str(beside) if name not in builtins() and beside.is_file() else name
 
     def default_folder(self) -> Path:
-        """The same for the same command, so that repeating it continues the sweep."""
+        """A name that depends only on the command, so that repeating it continues the sweep."""
         if self.file:
             return Path("runs", self.file.stem)
         space = self._space()
@@ -176,7 +176,7 @@ def _own_file(argument: str | Path) -> Config:
 
 
 def _refuse_misread_names(file: Path, section: Config) -> None:
-    """YAML has by now made `off` a boolean and 007 a number, so the spelling is lost."""
+    """Refuse names that YAML has misread: it makes `off` a boolean and 007 a number."""
     arms, grid, drawn = (section.get(key) for key in ("arms", "grid", "random"))
     names = [name for name in arms if type(name) is not int] if isinstance(arms, dict) else []
     for key, values in (item for node in (grid, drawn) if isinstance(node, dict) for item in node.items()):

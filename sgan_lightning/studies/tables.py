@@ -35,7 +35,7 @@ def runs_table(comparison: Comparison) -> Table:
 
 
 def differences_table(comparison: Comparison) -> Table:
-    """Whichever way round is narrower."""
+    """The settings that differ, with runs as rows or columns, whichever is narrower."""
     keys, runs = comparison.differences, comparison.runs
     if not keys:
         return Table("What differs", [], [], ["Nothing."])
@@ -126,5 +126,5 @@ def _duration(seconds: float) -> str:
 
 
 def _inert(cell: Any) -> Any:
-    """A spreadsheet runs text that starts like a formula, even in quotes."""
+    """Escape text that starts like a formula, which a spreadsheet would run even in quotes."""
     return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell

@@ -16,7 +16,7 @@ FOREIGN = {"notes.txt": b"Not a model.\n", "other.pkl": pickle.dumps({"other": [
 
 
 def check_format(format: Format, example: Path | None = None) -> None:
-    """It passes over other kinds of file; `example` is a small file that it must read, and can write back."""
+    """Check that it ignores other kinds of file, reads the small file `example`, and writes it back."""
     assert isinstance(format, Format), "A format must be a child of `Format`."
     with TemporaryDirectory() as folder:
         for name, content in FOREIGN.items():

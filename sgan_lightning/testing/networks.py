@@ -170,7 +170,7 @@ def _judge(
 
 
 def _assert_restores(network: Network, run: Callable[[Any], Tensor]) -> None:
-    """As opening a model file does, with other random numbers than it was built from."""
+    """Check that it can be rebuilt from its settings and weights, under another random seed."""
     with seeded(20170):
         twin = schema.construct(type(network), schema.plain(network.settings), network.spec)
     twin.load_state_dict(state_of(network))

@@ -77,7 +77,7 @@ def changed_since(state: dict[str, Tensor], module: nn.Module) -> list[str]:
 
 @contextmanager
 def buffers_kept(module: nn.Module) -> Iterator[None]:
-    """The platform holds on to the buffers, to average them over ranks."""
+    """Check that buffers change in place, since training keeps references to average them."""
     before = dict(module.named_buffers())
     yield
     for name, buffer in module.named_buffers():

@@ -91,7 +91,7 @@ def check_replay(
 
 
 def _put_on_schedules(part: nn.Module, clock: Clock) -> None:
-    """A number that could have been a schedule would hide a frozen value."""
+    """Turn constant settings into schedules, or a value that a replay froze would go unnoticed."""
     cls: type = type(part)
     for name, parameter in schema.parameters(cls).items():
         value = getattr(part, name, None)
@@ -121,7 +121,7 @@ def _compare_replays(module: GANModule, batch: Batch) -> None:
 
 
 def _run_off_the_host(module: GANModule, batch: Batch) -> None:
-    """On a CPU, the host and the device are one. The meta device tells them apart."""
+    """Run on the meta device, which unlike a CPU reveals reads and copies from the host."""
     meta = torch.device("meta")
     eager, phases = _runner(module.to(meta))
     batch = batch.map(lambda tensor: tensor.to(meta))

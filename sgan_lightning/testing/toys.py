@@ -38,7 +38,7 @@ class ToyGenerator(StyleGenerator):
 
 
 class ToyDiscriminator(Discriminator):
-    """Has two heads of unlike widths, so that a part which assumes a single logit fails."""
+    """Has two heads of different widths, so that a part which assumes a single logit fails."""
 
     replayable = True
 

@@ -56,7 +56,7 @@ def check_betas(*betas: Scheduled) -> None:
 
 
 def check_players(module: "GANModule") -> None:
-    """Only once the variant has added all its own."""
+    """Check the players. Call it after the variant has added its own."""
     for name, term in module.regularizers.items():
         if term.player not in module.players:
             raise UserError(

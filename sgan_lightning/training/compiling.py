@@ -26,7 +26,7 @@ def call_compiled(function: Callable[..., T], network: nn.Module, *arguments: An
     """function(network, *arguments), for a network that has finished growing."""
     # Mixing and augmentation leave their results in several layouts, each of which would be compiled.
     inputs = [x.contiguous() if isinstance(x, Tensor) else x for x in arguments]
-    with _ageless(network):
+    with _without_stage_kimg(network):
         return _compiled(function)(network, *inputs)
 
 
@@ -37,8 +37,8 @@ def _compiled(function: Callable[..., T]) -> Callable[..., T]:
 
 
 @contextmanager
-def _ageless(network: nn.Module) -> Iterator[None]:
-    """The last stage without its age, each new value of which would be compiled afresh."""
+def _without_stage_kimg(network: nn.Module) -> Iterator[None]:
+    """The last stage without its kimg, since each new value would cause a recompilation."""
     if not isinstance(network, Growable):
         yield
         return

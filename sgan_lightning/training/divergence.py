@@ -25,7 +25,7 @@ class SkippedSteps:
         self.unread.append((phase, gradient_norm, values))
 
     def check(self) -> None:
-        """Waits for the device."""
+        """Raise `DivergedError` if a phase keeps failing. This waits for the device."""
         unread, self.unread = self.unread, []
         flags = torch.stack([norm for _, norm, _ in unread]).isfinite().tolist() if unread else []
         for (phase, _, values), finite in zip(unread, flags, strict=True):

@@ -93,7 +93,7 @@ def require_close(found: Tensor, expected: Tensor, tolerance: float, what: str) 
 
 
 def seconds_of(runner: "Eager | Replayed", phases: Sequence[Phase], batch: Batch) -> float:
-    """Of one micro-batch through these phases."""
+    """The time of one micro-batch through these phases."""
     device = torch.get_device_module(batch.images.device)
     with without_trace(runner.module, batch.images.device):
         device.synchronize()

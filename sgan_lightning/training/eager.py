@@ -33,11 +33,11 @@ class Eager:
 
     @property
     def shares_fakes(self) -> bool:
-        """Holding several micro-batches' graphs would undo the point of having them."""
+        """Only with one micro-batch: keeping several autograd graphs would use the memory saved."""
         return self.module.share_fakes and self.count == 1 and bool(learning(self.optimizers["generator"]))
 
     def with_learners(self, phases: Sequence[Phase]) -> list[Phase]:
-        """Without the phases of frozen players."""
+        """The phases whose players have parameters to train."""
         players = {name for name, optimizer in self.optimizers.items() if learning(optimizer)}
         return [phase for phase in phases if phase.player in players]
 

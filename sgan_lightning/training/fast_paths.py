@@ -55,7 +55,7 @@ class Fallbacks:
 
     @contextmanager
     def attempt(self, name: str, *, probing: bool = False) -> Iterator[None]:
-        """A probe of the memory wants to hear that it ran out."""
+        """Fall back if the block fails. A memory probe still gets its out-of-memory error."""
         try:
             yield
         except Exception as error:
@@ -67,7 +67,7 @@ class Fallbacks:
 
 
 class FastPaths:
-    """For one stage and one size of micro-batch."""
+    """The compiled and captured phases, for one stage and one size of micro-batch."""
 
     def __init__(self, eager: Eager, fallbacks: Fallbacks) -> None:
         self.eager, self.module, self.fallbacks = eager, eager.module, fallbacks

@@ -103,7 +103,7 @@ class ReplayedUpdate:
             require_close(change_by(self.replay), expected, TOLERANCE, "the optimiser's step")
 
     def holds(self) -> bool:
-        """Only the rate may change: a graph holds the other settings, and the state's addresses."""
+        """Whether the graph is still valid. It freezes the state's addresses and all but the rate."""
         state = self.optimizer.state
         same_state = all(state.get(parameter) is held for parameter, held in self.state.items())
         return same_state and _settings(self.optimizer) == self.settings

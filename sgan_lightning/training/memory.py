@@ -33,6 +33,6 @@ def largest_fitting(sizes: Sequence[int], attempt: Callable[[int], T], device: t
 
 
 def _has_room_to_spare(device: torch.device) -> bool:
-    """What the allocator still holds is the graphs' pool and the cache of the eager phases."""
+    """Whether enough memory is free, beside the graphs' pool and the eager phases' cache."""
     free, total = torch.cuda.mem_get_info(device)
     return free >= SPARE * total

@@ -185,7 +185,7 @@ class GANModule(Part, LightningModule):
         self._log()
 
     def _start(self) -> None:
-        """With the first batch, whose size some defaults follow."""
+        """Finish setting up at the first batch, since some defaults depend on its size."""
         parts = [self, self.loss, *self.regularizers.values(), *self.augmentations.values()]
         derive_defaults(type(self), parts, self.generator.spec, self.clock.batch)
         self._tune_optimizers()
@@ -194,7 +194,7 @@ class GANModule(Part, LightningModule):
         self.step = Step(self)
 
     def _tune_optimizers(self) -> None:
-        """Ahead of the step, so that a callback reads the rates that it will use."""
+        """Set the rates before the step, so that a callback reads those that it will use."""
         for name, player in self.players.items():
             ratio = lazy_ratio(self.phases, name)
             beta1, beta2 = (value_at(beta, self.clock) ** ratio for beta in self.betas)

@@ -129,7 +129,7 @@ class TrainingPass:
 
     @cached_property
     def _paired(self) -> tuple[Judgement, Judgement] | None:
-        """Not under a gradient penalty, whose second derivative would cost double."""
+        """Reals and fakes judged in one pass; None under a gradient penalty, which would cost double."""
         network, group = self.discriminator, self.discriminator.group_size
         pairs = declares(network, "judges_together") and not isinstance(network, TrunkDiscriminator)
         if not pairs or self.phase.name != "discriminator" or self._differentiated or len(self.reals) % group:
@@ -146,7 +146,7 @@ class TrainingPass:
         )
 
     def _call_for(self, kind: ImageKind) -> Call:
-        """Only an eager pass can be differentiated twice."""
+        """Choose the eager or the compiled call. Only an eager one can be differentiated twice."""
         return call_eagerly if kind in self._differentiated else self._call
 
     def _extras_for(self, network: Network, count: int | None = None) -> dict[str, Tensor]:

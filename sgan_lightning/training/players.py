@@ -1,4 +1,4 @@
-"""Who learns, and one step of its optimiser."""
+"""The networks that learn, and their optimisers' steps."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager

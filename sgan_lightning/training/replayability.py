@@ -43,7 +43,7 @@ def obstacles(
 
 
 def _hooks_into_backward(owner: object) -> bool:
-    """A replay runs no Python, so it would skip those hooks."""
+    """Whether any hook surrounds the backward pass. A replay runs no Python, so would skip it."""
     base = Callback if isinstance(owner, Callback) else LightningModule
     return any(getattr(type(owner), hook, None) is not getattr(base, hook, None) for hook in BACKWARD_HOOKS)
 

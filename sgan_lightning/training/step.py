@@ -27,7 +27,7 @@ PROBED_DEVICES = ("cuda",)  # others do not report running out of memory
 
 
 class Step:
-    """Lives for one `fit`."""
+    """The training step and its state, for one `fit`."""
 
     def __init__(self, module: "GANModule") -> None:
         self.module, optimizers = module, module.trainer.optimizers
@@ -101,7 +101,7 @@ class Step:
             dry_run(paths.eager, phases, batch)
             paths.refresh(batch, probing=size > sizes[-1])
             torch.cuda.empty_cache()
-            # Now beside the graphs' memory.
+            # Check again, now that the graphs hold their memory.
             dry_run(paths.eager, [phase for phase in phases if paths.runner(phase) is paths.eager], batch)
             return paths
 

@@ -62,7 +62,7 @@ class Table:
         return torch.tensor([meanings.get(cell, -1.0) for cell in self._attributes[column]])
 
     def _measured(self, column: str) -> Tensor:
-        """Yes and no, or numbers, which are split halfway along their range."""
+        """Scores from a column of yes and no, or of numbers, which are split halfway along their range."""
         cells = self._attributes[column]
         known = [cell for cell in cells if cell not in UNKNOWN]
         if all(cell in ANSWERS for cell in known):

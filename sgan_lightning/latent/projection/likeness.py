@@ -24,7 +24,7 @@ class Likeness:
         return self.network.between(self._features(self._clipped(images)), self._target_features)
 
     def loss(self, images: Tensor) -> Tensor:
-        """LPIPS alone lets colours drift, and never sees detail finer than 256 px."""
+        """LPIPS plus squared error: LPIPS alone lets colours drift, and misses detail beyond 256 px."""
         return self.lpips(images) + self.pixels(images)
 
     @cached_property

@@ -69,7 +69,7 @@ class _Folder:
         return self.path / (kind if self.targets.is_one_file else f"{name}.{kind}")
 
     def fill(self, overwrite: bool) -> Iterator[Projection]:
-        """Everything that could be lost is checked before any work."""
+        """Write the projections, after checking that no existing file would be lost."""
         projector, names = self.projector, self.targets.names
         kept = [] if overwrite else self._finished()
         for row in kept:
@@ -132,7 +132,7 @@ class _Folder:
             raise UserError(f"{path} holds {lost}, which this command would drop. Move it away first.")
 
     def _is_finished(self, row: int) -> bool:
-        """Never with tuning, whose result depends on all the images together."""
+        """Whether it is saved already. Never with tuning, which depends on all the images together."""
         path = self.file(self.targets.names[row], LATENT)
         if self.projector.tune_steps or not path.exists():
             return False
@@ -151,7 +151,7 @@ class _Folder:
         replace(found.latent, about=self._record(found.target)).save(self.file(found.name, LATENT))
 
     def _write_pictures(self, found: Projection) -> Projection:
-        """Only the missing ones, since the user may have worked on the others."""
+        """Write only the missing pictures, since the user may have edited the others."""
         projected, target = self.file(found.name, PROJECTED), self.file(found.name, TARGET)
         if not projected.exists():
             save_picture(found.model, to_picture(found.pixels), projected)

@@ -15,7 +15,7 @@ THUMBNAIL = 32
 
 
 class Prior:
-    """Of one class, or of all in turn. The first `candidates` samples are drawn, as starts to choose from."""
+    """Samples of W, of one class or all in turn. The first `candidates` are drawn, as possible starts."""
 
     @torch.no_grad()
     def __init__(self, model: Model, label: Label, seed: int, candidates: int) -> None:

@@ -45,5 +45,5 @@ def tune(
 
 
 def _rate(weights: Sequence[Tensor]) -> float:
-    """The paper's at its 30 million weights. Fewer must each move further for the same effect."""
+    """The paper's rate at its 30 million weights, and higher for fewer, to have the same effect."""
     return min(3e-4 * (30e6 / sum(weight.numel() for weight in weights)) ** 0.5, 0.01)

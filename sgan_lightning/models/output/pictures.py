@@ -66,7 +66,7 @@ def write_grid(
 def write_as_grid(
     model: Model, path: Path, plan: Sequence[Planned], made_by: Provenance, options: dict[str, Any]
 ) -> bool:
-    """Whether it is new."""
+    """Write the pictures as one grid, and return whether the file is new."""
     if is_written(path, made_by):
         return False
     pixels = torch.stack([pixels for _, pixels in _drawn(model, plan, len(plan), options)])
@@ -80,7 +80,7 @@ def check_grid(model: Model, cells: int) -> None:
 
 
 def count_missing(model: Model, out: Path, plan: Iterable[Planned], options: dict[str, Any]) -> int:
-    """This also refuses a plan that would overwrite anything, before any of it is carried out."""
+    """Count the images to draw. Raises, before anything is written, if any would overwrite a file."""
     return sum(1 for _ in _missing(model, out, plan, provenance(model, **options)))
 
 
@@ -110,6 +110,6 @@ def _drawn(
 
 
 def _as_ranges(seeds: Sequence[int]) -> str:
-    """As they are typed: 0-63,100."""
+    """Seeds in the command line's form: 0-63,100."""
     runs = ([seed for _, seed in run] for _, run in groupby(enumerate(seeds), lambda at: at[1] - at[0]))
     return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)

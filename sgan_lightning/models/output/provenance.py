@@ -86,7 +86,7 @@ def save_png(picture: Image.Image, path: Path, made_by: Provenance) -> None:
     try:
         with writing(path):
             path.parent.mkdir(parents=True, exist_ok=True)
-            # Photographs repeat too little for the default's search, which takes five times as long.
+            # The default compression takes five times as long, and gains little on photographs.
             picture.save(scratch, "PNG", pnginfo=info, compress_type=zlib.Z_RLE)
             scratch.replace(path)
     except BaseException:

@@ -103,6 +103,6 @@ class _Machine:
 
 
 def _key(key: Any) -> Any:
-    """Hashing nested tuples, or numbers chosen to collide, could take for ever."""
+    """Check a dict's key. Hashing nested tuples, or numbers chosen to collide, could take for ever."""
     plain = key is None or isinstance(key, str) or (isinstance(key, int) and abs(key) < 2**32)
     return key if plain else Instance("key", (key,))

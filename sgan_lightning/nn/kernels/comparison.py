@@ -72,7 +72,7 @@ def compare(case: Case) -> Verdict:
             found = resolve_name(case.launcher)(*inputs)
         return Verdict(((found - expected).norm() / expected.norm().clamp(min=1e-30)).item())
     except Exception as error:
-        # A wild access or code that does not compile will recur. A full card or a missing tool may not.
+        # A bad memory access or a compile error will recur. A full GPU or a missing tool may not.
         lasting = "illegal" in str(error) or type(error).__module__.startswith("triton")
         return Verdict(fault=f"failed its check ({summarize(error)})", lasting=lasting)
 
