@@ -1,4 +1,4 @@
-"""Muon without a word from the host. PyTorch's and timm's cannot be replayed as a CUDA graph."""
+"""Muon with no host synchronisation. PyTorch's and timm's cannot be replayed as a CUDA graph."""
 
 from collections import defaultdict
 from typing import Any

@@ -122,7 +122,7 @@ def _strip_stack_traces(proto: Any) -> None:
 
 @torch.no_grad()
 def _check(model: Model, content: bytes) -> None:
-    """On other latents, classes, psi and batch sizes than those that were traced."""
+    """Compare with PyTorch on other latents, classes, psi and batch sizes than were traced."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()

@@ -1,4 +1,4 @@
-"""What the names and shapes of a network's weights give away."""
+"""Settings inferred from the names and shapes of a network's weights."""
 
 import re
 from collections.abc import Iterable, Mapping

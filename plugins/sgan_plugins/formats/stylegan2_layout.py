@@ -84,7 +84,7 @@ def _renumbered(state: State, spec: ImageSpec) -> tuple[State, int]:
 
 
 def _grid_settings(spec: ImageSpec, first: int) -> dict[str, int]:
-    """Nothing for the grid that `spec.pyramid` would choose, so that it follows a change of resolution."""
+    """The first grid's settings. Empty for the default grid, so that it follows a new resolution."""
     is_smallest = first == 4 or (4 < first <= 16 and any(side % 2 for side in spec.size_at(first)))
     return {} if is_smallest else {"first_resolution": first}
 

@@ -21,7 +21,7 @@ class FeatureMetric(Metric):
         self.extractor = find_extractor(features, weights)
 
     def named(self, on_inception: str, otherwise: str) -> str:
-        """The I of FID and KID stands for Inception, so other features go by their own name."""
+        """The score's name: FID and KID mean Inception, so other features are named in it."""
         return on_inception if self.features == INCEPTION else f"{otherwise}_{self.features}"
 
 

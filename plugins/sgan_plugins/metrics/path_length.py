@@ -33,7 +33,7 @@ def slerp(a: Tensor, b: Tensor, t: Tensor) -> Tensor:
 
 
 def trimmed_mean(lengths: Tensor) -> float:
-    """Without what lies below the 1st percentile or above the 99th."""
+    """The mean of the values between the 1st and 99th percentiles."""
     values = lengths.double().numpy()
     low, high = np.percentile(values, 1, method="lower"), np.percentile(values, 99, method="higher")
     return float(values[(low <= values) & (values <= high)].mean())

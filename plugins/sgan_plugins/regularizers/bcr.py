@@ -20,7 +20,7 @@ from sgan_plugins.augmentations.diffaugment import translate
 
 
 class BalancedConsistency(Regularizer):
-    """λ · (D(x) − D(Tx))² on reals and on fakes: a shift must not change the discriminator's mind.
+    """λ · (D(x) − D(Tx))² on reals and on fakes: a shift must not change the logits.
 
     T comes after any augmentations, so the discriminator is never asked to ignore those.
 

@@ -79,7 +79,7 @@ def relative_name(name: str) -> str:
 
 @lru_cache(maxsize=64)
 def _open(path: Path, stamp: str, process: int) -> tuple[ZipFile, dict[str, ZipInfo]]:
-    """Once for each process, since forked ones would share a position in the file."""
+    """Open the zip once in each process, since forked ones would share a file position."""
     try:
         archive = ZipFile(path)
     except (BadZipFile, UnicodeDecodeError):

@@ -83,7 +83,7 @@ class Arrays(Folder):
         return image.reshape(math.isqrt(len(image)), -1) if image.ndim == 1 else channels_last(image)
 
     def labels(self, listing: Listing) -> Labels:
-        """An .npz file's own come first."""
+        """The labels in an .npz file if it has any, else the folder's."""
         values: list[Any] = []
         group, labels = ("", ""), None
         for file, key, row in map(_parts, listing.names):

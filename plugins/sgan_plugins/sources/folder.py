@@ -1,4 +1,4 @@
-"""A folder of images, and what a folder of other files is a set of."""
+"""A folder of images, and telling a folder of videos, archives or arrays from one."""
 
 import errno
 import os
@@ -85,7 +85,7 @@ class Folder(Tree):
 
 
 def read_file(path: str | Path) -> bytes:
-    """Without pathlib, which costs as much as decoding a small image."""
+    """Read a file without pathlib, which costs as much as decoding a small image."""
     try:
         status = os.stat(path)  # noqa: PTH116
         if not S_ISREG(status.st_mode):

@@ -100,7 +100,7 @@ class _Rows(Table):
 
 
 def _download_files(addresses: list[str], entry: Path) -> None:
-    """Their list is kept for machines with no network."""
+    """Download the files, and keep their list for machines with no network."""
     files = {}
     with progress("Downloading files", len(addresses)) as advance:
         for address in addresses:

@@ -133,7 +133,7 @@ class Loaded(Table):
 
     @classmethod
     def accepts(cls, location: Any, settings: DataSettings) -> bool:
-        if not (datasets := sys.modules.get("datasets")):  # nobody holds one without having imported it
+        if not (datasets := sys.modules.get("datasets")):  # without it there can be no Dataset
             return False
         parts = location.values() if isinstance(location, datasets.DatasetDict) else [location]
         return all(

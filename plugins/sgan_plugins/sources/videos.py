@@ -103,7 +103,7 @@ class Videos(Folder):
 
 
 def _survey(path: Path, fps: float | None) -> Survey:
-    """Headers misstate the number of frames, so all are decoded."""
+    """Count the frames by decoding them all, since headers misstate the number."""
     say(f"Counting the frames of {path.name}")
     with _ffmpeg(path, fps, "scale=1:1:flags=neighbor", "-pix_fmt gray -f rawvideo") as (output, log):
         count = len(output.read())

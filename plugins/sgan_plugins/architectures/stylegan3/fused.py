@@ -86,8 +86,8 @@ def _operand(planes: Tensor, rows: Blocks, columns: Blocks) -> tuple[object, ...
 
 
 def _extent(used: Tensor) -> slice:
-    places = used.nonzero().flatten().tolist() or [0]
-    return slice(places[0], places[-1] + 1)
+    indices = used.nonzero().flatten().tolist() or [0]
+    return slice(indices[0], indices[-1] + 1)
 
 
 def _windows(reached: Tensor, tile: int) -> list[slice]:

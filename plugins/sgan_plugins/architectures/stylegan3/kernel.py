@@ -58,8 +58,8 @@ def _expand_terms(
 ):
     """Σᵣ Vᵣ x Hᵣᵀ under one tile, in float32."""
     top, start = tl.load(tops + down), tl.load(lefts + across)
-    places, inside = _window(top, start, height, width, height, width, ROWS, COLUMNS)
-    patch = tl.load(planes + plane * height * width + places, inside, other=0)
+    offsets, inside = _window(top, start, height, width, height, width, ROWS, COLUMNS)
+    patch = tl.load(planes + plane * height * width + offsets, inside, other=0)
     fine = tl.full((FINE_ROWS, FINE_COLUMNS), 0, tl.float32)
     for term in tl.static_range(TERMS):
         left = _block(vertical, down * TERMS + term, FINE_ROWS, ROWS)
@@ -101,8 +101,8 @@ def one_plane(
         right = _block(horizontal, across * TERMS + term, FINE_COLUMNS, COLUMNS)
         tile = _collect(left, fine, right, tile, PRECISION)
     top, start = tl.load(tops + down), tl.load(lefts + across)
-    places, own = _window(top, start, tile_height, tile_width, height, width, ROWS, COLUMNS)
-    tl.store(y + plane * height * width + places, tile.to(fine.dtype), own)
+    offsets, own = _window(top, start, tile_height, tile_width, height, width, ROWS, COLUMNS)
+    tl.store(y + plane * height * width + offsets, tile.to(fine.dtype), own)
 
 
 @triton.jit(do_not_specialize=["planes"])
@@ -131,7 +131,7 @@ def many_planes(
     v_left = _block(v_vertical, down, FINE_ROWS, V_ROWS)
     v_right = _block(v_horizontal, across, FINE_COLUMNS, V_COLUMNS)
     top, start = tl.load(tops + down), tl.load(lefts + across)
-    places, own = _window(top, start, tile_height, tile_width, height, width, ROWS, COLUMNS)
+    offsets, own = _window(top, start, tile_height, tile_width, height, width, ROWS, COLUMNS)
     left, right = _block(vertical, down, FINE_ROWS, ROWS), _block(horizontal, across, FINE_COLUMNS, COLUMNS)
 
     end = tl.minimum(index + PLANES, planes)
@@ -146,4 +146,4 @@ def many_planes(
         else:
             fine = _activate(_expand(x_left, patch, x_right, zeros, None), slope, low, high)
         tile = _collect(left, fine.to(patch.dtype), right, tl.full((ROWS, COLUMNS), 0, tl.float32), None)
-        tl.store(y + plane * height * width + places, tile.to(patch.dtype), own)
+        tl.store(y + plane * height * width + offsets, tile.to(patch.dtype), own)

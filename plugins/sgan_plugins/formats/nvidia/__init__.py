@@ -38,7 +38,7 @@ class NvidiaFormat(Format):
 
 
 def _converter(generator: PickledModule) -> Callable[[PickledModule], SavedNetwork] | None:
-    """Every repository calls its class Generator, so the layers have to tell them apart."""
+    """Choose a converter by the layers, since every repository calls its class Generator."""
     if "synthesis.b4" in generator:
         return stylegan2.generator
     if "head_layer_names" in generator or "mapping.embed.num_embeddings" in generator:

@@ -90,7 +90,7 @@ def _stylegan3(state: State) -> tuple[ImageSpec, SavedNetwork]:
 
 
 def _schedules(spec: ImageSpec, channels: list[int]) -> Iterator[dict[str, Any]]:
-    """Candidates. The last width is channel_base / resolution, rounded or cut off at channel_max."""
+    """Candidate settings. The last width is channel_base / resolution, rounded or cut at channel_max."""
     last, layers = channels[-2], len(channels) - 1
     for critical in (each for each in (2, 1, 3, 4) if each < layers):
         shared = {"layers": layers, "critical_layers": critical, "channel_max": max(channels[:-1])}

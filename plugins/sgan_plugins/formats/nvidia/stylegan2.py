@@ -41,7 +41,7 @@ def _half_blocks(blocks: PickledModule) -> int:
 
 
 def _weights(network: PickledModule) -> State:
-    """Another filter or activation would load without complaint and draw wrong images."""
+    """The weights. Another filter or activation is refused, since it would draw wrong images."""
     for prefix, layer in network.walk():
         linear = prefix.endswith(("affine.", "skip.", "embed.", "out."))
         if layer.get("activation") not in (None, "linear" if linear else "lrelu"):

@@ -59,5 +59,5 @@ def settings(network: PickledModule) -> dict[str, Any]:
 
 
 def without_filters(state: State) -> State:
-    """They follow from the settings."""
+    """The weights without the filters, which are rebuilt from the settings."""
     return {name: value for name, value in state.items() if not name.endswith("_filter")}

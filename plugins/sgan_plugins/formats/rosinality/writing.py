@@ -29,7 +29,7 @@ def check_fits(snapshot: Snapshot) -> None:
 
 
 def warn_of_unusual_sizes(snapshot: Snapshot) -> None:
-    """rosinality's class has its channels written into it, but for a multiplier from 64 px up."""
+    """Warn of widths that rosinality's class cannot build: it has only a multiplier from 64 px up."""
     state = snapshot.generator.state
     widths = widths_of(state, GENERATOR_WIDTHS)
     w_dim, z_dim = state["mapping.fc0.weight"].shape
