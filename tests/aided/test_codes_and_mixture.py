@@ -50,6 +50,14 @@ def test_a_code_finds_its_own_cluster_even_when_another_mean_is_nearer():
     torch.testing.assert_close(mixture.centre(code, torch.zeros(1, 0))[0], wide.mean(0))
 
 
+def test_redrawing_keeps_each_codes_cluster_and_the_spread():
+    codes, which = blobs(1000, 1000)
+    new = fitted(codes, cluster_size=1000).redraw(codes, torch.zeros(2000, 0), 0.75)
+    assert torch.equal(new[:, 11] > 15, which == 1)
+    assert new[:1000, 0].std() == pytest.approx(2, rel=0.1)
+    assert torch.stack([new, codes])[:, :1000, 0].corrcoef()[0, 1] == pytest.approx(0.5, abs=0.07)
+
+
 def test_no_cluster_stands_for_a_single_image():
     codes, _ = blobs(40, 1, 2)
     mixture = fitted(codes, cluster_size=1)

@@ -1,7 +1,8 @@
 """Training with the aid of a frozen vision transformer, and a code for each real image."""
 
+import math
 from dataclasses import replace
-from typing import Any, cast
+from typing import Annotated, Any, cast
 
 import torch
 from pydantic import PositiveFloat, PositiveInt
@@ -17,10 +18,16 @@ from sgan_plugins.architectures.aided.codes import CODE_DIM
 from sgan_plugins.architectures.aided.discriminator import AidedDiscriminator
 from sgan_plugins.architectures.aided.generator import AidedGenerator
 from sgan_plugins.augmentations.paired import DRAWS
+from sgan_plugins.variants.stylegan2 import Probability
 
 MOST_FITTED = 50_000  # codes; more would only slow the fit
 # Nothing in it depends on the run's length, so a run can be extended.
 FALLING_RATE = Schedule("kimg", {12 * 4**halvings: 0.005 / 2**halvings for halvings in range(4)})
+
+
+def _redraw(images: int) -> float:
+    """Few codes leave gaps between them, where the generator would otherwise never learn."""
+    return round(min(max(0.25 * math.log(1000 / images), 0), 0.75), 2)
 
 
 class Aided(GANModule):
@@ -28,6 +35,7 @@ class Aided(GANModule):
 
     Args:
         cluster_size: About how many codes share a cluster of the mixture.
+        redraw: The share of a real's code that training draws afresh from its cluster.
     """
 
     generator_needs = (AidedGenerator,)
@@ -38,7 +46,10 @@ class Aided(GANModule):
     def __init__(
         self,
         *parts: Any,
-        cluster_size: PositiveInt = 48,
+        cluster_size: Annotated[
+            PositiveInt, Derived(lambda spec, batch, images: min(10 + images // 25, 48))
+        ] = 48,
+        redraw: Annotated[Probability, Derived(lambda spec, batch, images: _redraw(images))] = 0,
         generator_lr: Scheduled = FALLING_RATE,
         discriminator_lr: Scheduled = 0.003,
         first: Player = "discriminator",
@@ -57,7 +68,7 @@ class Aided(GANModule):
             ema_rampup=ema_rampup,
             **settings,
         )
-        self.cluster_size = cluster_size
+        self.cluster_size, self.redraw = cluster_size, redraw
         self.register_buffer("fitted_to", torch.zeros(16, dtype=torch.uint8))
         self.codes = torch.zeros(1, 1, CODE_DIM)  # by view and image; not a buffer, so that no file holds it
 
@@ -78,6 +89,8 @@ class Aided(GANModule):
 
     def prepare(self, batch: Batch) -> Batch:
         codes = self.codes[batch.extras["mirrored"].long(), batch.extras["index"]]
+        if self.redraw:
+            codes = cast(AidedGenerator, self.generator).mixture.redraw(codes, batch.labels, self.redraw)
         draws = torch.rand(len(batch), DRAWS, dtype=codes.dtype, device=codes.device)
         return replace(batch, extras={**batch.extras, "codes": codes, "draws": draws})
 

@@ -38,18 +38,30 @@ class Mixture(nn.Module):
         z, choice = z.split(self.sizes, 1)
         uniform = (0.5 + 0.5 * torch.erf(choice / math.sqrt(2))).clamp(1e-6, 1 - 1e-6)
         cluster = (self._log_prior(labels) - (-uniform.log()).log()).argmax(1)
-        axes, spreads = self.axes[cluster], self.spreads[cluster]
-        along = (axes * z[:, None]).sum(2) * (spreads[:, :-1] - spreads[:, -1:])
-        return self.means[cluster] + spreads[:, -1:] * z + (along[:, :, None] * axes).sum(1)
+        return self.means[cluster] + self._deviation(cluster, z)
 
     def centre(self, codes: Tensor, labels: Tensor) -> Tensor:
         """The mean of the cluster that each code most likely came from."""
+        return self.means[self._likeliest(codes, labels)]
+
+    def redraw(self, codes: Tensor, labels: Tensor, share: float) -> Tensor:
+        """Draw this share of each code's variance about its cluster's mean afresh."""
+        cluster = self._likeliest(codes, labels)
+        kept = self.means[cluster].lerp(codes, math.sqrt(1 - share))
+        return kept + math.sqrt(share) * self._deviation(cluster, torch.randn_like(codes))
+
+    def _deviation(self, cluster: Tensor, z: Tensor) -> Tensor:
+        axes, spreads = self.axes[cluster], self.spreads[cluster]
+        along = (axes * z[:, None]).sum(2) * (spreads[:, :-1] - spreads[:, -1:])
+        return spreads[:, -1:] * z + (along[:, :, None] * axes).sum(1)
+
+    def _likeliest(self, codes: Tensor, labels: Tensor) -> Tensor:
         spreads, rest = self.spreads[:, :-1], self.spreads[:, -1]
         along = torch.einsum("nd,krd->nkr", codes, self.axes) - (self.axes * self.means[:, None]).sum(2)
         squares = codes.square().sum(1, keepdim=True) - 2 * codes @ self.means.T + self.means.square().sum(1)
         squares = (squares - along.square().sum(2)) / rest**2 + (along / spreads).square().sum(2)
         log_volume = spreads.log().sum(1) + (codes.shape[1] - RANK) * rest.log()
-        return self.means[(self._log_prior(labels) - squares / 2 - log_volume).argmax(1)]
+        return (self._log_prior(labels) - squares / 2 - log_volume).argmax(1)
 
     def fit(self, codes: Tensor, labels: Tensor, cluster_size: int) -> None:
         """By k-means, with about `cluster_size` codes in a cluster, or more if the clusters run out."""

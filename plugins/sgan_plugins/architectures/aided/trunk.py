@@ -42,7 +42,7 @@ class Trunk(nn.Module):
         self.grid = [max(round(side * each / longer / self.patch), 2) for each in (spec.height, spec.width)]
         self.size = self.grid[0] * self.patch, self.grid[1] * self.patch
         network.set_input_size(self.size)
-        network.dynamic_img_size = False
+        vars(network)["dynamic_img_size"] = False
         for attention in network.modules():
             # The fused kernels have no second derivative, and are slow in a CPU's bfloat16.
             vars(attention)["fused_attn"] = False
@@ -54,9 +54,10 @@ class Trunk(nn.Module):
                 f"The taps of {settings.model} must rise, from 0 to {depth - 1}; got {self.taps}."
             )
         self.views = 2 if spec.channels == 4 else 1
-        self.channels, self.bfloat16 = network.embed_dim * self.views, bfloat16
+        self.channels, self.may_use_bfloat16 = network.embed_dim * self.views, bfloat16
         self.copies: dict[object, Any] = {None: network.eval().requires_grad_(False)}
-        mean, std = torch.tensor([network.pretrained_cfg[key] for key in ("mean", "std")])[..., None, None]
+        config: Any = network.pretrained_cfg
+        mean, std = torch.tensor([config[key] for key in ("mean", "std")])[..., None, None]
         self.register_buffer("mean", 2 * mean - 1, persistent=False)  # for images in [-1, 1]
         self.register_buffer("std", 2 * std, persistent=False)
         self.register_buffer("rows", resampling(spec.height, self.size[0]), persistent=False)
@@ -82,7 +83,7 @@ class Trunk(nn.Module):
 
     def _enter(self, images: Tensor) -> tuple[Any, Tensor]:
         """The network on these images' device, and its first tokens."""
-        key = images.device, quickest_dtype(images) if self.bfloat16 else images.dtype
+        key = images.device, quickest_dtype(images) if self.may_use_bfloat16 else images.dtype
         if key not in self.copies:
             self.copies[key] = deepcopy(self.copies[None]).to(*key)
         network = self.copies[key]
