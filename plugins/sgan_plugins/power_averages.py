@@ -117,7 +117,8 @@ class PowerAverages(Callback):
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         module, before = cast(GANModule, pl_module), self.images
         self.images += module.clock.images - self.step_began_at
-        self.step_began_at, parameters = module.clock.images, list(module.generator.parameters())
+        self.step_began_at = module.clock.images
+        parameters: list[Tensor] = list(module.generator.parameters())
         for length, average in self.averages.items():
             torch._foreach_lerp_(average, parameters, 1 - (before / self.images) ** (exponent(length) + 1))
         if self.images >= self.due_at:

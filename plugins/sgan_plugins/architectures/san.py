@@ -5,9 +5,9 @@ of reals and fakes. All else learns by the experiment's loss. With labels, each 
 """
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
@@ -91,7 +91,7 @@ class SANProjected(ProjectedDiscriminator, Sliced):
     def __init__(self, spec: ImageSpec, **settings: Any) -> None:
         super().__init__(spec, **settings)
         for head in self.heads.values():
-            head.critics = nn.ModuleList(SlicedCritic(critic) for critic in head.critics)
+            head.critics = nn.ModuleList(map(SlicedCritic, cast(Iterable[Critic], head.critics)))
         self.head_names = list(self.heads)
 
     def forward(self, images: Tensor, labels: Tensor) -> Judgement:

@@ -9,6 +9,9 @@ from torch.overrides import TorchFunctionMode
 
 from sgan_plugins.augmentations.adjoint import apply_linear
 
+# In the order in which ATen numbers them.
+MODES, PADDING_MODES = ("bilinear", "nearest", "bicubic"), ("zeros", "border", "reflection")
+
 
 class twice_differentiable_sampling(TorchFunctionMode):
     """Within this block, `grid_sample` can be differentiated any number of times by its image."""
@@ -27,7 +30,7 @@ def _sample(
     if grid.requires_grad:
         return F.grid_sample(images, grid, mode, padding_mode, align_corners)
     shape = images.shape
-    options = (F.GRID_SAMPLE_INTERPOLATION_MODES[mode], F.GRID_SAMPLE_PADDING_MODES[padding_mode])
+    options = (MODES.index(mode), PADDING_MODES.index(padding_mode))
 
     def sample(x: Tensor) -> Tensor:
         return torch.ops.aten.grid_sampler_2d(x, grid, *options, bool(align_corners))
