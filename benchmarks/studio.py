@@ -10,7 +10,7 @@ from playwright.sync_api import Page, sync_playwright
 
 from sgan_lightning.studio import launch
 
-POSITIONS = [tenths / 10 for tenths in range(-10, 10) if tenths]  # all new, so that none is cached
+POSITIONS = [tenths / 10 for tenths in range(-9, 10, 2)]  # all new, so that none is cached
 FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 # Sets a slider, and gives the milliseconds until the frame that shows its picture.
 MOVE = """async (slider, value) => {
@@ -28,21 +28,19 @@ MOVE = """async (slider, value) => {
 THUMBNAIL = "document.querySelector('.seeds img').src"
 
 
-def cpu_seconds() -> tuple[float, float]:
-    """Of the server, and of all the browser's processes."""
-    browser = [
-        each.cpu_times() for each in psutil.Process().children(recursive=True) if "chrom" in each.name()
-    ]
-    return time.process_time(), sum(each.user + each.system for each in browser)
+def cpu_seconds(browser: list[psutil.Process]) -> tuple[float, float]:
+    """Of the server, and of the browser's processes."""
+    return time.process_time(), sum(sum(each.cpu_times()[:2]) for each in browser)
 
 
 def time_slider(page: Page, tab: str) -> None:
     page.get_by_role("tab", name=tab).click()
     slider, rows = page.locator(f"#{tab.lower()} input[type=range]:visible").first, []
+    processes = [each for each in psutil.Process().children(recursive=True) if "chrom" in each.name()]
     for position in POSITIONS:
-        thumbnail, (server, browser) = page.evaluate(THUMBNAIL), cpu_seconds()
+        thumbnail, (server, browser) = page.evaluate(THUMBNAIL), cpu_seconds(processes)
         wall = slider.evaluate(MOVE, position)
-        server_after, browser_after = cpu_seconds()
+        server_after, browser_after = cpu_seconds(processes)
         rows.append((wall, 1000 * (server_after - server), 1000 * (browser_after - browser)))
         if tab == "Browse":
             page.wait_for_function(f"before => {THUMBNAIL} !== before", arg=thumbnail, polling=200)

@@ -38,7 +38,9 @@ def launch(
         device: Where a model that is not loaded yet goes.
     """
     if not find_spec("gradio"):
-        raise UserError("The studio needs the extra `studio`. In your clone, run: pip install '.[studio]'")
+        raise UserError(
+            "The studio needs an extra. In your clone of sgan-lightning, run: pip install '.[studio]'"
+        )
     from sgan_lightning.studio.server import Studio
 
     listed = [directions] if isinstance(directions, str | Path) else directions

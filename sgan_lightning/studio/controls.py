@@ -107,7 +107,7 @@ class Controls:
     def _edit(self) -> None:
         with gr.Row():
             self.prompt = gr.Textbox(label="Prompt", placeholder="a purple flower", max_lines=1)
-            self.against = gr.Textbox(label="Away from (optional)", placeholder="a flower", max_lines=1)
+            self.against = gr.Textbox(label="Away from", placeholder="anything", max_lines=1)
         self.clip_notice = _download_notice("prompt", clip_weights(self.bench.clip_weights))
         self.find = gr.Button("Find its direction")
         self.prompt_strengths = [

@@ -38,8 +38,8 @@ class Jobs:
         stage.stop.click(self.stop, **direct)
 
         self.pulse.change(self.poll, None, [*started, self.ended, stage.picture, stage.points], **direct)
-        results = stage.points, stage.original, controls.vgg_notice, controls.clip_notice, *controls.inputs
-        self.ended.change(self.finish, controls.inputs, [*started, *results], **direct)
+        results = {stage.points, stage.original, controls.vgg_notice, controls.clip_notice}
+        self.ended.change(self.finish, controls.inputs, {*started, *results, *controls.inputs}, **direct)
 
     @reporting
     def upload(self, values: Values, file: gr.EventData, request: gr.Request) -> Values:

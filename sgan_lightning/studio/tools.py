@@ -14,7 +14,7 @@ from sgan_lightning.evaluation.lpips import vgg_weights
 from sgan_lightning.images import to_picture
 from sgan_lightning.latent import Direction, DragStep, Latents
 from sgan_lightning.latent.archive import SUFFIXES, read_archive
-from sgan_lightning.latent.discovery.text import clip_weights
+from sgan_lightning.latent.discovery.text import check_prompts, clip_weights
 from sgan_lightning.latent.dragging import Move
 from sgan_lightning.latent.projection.targets import open_targets
 from sgan_lightning.studio.job import Job
@@ -84,6 +84,7 @@ class Prompt(Job):
         super().__init__(bench, f"Finding a direction for “{self.prompt}”")
         if not self.prompt:
             raise UserError("The prompt is empty. Describe what you want, such as “a purple flower”.")
+        check_prompts(self.prompt, self.against)
         if find_spec("open_clip"):  # if not, `directions` says so, and no download is wasted
             self.weights = clip_weights(bench.clip_weights)
         self.kept: str | None = None

@@ -304,6 +304,10 @@ def test_a_page_outlasts_restarts(context, run, tmp_path):
     with launch(model, port=port):
         visit.shows_latent(move(model, upload, direction, 2))
         expect(visit["#connection"]).to_be_hidden()
+        visit.tab("Upload")
+        visit.choose(latents_of(model, [6]).save(tmp_path / "six.npz"))
+        visit.shows(seed=6)
+        visit.tab("Edit")
     other = make_model()
     with launch(other, port=port):
         visit.number("ganspace00").fill("3")

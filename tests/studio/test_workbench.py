@@ -29,6 +29,18 @@ def test_every_kind_of_model_gets_a_page_and_directions(kind):
     assert bench.picture(View(strengths=(3,))) != bench.picture(View())
 
 
+def test_a_restart_gives_each_event_its_components_in_the_same_order():
+    def events(page):
+        first = min(page.blocks)
+        served = (each for each in page.fns.values() if each.fn)
+        return [
+            [[block._id - first for block in side] for side in (each.inputs, each.outputs)] for each in served
+        ]
+
+    bench = bench_for(make_model())
+    assert events(build_page(bench)) == events(build_page(bench))
+
+
 def test_a_view_is_what_the_other_tools_make():
     model = make_model("conditional")
     bench = bench_for(model)
