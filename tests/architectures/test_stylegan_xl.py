@@ -75,7 +75,7 @@ def test_the_paper_config_has_the_papers_depths_and_schedules():
     def at(kimg):
         stage = module.stage_at(1000 * kimg)
         clock = Clock(1000 * kimg, 0, 2048, stage.resolution, stage.kimg)
-        terms = [name for phase in due(module.phases, clock) for name in phase.regularizers]
+        terms = [name for phase in due(module.phases, clock) for name in phase.terms if name != phase.player]
         return terms, module.augmentations["blur"].sigma_at(clock), module.average_decay(clock) > 0
 
     assert at(0) == at(10_000) == ([], 2, False)

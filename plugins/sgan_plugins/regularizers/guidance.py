@@ -53,7 +53,7 @@ class ClassifierGuidance(Regularizer):
         return value_at(self.weight, clock) > 0
 
     def forward(self, batch: Pass) -> Tensor:
-        weight = device_scalar(self.weight, batch.clock, batch.reals)
+        weight = device_scalar(self.weight, batch.clock, batch.fakes)
         if self.head is None:
             return weight * F.cross_entropy(self.backbone.classify(batch.fakes), batch.labels)
         # The head learns from reals alone; from fakes it would learn to agree with the generator.

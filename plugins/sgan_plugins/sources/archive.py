@@ -47,6 +47,8 @@ class ZipReader:
 
 
 class Zip(Tree):
+    """A zip of images, read in place."""
+
     priority = -1
 
     @classmethod

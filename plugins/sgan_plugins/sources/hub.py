@@ -86,7 +86,7 @@ class Hub(Source):
 
     def _zipped(self, entry: Path) -> Source:
         files = {name: Path(path) for name, path in json.loads((entry / "zips.json").read_text()).items()}
-        return Shards(entry, replace(self.settings, split="all"), files)
+        return Shards.of_files(entry, replace(self.settings, split="all"), files)
 
 
 class _Rows(Table):

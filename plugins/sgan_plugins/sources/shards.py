@@ -5,8 +5,9 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from sgan_lightning.data import DataSettings, Labels, Listing, Unreadable, cache
 from sgan_lightning.data.decoding import SUFFIXES
@@ -22,7 +23,7 @@ SHARD = re.compile(rf"(.*?)({'|'.join(map(re.escape, ARCHIVES))})/(.*)", re.IGNO
 
 
 class Shards(Tree):
-    """An image is named SHARD/MEMBER. `files` may give other files than those at `location`."""
+    """A tar, or a folder of tars or zips such as WebDataset's. An image is named SHARD/MEMBER."""
 
     priority = -2
 
@@ -32,12 +33,22 @@ class Shards(Tree):
             return location.name.lower().endswith(TARS)
         return is_set_of(ARCHIVES, location, settings)
 
-    def __init__(self, location: Path, settings: DataSettings, files: dict[str, Path] | None = None) -> None:
+    def __init__(self, location: Path, settings: DataSettings) -> None:
         super().__init__(location, settings)
-        root = location if location.is_dir() else location.parent
-        self.files = files or {name: root / name for name, _ in files_of(location)}
-        self.reads_loose_images = files is not None  # in a folder of shards they are previews
+        self.reads_loose_images = False  # in a folder of shards they are previews
         self._readers: dict[str, ZipReader | TarReader] = {}
+
+    @classmethod
+    def of_files(cls, location: Path, settings: DataSettings, files: dict[str, Path]) -> Self:
+        """These files, by name, in place of those at `location`."""
+        shards = cls(location, settings)
+        shards.files, shards.reads_loose_images = files, True
+        return shards
+
+    @cached_property
+    def files(self) -> dict[str, Path]:
+        root = self.location if self.location.is_dir() else self.location.parent
+        return {name: root / name for name, _ in files_of(self.location)}
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_readers": {}}
