@@ -57,28 +57,30 @@ def directions(
 
     from sgan_lightning import latent, models
     from sgan_lightning.console import say
+    from sgan_lightning.evaluation.weights import weights_option
 
-    found = latent.directions(
-        models.load(model, device),
-        method,
-        count=count,
-        dimensions=axes,
-        attribute=attribute,
-        against=against,
-        keep=keep or (),
-        labels=labels,
-        classifier=classifier,
-        data=data,
-        features=features,
-        weights=weights,
-        layers=layers,
-        label=label,
-        samples=samples,
-        shown=shown,
-        psi=psi,
-        out=out,
-        overwrite=overwrite,
-    )
+    with weights_option("--weights"):
+        found = latent.directions(
+            models.load(model, device),
+            method,
+            count=count,
+            dimensions=axes,
+            attribute=attribute,
+            against=against,
+            keep=keep or (),
+            labels=labels,
+            classifier=classifier,
+            data=data,
+            features=features,
+            weights=weights,
+            layers=layers,
+            label=label,
+            samples=samples,
+            shown=shown,
+            psi=psi,
+            out=out,
+            overwrite=overwrite,
+        )
     for direction in found:
         about, line = direction.about, f"{out / direction.name}.npz"
         if "accuracy" in about:

@@ -46,23 +46,25 @@ def project(
 ) -> None:
     """Find the latent that draws an image, for editing or attribution."""
     from sgan_lightning.console import say
+    from sgan_lightning.evaluation.weights import weights_option
     from sgan_lightning.latent.projection import write_projections
     from sgan_lightning.models import load
 
-    report = write_projections(
-        load(model, device),
-        images,
-        out,
-        overwrite=overwrite,
-        space=space.value,
-        steps=steps,
-        label=label,
-        fit_noise=fit_noise,
-        seed=seed,
-        tune_steps=tune_steps or (TUNE_STEPS if tune else 0),
-        attribute=attribute,
-        weights=weights,
-    )
+    with weights_option("--weights"):
+        report = write_projections(
+            load(model, device),
+            images,
+            out,
+            overwrite=overwrite,
+            space=space.value,
+            steps=steps,
+            label=label,
+            fit_noise=fit_noise,
+            seed=seed,
+            tune_steps=tune_steps or (TUNE_STEPS if tune else 0),
+            attribute=attribute,
+            weights=weights,
+        )
     if as_json:
         print(json.dumps(report, indent=2))
     else:

@@ -16,6 +16,18 @@ from sgan_lightning.errors import UserError
 from sgan_lightning.files import cache_dir, move_hub_cache, user_path, utf8_name
 from sgan_lightning.models.native import is_safetensors
 
+SETTING = "the setting `weights`"
+
+
+@contextmanager
+def weights_option(name: str) -> Iterator[None]:
+    """Errors about weights point to `name`: the option or setting in which this caller takes a file."""
+    try:
+        yield
+    except UserError as error:
+        error.args = (str(error).replace(SETTING, name),)
+        raise
+
 
 def digest(path: Path) -> str:
     """The start of a file's SHA-256, which names it without saying where it is."""
@@ -76,7 +88,7 @@ class Weights:
     @property
     def _remedy(self) -> str:
         place = self.origin if "://" in self.origin else f"{self.origin} from the Hugging Face Hub"
-        return f"Fetch {place} and give its path in the setting `weights`."
+        return f"Fetch {place} and give its path in {SETTING}."
 
 
 def _in_cache(origin: str) -> Path | None:
@@ -101,4 +113,4 @@ def _download(origin: str) -> Path:
 
 
 def _gist(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0][:120] or type(error).__name__
+    return str(error).strip().partition("\n")[0][:120].rstrip(". ") or type(error).__name__

@@ -152,3 +152,12 @@ def test_overwriting_removes_the_earlier_projections_and_nothing_else(model, no_
 def test_with_vgg_a_models_own_images_come_back(model):
     report = json.loads(run("photos", "--json", "--steps", "160"))
     assert all(errors["psnr"] > 30 and errors["lpips"] < 0.01 for errors in report["images"].values())
+
+
+@pytest.mark.parametrize(
+    "command", [["project", "photos"], ["directions", "--method", "text", "--attribute", "a cat"]]
+)
+def test_an_error_about_weights_names_the_option(model, command):
+    arguments = [command[0], "model.safetensors", *command[1:], "--weights", "lost.pt", "--out", "out"]
+    with pytest.raises(UserError, match=r"weights at lost\.pt.* give its path in --weights\.$"):
+        CliRunner().invoke(app, arguments, catch_exceptions=False)
