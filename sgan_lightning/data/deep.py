@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from io import BytesIO
 from typing import TypeAlias
@@ -15,6 +16,7 @@ Ranges: TypeAlias = Mapping[str, Range]  # by type of value, or under ANY_TYPE
 
 ANY_TYPE = "any"
 TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+STUCK_SHARE = 0.01  # of an image; more values than this at a type's limit are part of the picture
 MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 
 for _name in "tifffile", "imagecodecs":  # their complaints name no file
@@ -37,16 +39,20 @@ class Deep:
     profile: bytes | None = None
     orientation: int = 1
     more_frames: bool = False
+    void: float = math.nan  # the value that marks missing data
 
     def values(self) -> np.ndarray:
         return self.load().reshape(self.shape)
 
     def extent(self) -> Range | None:
-        """The lowest and highest finite colour value."""
+        """The lowest and highest colour value, apart from voids and stuck pixels."""
         colours = self.values()[..., : self._colours]
-        if self.type == "float":
-            colours = colours[np.isfinite(colours)]
-        return (float(colours.min()), float(colours.max())) if colours.size else None
+        if self.type == "float" or not math.isnan(self.void):
+            colours = colours[np.isfinite(colours) & (colours != self.void)]
+        if not colours.size:
+            return None
+        whole = float(colours.min()), float(colours.max())
+        return whole if self.type == "float" else _without_stuck(colours, whole, own_range(self.type))
 
     def in_eight_bits(self, values: np.ndarray, ranges: Ranges) -> Image.Image:
         if not (bounds := ranges.get(self.type) or ranges.get(ANY_TYPE)):
@@ -110,14 +116,17 @@ def from_tiff(content: bytes) -> Deep | None:
     if dtype.kind == "c" or page.imagedepth > 1 or bands > 4 or (bands == 2 and not has_alpha):
         raise NotImplementedError(f"{page.shape} values of {dtype} are neither grey nor RGB")
     channels = 3 if bands == 4 and not has_alpha else bands
+    void = math.nan
+    with suppress(ValueError):  # page.nodata is 0 for the usual marker, the lowest float32
+        void = float(str(page.tags.valueof("GDAL_NODATA")).replace(",", "."))
 
     def load() -> np.ndarray:
         if max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))) > len(content):
             raise ValueError("the file is cut short")
         planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]  # [planes, H, W, samples]
         values = np.concatenate(list(planes), 2)[..., :channels]
-        if dtype.kind == "f" and "GDAL_NODATA" in page.tags:  # the voids in maps of heights
-            values[values == page.nodata] = np.nan
+        if dtype.kind == "f":
+            values[values == void] = np.nan
         return values
 
     return Deep(
@@ -129,6 +138,7 @@ def from_tiff(content: bytes) -> Deep | None:
         profile=page.iccprofile,
         orientation=int(page.tags.valueof("Orientation", 1)),
         more_frames=file.pages.is_multipage,
+        void=void,
     )
 
 
@@ -156,6 +166,20 @@ def whole_values(image: Image.Image, content: bytes) -> tuple[int, str, Callable
         count, type = 3 * image.width * image.height, f"uint{tile.args[-1].bit_length()}"
         return 3, type, lambda: np.frombuffer(content, ">u2", count, tile.offset)
     return None
+
+
+def _without_stuck(values: np.ndarray, extent: Range, limits: Range) -> Range:
+    """A few values at a type's limit are stuck if they lie further from the rest than the rest spreads."""
+    rest = values[(values > limits[0]) & (values < limits[1])]
+    if not rest.size:
+        return extent
+    low, high = float(rest.min()), float(rest.max())
+
+    def end(outer: float, inner: float) -> float:
+        stuck = abs(outer - inner) > high - low and np.mean(values == outer) < STUCK_SHARE
+        return inner if stuck else outer
+
+    return end(extent[0], low), end(extent[1], high)
 
 
 def _keyed(values: np.ndarray, transparent: int) -> np.ndarray:

@@ -144,7 +144,9 @@ class _Opening:
                 raise
             self.warnings.append(f"The labels are not used, and could not be: {fault}")
             return None
-        found = f"Labels: {len(labels.classes):,} classes from {labels.origin}"
+        count = len(labels.classes)
+        kind = f"vectors of length {count:,}" if labels.values.ndim == 2 else f"{count:,} classes"
+        found = f"Labels: {kind} from {labels.origin}"
         self.notes.append(found if conditional else f"{found}, not used (data.conditional=true uses them)")
         if labels.strays:
             self.notes.append(f"Labelled in {labels.origin} but not among the images: {some(labels.strays)}")

@@ -93,6 +93,41 @@ def test_voids_are_black_and_do_not_stretch_the_range():
     assert np.array_equal(picture[2:], GREY[2:])
 
 
+@pytest.mark.parametrize(
+    ("dtype", "marker"),
+    [
+        (np.int16, "-32768"),
+        (np.int16, "-9999"),
+        (np.float32, "-3.4028235e+38"),
+        (np.float32, "-3.4028234663852886e+38"),
+    ],
+)
+def test_the_usual_void_markers_are_known_and_sea_level_is_no_void(dtype, marker):
+    heights = GREY.astype(dtype) - GREY[4, 4]
+    heights[1] = float(marker)
+    picture = np.asarray(decode(tiff(heights, extratags=[(42113, "s", 0, marker)])).picture)
+    assert not picture[1].any()
+    assert np.array_equal(picture[2:], GREY[2:])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "offset", "stuck"), [(np.uint16, 0, 65535), (np.uint16, 40000, 0), (np.int16, -1000, -32768)]
+)
+def test_a_stuck_pixel_does_not_flatten_the_set(make_folder, inspect, dtype, offset, stuck):
+    sound = np.tile(twelve_bits(UNIT), (2, 2)).astype(dtype) + offset
+    faulty = sound.copy()
+    faulty[3, 3] = stuck
+    images, _ = inspect(make_folder(files={"a.tif": tiff(sound), "b.tif": tiff(faulty)}))
+    assert images.settings.range == (offset, offset + 4095)
+    assert np.array_equal(pixels(images)[0], np.tile(GREY, (2, 2)))
+
+
+def test_a_white_background_is_not_stuck(make_folder, inspect):
+    drawing = np.tile(twelve_bits(UNIT), (2, 2))
+    drawing[:4] = 65535
+    assert inspect(make_folder(files={"a.tif": tiff(drawing)}))[0].settings.range == (0, 65535)
+
+
 @pytest.mark.parametrize("opaque", [4095, 65535])
 def test_alpha_is_not_scaled_like_the_colours(opaque):
     alpha = np.where(GREY > 100, opaque, 0).astype(np.uint16)

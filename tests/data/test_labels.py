@@ -163,12 +163,15 @@ def test_doubtful_dataset_json_is_refused_with_the_cause(classes_of, labels, mes
         classes_of(*NAMES[:2], files={"dataset.json": json.dumps({"labels": labels})})
 
 
-def test_label_vectors_have_a_bounded_sample_and_classes_have_none(make_folder, inspect, monkeypatch):
+def test_label_vectors_have_a_bounded_sample_and_classes_have_none(make_folder, inspect, monkeypatch, capsys):
     monkeypatch.setattr("sgan_lightning.data.image_set.SAMPLED_LABELS", 3)
     names = [f"{index // 3}/{index}.png" for index in range(9)]
     assert inspect(make_folder(*names), conditional=True)[0].label_sample() is None
     text = json.dumps({"labels": [[name, [index, 2 * index]] for index, name in enumerate(names)]})
-    sample = inspect(make_folder(files={"dataset.json": text}), conditional=True)[0].label_sample()
+    images, report = inspect(make_folder(files={"dataset.json": text}), conditional=True)
+    report.show()
+    assert "Labels: vectors of length 2 from dataset.json" in capsys.readouterr().err
+    sample = images.label_sample()
     assert (sample[:, 0] // 3).tolist() == [0, 1, 2]
     assert sample[:, 1].equal(2 * sample[:, 0])
 
