@@ -1,12 +1,16 @@
 """Settings for the shortest time to a good model."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 from pydantic import PositiveFloat
+from torch import nn
 
 from sgan_lightning.interfaces import Derived, ImageSpec, Player, Schedule, Scheduled, StyleGenerator
 from sgan_lightning.training import GANModule, StyleMixing
+from sgan_plugins.architectures.fast.generator import LEAK, FastGenerator
 from sgan_plugins.architectures.fast.settings import widest
+from sgan_plugins.architectures.projected.discriminator import ProjectedDiscriminator
+from sgan_plugins.regularizers.overflow import Overflow
 from sgan_plugins.variants.stylegan2 import Probability
 
 DECAY_KIMG = 100
@@ -55,3 +59,9 @@ class Fast(GANModule):
             **settings,
         )
         self.mixing = StyleMixing(mixing)
+        clips = isinstance(self.generator, FastGenerator) and self.generator.clip
+        frozen = isinstance(self.discriminator, ProjectedDiscriminator)
+        if clips and frozen and "overflow" not in self.regularizers:
+            # Frozen features drive pixels into the clipped range, where only the leak shows how far.
+            cast(nn.ModuleDict, self.regularizers)["overflow"] = Overflow(weight=10 / LEAK**2)
+            self.phases = self._derive_phases()
