@@ -39,7 +39,9 @@ class Jobs:
 
         self.pulse.change(self.poll, None, [*started, self.ended, stage.picture, stage.points], **direct)
         results = {stage.points, stage.original, controls.vgg_notice, controls.clip_notice}
-        self.ended.change(self.finish, controls.inputs, {*started, *results, *controls.inputs}, **direct)
+        self.ended.change(
+            self.finish, controls.inputs, list({*started, *results, *controls.inputs}), **direct
+        )
 
     @reporting
     def upload(self, values: Values, file: gr.EventData, request: gr.Request) -> Values:
