@@ -95,12 +95,12 @@ def _rows_of_tensors(model: Model) -> dict[str, int]:
 def _check_related(base: Model, other: Model, names: list[str]) -> None:
     ours, theirs = (model.generator.state_dict() for model in (base, other))
     kinds = [
-        f"{type(model.generator).__name__} of {model.spec.width}×{model.spec.height} px"
+        f"{type(model.generator).__name__} at {model.spec.width}×{model.spec.height} px"
         for model in (base, other)
     ]
     difference = None
     if kinds[0] != kinds[1]:
-        difference = f"the first is a {kinds[0]}, and the second a {kinds[1]}"
+        difference = f"the first is {kinds[0]}, and the second {kinds[1]}"
     elif odd := [name for name in names if name not in theirs or ours[name].shape != theirs[name].shape]:
         shapes = (_shapes(state).get(odd[0], "missing") for state in (ours, theirs))
         difference = "{} is {} in the first, and {} in the second".format(odd[0], *shapes)

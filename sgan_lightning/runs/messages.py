@@ -47,7 +47,7 @@ def say_start(run: Run, experiment: Experiment, module: GANModule, trainer: Trai
             length = f"{hours:.0f} hours" if hours < 48 else f"{hours / 24:,.0f} days"
             warn(
                 f"On this CPU, {end - kimg:,g} kimg will take roughly {length}. It is meant for a GPU. "
-                "For a CPU, train demo/aided or demo/fast instead, which take minutes."
+                "On a CPU, demo/aided or demo/fast with data.resolution=64 takes minutes."
             )
     if growing := _growing(module, end):
         warn(f"train.kimg={end:g} ends {growing}")

@@ -110,7 +110,8 @@ def test_a_run_that_ends_while_growing_is_not_called_finished(tmp_path, capsys):
 def test_a_long_run_on_a_cpu_says_how_long_before_it_starts(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(messages, "cpu_seconds_per_image", lambda module: 0.864)
     train(*tiny(), "train.kimg=5000", "train.max_seconds=1e-9", out=tmp_path)
-    assert "roughly 50 days" in (said := capsys.readouterr().err) and "demo/aided" in said
+    said = capsys.readouterr().err
+    assert "roughly 50 days" in said and "demo/aided or demo/fast with data.resolution=64" in said
 
 
 SLURM = {"SLURM_JOB_NAME": "job", "SLURM_PROCID": "0", "SLURM_LOCALID": "0", "SLURM_NODEID": "0"}
