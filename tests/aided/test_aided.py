@@ -19,6 +19,7 @@ from sgan_plugins.architectures.aided import cache
 from sgan_plugins.architectures.aided.codes import CODE_DIM
 from sgan_plugins.architectures.aided.discriminator import AidedDiscriminator
 from sgan_plugins.architectures.aided.generator import AidedGenerator
+from sgan_plugins.architectures.aided.trunk import DINOV2
 from sgan_plugins.architectures.backbone import BackboneSettings
 from sgan_plugins.augmentations.paired import DRAWS, PairedAugment
 from sgan_plugins.regularizers.overflow import Overflow
@@ -134,3 +135,8 @@ def test_the_sweep_of_ablations_is_valid():
     assert (
         len(Design.read([Path(__file__).parents[2] / "docs/sweeps/aided.yaml"], {}).jobs(Path("study"))) == 9
     )
+
+
+def test_a_missing_trunk_names_the_setting_to_give_it_in(tmp_path):
+    with pytest.raises(UserError, match=r"Fetch timm/.*discriminator\.trunk\.weights"):
+        AidedDiscriminator(SPEC, trunk=BackboneSettings(DINOV2, weights=str(tmp_path / "absent")))

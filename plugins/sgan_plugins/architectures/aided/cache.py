@@ -9,6 +9,7 @@ from torch import Tensor
 from sgan_lightning.console import progress
 from sgan_lightning.data import ImageSet
 from sgan_lightning.data.cache import checksum, ensure, key
+from sgan_lightning.evaluation.weights import weights_option
 from sgan_lightning.files import cache_dir, replacing, user_path
 from sgan_lightning.images import to_float
 from sgan_plugins.architectures.aided.codes import describe
@@ -31,7 +32,9 @@ def cached_features(images: ImageSet, encoder: BackboneSettings, device: torch.d
     path = cache_dir("features") / f"{features_key(images, encoder)}.codes"
 
     def build() -> None:
-        features = _compute(images, Trunk(images.spec, encoder).to(device), device)
+        with weights_option("generator.encoder.weights"):
+            trunk = Trunk(images.spec, encoder)
+        features = _compute(images, trunk.to(device), device)
         with replacing(path) as scratch:
             save_file({"features": features}, scratch)
 

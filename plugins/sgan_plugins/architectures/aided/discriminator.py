@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
+from sgan_lightning.evaluation.weights import weights_option
 from sgan_lightning.interfaces import ImageSpec, Judgement, TrunkDiscriminator
 from sgan_lightning.nn import Dense
 from sgan_plugins.architectures.aided.codes import CODE_DIM
@@ -65,7 +66,8 @@ class AidedDiscriminator(TrunkDiscriminator):
         bfloat16: bool = True,
     ) -> None:
         super().__init__(spec)
-        self.trunk, self.group_size = Trunk(spec, trunk, bfloat16=bfloat16), group_size
+        with weights_option("discriminator.trunk.weights"):
+            self.trunk, self.group_size = Trunk(spec, trunk, bfloat16=bfloat16), group_size
         height, across = self.trunk.size
         crops = (
             spec.height >= height

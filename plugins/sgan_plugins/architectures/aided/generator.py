@@ -63,7 +63,7 @@ class AidedGenerator(StyleGenerator):
 
     Args:
         encoder: The vision transformer that codes come from: a timm name, or {model, size, weights}.
-        clusters: The most clusters that the mixture can hold.
+        clusters: The most clusters that the mixture can hold; by default 128, or more for many classes.
         jitter: The noise that is added to a real image's code in training.
         mapping_width: Features of the mapping network. w has 96 more.
         channel_base: A block at resolution r has channel_base / r channels.
@@ -82,7 +82,7 @@ class AidedGenerator(StyleGenerator):
         spec: ImageSpec,
         *,
         encoder: BackboneChoice = DINOV2,
-        clusters: Annotated[PositiveInt, Derived(lambda spec, batch: max(spec.num_classes + 64, 128))] = 128,
+        clusters: PositiveInt | None = None,
         jitter: NonNegativeFloat = 0.2,
         mapping_width: PositiveInt = 128,
         channel_base: Annotated[PositiveInt, Derived(lambda spec, batch: 32 * spec.resolution)] = 8192,
@@ -94,6 +94,7 @@ class AidedGenerator(StyleGenerator):
     ) -> None:
         super().__init__(spec)
         self.encoder = BackboneSettings(encoder) if isinstance(encoder, str) else encoder
+        clusters = clusters or max(spec.num_classes + 64, 128)
         self.coder, self.mixture = Coder(spec), Mixture(CODE_DIM, clusters, spec.num_classes)
         self.z_dim, self.w_dim, self.jitter = NOISE_DIM + self.mixture.z_dim, mapping_width + CODE_DIM, jitter
         self.embed = Dense(spec.num_classes, mapping_width) if spec.classes else None
@@ -135,8 +136,8 @@ class AidedGenerator(StyleGenerator):
     def encode(self, images: Tensor, labels: Tensor) -> Tensor | None:
         try:
             trunk = _encoder(self.spec, self.encoder)
-        except UserError as error:
-            warn(f"The search starts without the picture's code. {error}")
+        except UserError:
+            warn(f"The search starts without the picture's code: {self.encoder.model} could not be loaded.")
             return None
         return self._map(self.coder(describe(trunk.to(images.device), images)), labels)
 
