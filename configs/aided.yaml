@@ -24,4 +24,5 @@ metrics:
 train: {batch: 16, sample_every_kimg: 5, evaluate_every_kimg: 25, checkpoint_every_kimg: 25}
 
 transfer:
-  variant: {ema_half_life_kimg: 1}
+  # At the full rate, the first steps wipe out the shapes that the model knows.
+  variant: {generator_lr: 0.00125, ema_half_life_kimg: 1}
