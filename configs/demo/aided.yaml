@@ -6,4 +6,4 @@ metrics:
   fd_resnet18: {samples: 1360}
   precision_recall: {samples: 1360}
   memorization: {samples: 1360}
-train: {kimg: 60, sample_every_kimg: 5, evaluate_every_kimg: 30, checkpoint_every_kimg: 15}
+train: {kimg: 75, sample_every_kimg: 5, evaluate_every_kimg: 25, checkpoint_every_kimg: 15}
