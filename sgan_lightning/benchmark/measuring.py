@@ -4,6 +4,7 @@ import platform
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
+from statistics import median
 from typing import Any, cast
 
 import torch
@@ -11,7 +12,7 @@ from lightning import LightningModule, Trainer
 from torch import Tensor
 
 from sgan_lightning.benchmark.arithmetic import FlopCounter, peak_flops_per_s
-from sgan_lightning.benchmark.stopwatch import WARM_UP_STEPS, Stopwatch, peak_memory_mb
+from sgan_lightning.benchmark.stopwatch import Stopwatch, peak_memory_mb
 from sgan_lightning.config.compose import compose, merge
 from sgan_lightning.config.experiment import Experiment
 from sgan_lightning.config.layers import ConfigSource
@@ -30,6 +31,7 @@ from sgan_lightning.training.phases import LATE, active, due
 from sgan_lightning.training.replayability import obstacles
 
 HELD_P = 0.5
+WARM_UP_ROUNDS, ROUNDS = 1, 3  # of generating
 
 
 def benchmark(*configs: ConfigSource, steps: int = 32) -> dict[str, Any]:
@@ -111,14 +113,16 @@ def _flops_per_step(eager: Eager, batch: Batch) -> dict[torch.dtype, float]:
 @torch.no_grad()
 def _generating_rate(eager: Eager, labels: Tensor, steps: int, now: Callable[[], float]) -> float:
     """With the kernels and the compiler that training used."""
-    generator, count = eager.module.average, max(steps // 2, 1)
+    generator, count = eager.module.average, max(steps // 4, 1)
     z = torch.randn(len(labels), generator.z_dim, device=labels.device)
+    rates = []
     with eager.kernels:
-        for repeats in (WARM_UP_STEPS, count):
+        for _ in range(WARM_UP_ROUNDS + ROUNDS):
             began = now()
-            for _ in range(repeats):
+            for _ in range(count):
                 eager.call(_sample, generator, z, labels)
-    return count * len(z) / (now() - began)
+            rates.append(count * len(z) / (now() - began))
+    return median(rates[WARM_UP_ROUNDS:])
 
 
 def _sample(generator: Generator, z: Tensor, labels: Tensor) -> Tensor:

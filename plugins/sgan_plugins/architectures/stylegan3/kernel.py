@@ -123,11 +123,11 @@ def many_planes(
     zeros = tl.full((FINE_ROWS, FINE_COLUMNS), 0, tl.float32)
 
     top, start = tl.load(x_tops + down), tl.load(x_lefts + across)
-    x_places, x_inside = _window(top, start, x_height, x_width, x_height, x_width, X_ROWS, X_COLUMNS)
+    x_offsets, x_inside = _window(top, start, x_height, x_width, x_height, x_width, X_ROWS, X_COLUMNS)
     x_left = _block(x_vertical, down, FINE_ROWS, X_ROWS)
     x_right = _block(x_horizontal, across, FINE_COLUMNS, X_COLUMNS)
     top, start = tl.load(v_tops + down), tl.load(v_lefts + across)
-    v_places, v_inside = _window(top, start, v_height, v_width, v_height, v_width, V_ROWS, V_COLUMNS)
+    v_offsets, v_inside = _window(top, start, v_height, v_width, v_height, v_width, V_ROWS, V_COLUMNS)
     v_left = _block(v_vertical, down, FINE_ROWS, V_ROWS)
     v_right = _block(v_horizontal, across, FINE_COLUMNS, V_COLUMNS)
     top, start = tl.load(tops + down), tl.load(lefts + across)
@@ -138,9 +138,9 @@ def many_planes(
     while index < end:  # Triton 3.6's interpreter cannot take a `range` with such bounds
         plane = index.to(tl.int64)
         index += 1
-        patch = tl.load(x + plane * x_height * x_width + x_places, x_inside, other=0)
+        patch = tl.load(x + plane * x_height * x_width + x_offsets, x_inside, other=0)
         if LINEARIZED:
-            other = tl.load(v + plane * v_height * v_width + v_places, v_inside, other=0)
+            other = tl.load(v + plane * v_height * v_width + v_offsets, v_inside, other=0)
             fine = _derivative(_expand(x_left, patch, x_right, zeros, None), slope, low, high)
             fine *= _expand(v_left, other, v_right, zeros, None)
         else:

@@ -33,7 +33,7 @@ def filtered_warp(images: Tensor, to_source: Tensor) -> Tensor:
     whole = Margins(width - 1, width - 1, height - 1, height - 1)
     margins = _needed(to_source, whole) if may_read(images) else whole
     centre = (width - 1 + 2 * margins.left, height - 1 + 2 * margins.top)
-    x, y = _places(2 * to_source, centre, _steps(width, images), _steps(height, images))
+    x, y = _coordinates(2 * to_source, centre, _steps(width, images), _steps(height, images))
     if may_read(images) or use_reference() or is_untiled(images) or min(height, width) <= 4 * REACH:
         canvas = reflect_and_double(images, margins)
     else:
@@ -45,7 +45,9 @@ def filtered_warp(images: Tensor, to_source: Tensor) -> Tensor:
 def plain_warp(images: Tensor, to_source: Tensor) -> Tensor:
     height, width = images.shape[2:]
     xs, ys = (_centred(side, images) for side in (width, height))
-    return _sample(images, *_places(to_source, ((width - 1) / 2, (height - 1) / 2), xs, ys), "reflection")
+    return _sample(
+        images, *_coordinates(to_source, ((width - 1) / 2, (height - 1) / 2), xs, ys), "reflection"
+    )
 
 
 def is_upright(to_source: Tensor) -> Tensor:
@@ -68,10 +70,10 @@ def upright_warp(images: Tensor, to_source: Tensor) -> Tensor:
 def _axis_warps(side: int, scales: Tensor, shifts: Tensor) -> Tensor:
     """[..., side, side]: reflect, double, interpolate at scale · x + shift, and halve."""
     canvas = doubling(side, scales.dtype, scales.device)
-    places = torch.addcmul(shifts[..., None], scales[..., None], _steps(side, scales))
-    places = (2 * places + (3 * side - 2)).clamp(0, len(canvas) - 2)
-    index = places.long()
-    sampled = F.embedding(index, canvas).lerp_(F.embedding(index + 1, canvas), places.frac()[..., None])
+    coordinates = torch.addcmul(shifts[..., None], scales[..., None], _steps(side, scales))
+    coordinates = (2 * coordinates + (3 * side - 2)).clamp(0, len(canvas) - 2)
+    index = coordinates.long()
+    sampled = F.embedding(index, canvas).lerp_(F.embedding(index + 1, canvas), coordinates.frac()[..., None])
     return halving(side, scales.dtype, scales.device) @ sampled
 
 
@@ -92,11 +94,11 @@ def _reflect_folded(images: Tensor, dim: int) -> Tensor:
     return torch.cat([mirror.narrow(dim, 0, side - 1), images, *ends], dim)
 
 
-def _fold(places: Tensor, side: int) -> Tensor:
+def _fold(coordinates: Tensor, side: int) -> Tensor:
     """Move indices of the whole doubled canvas to the same values in the folded one, in place."""
     period, left_out = 2 * (side - 1), side - 1 - 4 * REACH
-    repeated, last = places >= 2 * (2 * side - 1 + REACH), places >= 2 * (3 * side - 2 - REACH)
-    return places.add_(repeated, alpha=-2 * period).add_(last, alpha=2 * (period - left_out))
+    repeated, last = coordinates >= 2 * (2 * side - 1 + REACH), coordinates >= 2 * (3 * side - 2 - REACH)
+    return coordinates.add_(repeated, alpha=-2 * period).add_(last, alpha=2 * (period - left_out))
 
 
 def _steps(side: int, like: Tensor) -> Tensor:
@@ -108,7 +110,7 @@ def _centred(count: int, like: Tensor) -> Tensor:
     return torch.arange((1 - count) / 2, count / 2, dtype=like.dtype, device=like.device)
 
 
-def _places(matrix: Tensor, centre: Sequence[float], xs: Tensor, ys: Tensor) -> tuple[Tensor, Tensor]:
+def _coordinates(matrix: Tensor, centre: Sequence[float], xs: Tensor, ys: Tensor) -> tuple[Tensor, Tensor]:
     """centre + matrix · (x, y, 1) for each x and y: two maps [N, rows, columns]."""
     per_x, per_y, origin = matrix[..., None, None].unbind(2)
     across, down = torch.addcmul(origin, per_x, xs), per_y * ys[:, None]
@@ -117,7 +119,7 @@ def _places(matrix: Tensor, centre: Sequence[float], xs: Tensor, ys: Tensor) -> 
 
 def _sample(canvas: Tensor, x: Tensor, y: Tensor, outside: str) -> Tensor:
     """Interpolate at these indices, which it overwrites."""
-    for places, side in ((x, canvas.shape[3]), (y, canvas.shape[2])):
-        places.mul_(2 / max(side - 1, 1)).sub_(1)
+    for coordinates, side in ((x, canvas.shape[3]), (y, canvas.shape[2])):
+        coordinates.mul_(2 / max(side - 1, 1)).sub_(1)
     with twice_differentiable_sampling():
         return remap(canvas, x, y, padding_mode=outside, align_corners=True, normalized_coordinates=True)
