@@ -25,7 +25,7 @@ def provenance(experiment: Experiment) -> dict[str, Any]:
     versions |= {name: _version(name) for name in ("sgan-lightning", "torch", "lightning")}
     folders = {"working folder": Path.cwd(), "sgan-lightning": Path(__file__).parent}
     for group, name in used:
-        if distribution := registry.find(group, name).dist:
+        if (distribution := registry.find(group, name).dist) and distribution.name:
             versions[distribution.name] = distribution.version
             folders.setdefault(distribution.name, Path(inspect.getfile(registry.load(group, name))).parent)
     commits = {name: commit for name, folder in folders.items() if (commit := _commit(folder))}
