@@ -39,9 +39,8 @@ class Jobs:
 
         self.pulse.change(self.poll, None, [*started, self.ended, stage.picture, stage.points], **direct)
         results = {stage.points, stage.original, controls.vgg_notice, controls.clip_notice}
-        self.ended.change(
-            self.finish, controls.inputs, list({*started, *results, *controls.inputs}), **direct
-        )
+        outputs = {*started, *results, *controls.inputs}  # Gradio orders a set alike after every restart
+        self.ended.change(self.finish, controls.inputs, outputs, **direct)  # type: ignore[arg-type]
 
     @reporting
     def upload(self, values: Values, file: gr.EventData, request: gr.Request) -> Values:
