@@ -6,6 +6,7 @@ checksums, NAME.lock while it is being made, and a NAME.*.lease for each process
 
 import json
 import os
+import re
 import shutil
 import threading
 import time
@@ -24,6 +25,8 @@ from sgan_lightning.errors import UserError
 from sgan_lightning.files import cache_dir, locked, write_text
 
 REBUILDABLE = ("images", "unpacked", "features", "memos")  # never downloads, which an offline node needs
+# SGAN_CACHE may be a folder whose `images` are someone's own, so only these names are ever evicted.
+OWN_NAME = re.compile(r"\.?[0-9a-f]{32}(\.([0-9a-f]{32}|codes|float32|held|lease|lock|partial|seal))*")
 DEFAULT_LIMIT_GB = 100
 LEASE_SECONDS = 600
 ALWAYS_CHECKED_BYTES = 4 << 20
@@ -146,7 +149,7 @@ def make_room(size: int) -> None:
     """Evict the entries that were used longest ago, and are not in use, until `size` more bytes fit."""
     entries: dict[Path, list[Path]] = defaultdict(list)
     for folder in map(cache_dir, REBUILDABLE):
-        for path in folder.glob("*"):
+        for path in (path for path in folder.glob("*") if OWN_NAME.fullmatch(path.name)):
             entries[folder / (path.name.partition(".")[0] or path.name)].append(path)
     sizes = {
         entry: sum(_status(file)[0] for path in paths for file in _files(path))

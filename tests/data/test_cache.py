@@ -64,14 +64,17 @@ def test_the_cache_evicts_the_oldest_that_nothing_uses(make_folder, inspect, mon
     folder = make_folder(*NAMES)
     for kind in "features", "weights":
         cache_dir(kind).mkdir(parents=True)
-        (cache_dir(kind) / "old.bin").write_bytes(bytes(100_000))
+        (cache_dir(kind) / f"{0:032x}.float32").write_bytes(bytes(100_000))
     in_use = inspect(folder, resolution=64)[0]
     entries = []
     for side in 65, 66, 67:
         entries.append(inspect(folder, resolution=side)[0].entry)
         gc.collect()
     assert [entry.exists() for entry in (in_use.entry, *entries)] == [True, False, True, True]
-    assert [(cache_dir(kind) / "old.bin").exists() for kind in ("features", "weights")] == [False, True]
+    assert [(cache_dir(kind) / f"{0:032x}.float32").exists() for kind in ("features", "weights")] == [
+        False,
+        True,
+    ]
     monkeypatch.setattr(cache, "LEASE_SECONDS", 0)  # as when a run was killed long ago
     monkeypatch.setenv("SGAN_CACHE_GB", "0")
     cache.make_room(0)
@@ -79,6 +82,17 @@ def test_the_cache_evicts_the_oldest_that_nothing_uses(make_folder, inspect, mon
     monkeypatch.setenv("SGAN_CACHE_GB", "5 GB")
     with pytest.raises(UserError, match="SGAN_CACHE_GB is a number"):
         cache.make_room(0)
+
+
+def test_eviction_spares_files_that_the_cache_did_not_make(monkeypatch, tmp_path):
+    monkeypatch.setenv("SGAN_CACHE", str(tmp_path))
+    monkeypatch.setenv("SGAN_CACHE_GB", "0")
+    own = [tmp_path / "images" / name for name in ("cat.jpg", f"{1:032x}.jpg", "holiday/sea.png")]
+    for path in own:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(b"a photograph")
+    cache.make_room(0)
+    assert all(path.exists() for path in own)
 
 
 def test_a_cache_with_no_lock_service_works(make_folder, inspect, monkeypatch):
