@@ -1,5 +1,6 @@
 """The layers and operators that the generations share."""
 
+from sgan_lightning.nn.accuracy import MismatchError, require_accurate
 from sgan_lightning.nn.activation import activate, bias_act
 from sgan_lightning.nn.attention import twice_differentiable
 from sgan_lightning.nn.convolution import conv2d, conv_resample, conv_transpose2d, input_gradient
@@ -13,6 +14,7 @@ from sgan_lightning.nn.resampling import blur, downsample, fir, lowpass, upsampl
 __all__ = [
     "Conv",
     "Dense",
+    "MismatchError",
     "activate",
     "bias_act",
     "blur",
@@ -29,6 +31,7 @@ __all__ = [
     "modulated_conv2d",
     "normalize",
     "reference_operators",
+    "require_accurate",
     "twice_differentiable",
     "upsample",
     "use_reference",
