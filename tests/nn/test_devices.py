@@ -46,7 +46,7 @@ def test_a_card_that_torch_was_built_for_is_used(monkeypatch, capability):
 
 @pytest.mark.parametrize(("version", "age", "build"), [((6, 1), "old", "cu126"), ((12, 0), "new", "cu130")])
 def test_a_card_that_torch_was_not_built_for_is_named_once(monkeypatch, capsys, version, age, build):
-    card(monkeypatch, capability)
+    card(monkeypatch, version)
     assert choose_device().type == choose_device().type == "cpu"
     assert capsys.readouterr().err.count(f"The Card is too {age}") == 1
     with pytest.raises(UserError, match=f"pip install .*/{build}$"):
