@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from sgan_lightning.config import schema
+from sgan_lightning.graphs import HostWorkError, RefuseHostWork
 from sgan_lightning.interfaces import (
     Augmentation,
     Clock,
@@ -28,7 +29,6 @@ from sgan_lightning.training import Batch, GANModule
 from sgan_lightning.training.dry_run import MismatchError, compare, outcomes
 from sgan_lightning.training.eager import Eager
 from sgan_lightning.training.graphs import Replayed
-from sgan_lightning.training.host_work import HostWorkError, RefuseHostWork
 from sgan_lightning.training.phases import Phase, active
 
 REPLAYS = 6

@@ -9,10 +9,9 @@ from typing import Any, TypeVar
 
 import torch
 
+from sgan_lightning.graphs import READS, HostWorkError, Recorder
 from sgan_lightning.nn.dispatch import OperatorMode, aliases, tensors_in
 from sgan_lightning.training import Acceleration
-from sgan_lightning.training.host_work import READS, HostWorkError
-from sgan_lightning.training.recording import Recorder
 
 T = TypeVar("T")
 

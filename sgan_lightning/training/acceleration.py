@@ -6,8 +6,8 @@ from typing import Literal, TypeAlias
 import torch
 
 from sgan_lightning.errors import UserError
+from sgan_lightning.graphs import CudaRecorder, Recorder
 from sgan_lightning.nn.kernels import has_kernels
-from sgan_lightning.training.recording import CudaRecorder, Recorder
 
 Choice: TypeAlias = bool | Literal["auto"]
 

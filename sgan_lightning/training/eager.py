@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from sgan_lightning.graphs import Call, call_eagerly
 from sgan_lightning.training.adversarial import logit_statistics
 from sgan_lightning.training.batches import Batch
-from sgan_lightning.training.compiling import Call, call_eagerly
 from sgan_lightning.training.means import Values
 from sgan_lightning.training.passes import TrainingPass
 from sgan_lightning.training.phases import Phase

@@ -14,10 +14,10 @@ from torch import Tensor
 
 from sgan_lightning.console import say, warn
 from sgan_lightning.errors import UserError
+from sgan_lightning.graphs import call_compiled, call_eagerly
 from sgan_lightning.interfaces import Growable
 from sgan_lightning.training.acceleration import Acceleration
 from sgan_lightning.training.batches import Batch
-from sgan_lightning.training.compiling import call_compiled, call_eagerly
 from sgan_lightning.training.dry_run import compare, outcomes, seconds_of
 from sgan_lightning.training.eager import Eager
 from sgan_lightning.training.graphs import Replayed, ReplayedUpdate

@@ -12,16 +12,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sgan_lightning.graphs import Graph, Recorder, RefuseHostWork, call_eagerly
 from sgan_lightning.interfaces import Clock
 from sgan_lightning.training.batches import Batch
-from sgan_lightning.training.compiling import call_eagerly
 from sgan_lightning.training.dry_run import compare, dry_run, outcomes, require_close, without_trace
 from sgan_lightning.training.eager import Eager
-from sgan_lightning.training.host_work import RefuseHostWork
 from sgan_lightning.training.means import Values
 from sgan_lightning.training.phases import Phase
 from sgan_lightning.training.players import learning, parameters_of, stays_on_device, step_if_finite
-from sgan_lightning.training.recording import Graph, Recorder
 
 # A replay runs the eager kernels, but sums made by atomic additions differ from call to call, and half
 # precision enlarges that.

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from sgan_lightning.errors import UserError
+from sgan_lightning.graphs import Call, call_eagerly
 from sgan_lightning.interfaces import (
     Discriminator,
     Generator,
@@ -19,7 +20,6 @@ from sgan_lightning.interfaces import (
     declares,
 )
 from sgan_lightning.training.batches import Batch
-from sgan_lightning.training.compiling import Call, call_eagerly
 from sgan_lightning.training.pairing import judge_together
 from sgan_lightning.training.phases import Phase
 

@@ -5,10 +5,11 @@ import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
 
+from sgan_lightning import graphs as compiling
 from sgan_lightning import resume, train
 from sgan_lightning.errors import UserError
 from sgan_lightning.testing import Taped
-from sgan_lightning.training import GANModule, compiling, fast_paths
+from sgan_lightning.training import GANModule, fast_paths
 from sgan_lightning.training.acceleration import Acceleration
 from sgan_plugins.losses import Hinge
 from small import fit, networks, tiny, training_state

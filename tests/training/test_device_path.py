@@ -5,13 +5,13 @@ from contextlib import nullcontext
 import pytest
 import torch
 
+from sgan_lightning.graphs import RefuseHostWork
 from sgan_lightning.interfaces import Clock, ImageSpec
 from sgan_lightning.nn import precision
 from sgan_lightning.nn.dispatch import OperatorMode
 from sgan_lightning.runs.assembly import build_module
 from sgan_lightning.runs.launch import preview
 from sgan_lightning.training import Batch
-from sgan_lightning.training.host_work import RefuseHostWork
 from sgan_lightning.training.passes import TrainingPass
 from small import RECIPES, tiny
 
