@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from sgan_lightning.data.cache import Lease
-from sgan_lightning.data.decoding import Unreadable
+from sgan_lightning.data.decoding import Change, Unreadable
 from sgan_lightning.data.deep import RangeNeeded
 from sgan_lightning.data.fitting import Frame
 from sgan_lightning.data.preparation import RECORD, digest
@@ -74,6 +74,12 @@ class ImageSet:
             return None
         rows = min(SAMPLED_LABELS, max(SAMPLED_NUMBERS // self.spec.num_classes, 16))
         return self.labels(spread(len(self), rows).tolist())
+
+    @property
+    def value_ranges(self) -> dict[str, list[float]]:
+        """The values that became black and white, by type of value. It is empty if all images are 8-bit."""
+        scaled = (self._records["changes"] & Change.SCALED_TO_8_BITS.value).any()
+        return {type: list(bounds) for type, bounds in (self.frame.ranges or {}).items() if scaled}
 
     def name(self, index: int) -> str:
         """An image's path within its folder or zip, or its row number in a table."""
