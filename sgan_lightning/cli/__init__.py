@@ -1,6 +1,7 @@
 """The `sgan` command. Each subcommand imports what it needs when it runs, so that --help is instant."""
 
 import io
+import runpy
 import sys
 from importlib.metadata import version
 from typing import Annotated
@@ -93,3 +94,8 @@ def main() -> None:
     except (UserError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(1)
+
+
+def script() -> None:
+    """Run as `python -m sgan_lightning`, so that Lightning can start more ranks from Windows's sgan.exe."""
+    runpy.run_module("sgan_lightning", run_name="__main__", alter_sys=True)

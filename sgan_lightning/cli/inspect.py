@@ -6,7 +6,6 @@ from typing import Annotated, Any
 
 import typer
 
-from sgan_lightning.cli.startup import reading_signatures
 from sgan_lightning.cli.train import Configs
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
@@ -14,17 +13,11 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")
 
 def config(configs: Configs) -> None:
     """Validate an experiment and print all of it. What depends on the data shows as auto."""
-    with reading_signatures():
-        from sgan_lightning.config.compose import compose
-        from sgan_lightning.config.experiment import Experiment
+    from sgan_lightning.config.compose import compose
+    from sgan_lightning.config.experiment import Experiment
+    from sgan_lightning.runs.transfer import inherited
 
-        print(Experiment.preview(compose(configs, _inherited)).to_yaml(), end="")
-
-
-def _inherited(*arguments: Any) -> dict[Any, Any]:
-    from sgan_lightning.runs import transfer
-
-    return transfer.inherited(*arguments)
+    print(Experiment.preview(compose(configs, inherited)).to_yaml(), end="")
 
 
 def plugins(
@@ -34,10 +27,9 @@ def plugins(
     as_json: AsJson = False,
 ) -> None:
     """List what is installed, or show one plugin's settings."""
-    with reading_signatures():
-        from sgan_lightning.config import catalogue
+    from sgan_lightning.config import catalogue
 
-        found: Any = catalogue.installed() if name is None else catalogue.look_up(name)
+    found: Any = catalogue.installed() if name is None else catalogue.look_up(name)
     if as_json:
         print(json.dumps(found, indent=2))
     else:

@@ -69,6 +69,9 @@ def parameters(cls: type) -> dict[str, Parameter]:
                 found[parameter.name] = Parameter(annotation, parameter.default, _help(cls, parameter.name))
         if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in declared):
             break
+    # A variant declares the settings that all variants share in its body, so it need not forward them.
+    for name, (annotation, default) in getattr(cls, "class_settings", dict)().items():
+        found.setdefault(name, Parameter(annotation, default, _help(cls, name)))
     return found
 
 

@@ -123,15 +123,3 @@ def test_a_run_starts_and_resumes_in_a_folder_of_any_name(sgan, tmp_path, monkey
     sgan("resume", out, "train.kimg=0.008")
     sgan("compare", out, "--out", "report")
     assert "Traceback" not in sgan("config", tmp_path / name / "missing.yaml", status=1).err
-
-
-@pytest.mark.parametrize(
-    "arguments", [["plugins", "--json"], ["config", "stylegan-xl", "data.resolution=64"]]
-)
-def test_inspecting_skips_the_heavy_libraries_and_prints_the_same(sgan, arguments):
-    heavy = {"torchmetrics", "torchvision", "torch._dynamo", "scipy.signal", "matplotlib", "timm", "wandb"}
-    code = f"import sys; from sgan_lightning.cli import app; app({arguments}, standalone_mode=False); "
-    code += f"sys.exit(' '.join({heavy} & sys.modules.keys()) or 0)"
-    result = subprocess.run([sys.executable, "-X", "utf8", "-c", code], capture_output=True, encoding="utf-8")
-    assert result.returncode == 0, result.stderr
-    assert result.stdout == sgan(*arguments).out
