@@ -1,6 +1,6 @@
 """What the ranks of a run tell each other. In a single process each call does nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -18,21 +18,38 @@ def rank() -> int:
     return dist.get_rank() if count() > 1 else 0
 
 
-def average(tensors: Sequence[Tensor]) -> None:
-    """Replace each tensor by its mean over the ranks, in one exchange."""
+def start_average(tensors: Sequence[Tensor]) -> Callable[[], None]:
+    """Begin to average the tensors over the ranks, in one exchange. The function returned finishes it."""
     if count() == 1 or not tensors:
-        return
+        return lambda: None
     flat = torch.cat([tensor.flatten() for tensor in tensors])
-    dist.all_reduce(flat)
-    means = (flat / count()).split([tensor.numel() for tensor in tensors])
-    torch._foreach_copy_(list(tensors), [mean.view(t.shape) for mean, t in zip(means, tensors, strict=True)])
+    exchange: Any = dist.all_reduce(flat, async_op=True)
+
+    def finish() -> None:
+        exchange.wait()  # under NCCL only the stream waits, not the host
+        parts = (flat / count()).split([tensor.numel() for tensor in tensors])
+        means = [part.view(tensor.shape) for part, tensor in zip(parts, tensors, strict=True)]
+        torch._foreach_copy_(list(tensors), means)
+
+    return finish
+
+
+def average(tensors: Sequence[Tensor]) -> None:
+    """Replace each tensor by its mean over the ranks."""
+    start_average(tensors)()
 
 
 def gather(item: T) -> list[T]:
+    """Return every rank's `item`, in order. This waits for all of them."""
     items = [item] * count()
     if count() > 1:
         dist.all_gather_object(items, item)
     return items
+
+
+def vote_delay() -> int:
+    """Return how many steps pass before a vote is counted. The host may run that far ahead of its GPU."""
+    return 2 if count() > 1 else 0
 
 
 class Vote:
