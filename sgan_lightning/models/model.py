@@ -21,9 +21,15 @@ from sgan_lightning.files import user_path
 from sgan_lightning.interfaces import Generator, Snapshot, StyleGenerator
 from sgan_lightning.models.centres import Centre, ClassCentres
 from sgan_lightning.models.labels import Label as Label
-from sgan_lightning.models.labels import Vector, find_class, no_class, parse_vector, vector_text
+from sgan_lightning.models.labels import (
+    Vector,
+    find_class,
+    no_class,
+    parse_vector,
+    sample_labels,
+    vector_text,
+)
 from sgan_lightning.models.layers import Layers, rows_of
-from sgan_lightning.models.limits import damage_reported
 from sgan_lightning.models.noise import NoiseMaps, draw_maps, parse_noise, using_maps
 from sgan_lightning.models.reading import read_snapshot
 from sgan_lightning.models.saved import restore
@@ -97,11 +103,8 @@ class Model:
 
     @cached_property
     def label_sample(self) -> Tensor | None:
-        """[K, num_classes]: some of the training set's labels, if they were vectors rather than classes."""
-        if not (rows := self.about.get("label_sample")):
-            return None
-        with damage_reported("The model's sample of labels"):
-            return torch.tensor(rows, dtype=torch.float32).view(len(rows), self.spec.num_classes)
+        """The label vectors [K, num_classes] that seeds take in turn, or None if the model has classes."""
+        return sample_labels(self.about, self.spec.num_classes)
 
     def resolve_label(self, label: Label, seed: int = 0) -> int | Vector | None:
         """A class's index, or a vector. With none given, seeds take the classes or `label_sample` in turn."""
