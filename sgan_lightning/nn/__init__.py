@@ -2,13 +2,12 @@
 
 from sgan_lightning.nn.accuracy import MismatchError, require_accurate
 from sgan_lightning.nn.activation import activate, bias_act
-from sgan_lightning.nn.attention import twice_differentiable
 from sgan_lightning.nn.convolution import conv2d, conv_resample, conv_transpose2d, input_gradient
 from sgan_lightning.nn.kernels import choose_kernels
 from sgan_lightning.nn.layers import Conv, Dense, minibatch_stddev, normalize
+from sgan_lightning.nn.modes import reference_operators, use_reference
 from sgan_lightning.nn.modulation import modulated_conv2d
-from sgan_lightning.nn.precision import full_precision, working_dtype
-from sgan_lightning.nn.reference import reference_operators, use_reference
+from sgan_lightning.nn.precision import full_precision, quickest_dtype, working_dtype
 from sgan_lightning.nn.resampling import blur, downsample, fir, lowpass, upsample
 
 __all__ = [
@@ -30,9 +29,9 @@ __all__ = [
     "minibatch_stddev",
     "modulated_conv2d",
     "normalize",
+    "quickest_dtype",
     "reference_operators",
     "require_accurate",
-    "twice_differentiable",
     "upsample",
     "use_reference",
     "working_dtype",

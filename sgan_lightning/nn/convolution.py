@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from sgan_lightning.nn.reference import use_reference, wants_own_backward
+from sgan_lightning.nn.modes import use_reference, wants_own_backward
 from sgan_lightning.nn.resampling import downsample, fir, upsample
 
 

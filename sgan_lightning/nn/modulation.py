@@ -7,7 +7,7 @@ from torch import Tensor
 
 from sgan_lightning.nn.activation import bias_act, scale_channels
 from sgan_lightning.nn.convolution import conv_resample
-from sgan_lightning.nn.reference import use_reference, wants_own_backward
+from sgan_lightning.nn.modes import use_reference, wants_own_backward
 
 MAX_IMAGE_CHANNELS = 4
 

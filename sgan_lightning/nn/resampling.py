@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from sgan_lightning.nn.kernels import Kernel, define_operator, wants_kernel
-from sgan_lightning.nn.reference import is_exporting, use_reference, wants_own_backward
+from sgan_lightning.nn.modes import is_exporting, use_reference, wants_own_backward
 
 Padding = Sequence[int]  # left, right, top, bottom; negative crops
 Axis = Sequence[int]  # up, down, padding before, padding after

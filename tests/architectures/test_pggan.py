@@ -175,7 +175,7 @@ def test_labels_add_cross_entropy_for_both_players():
 
 def test_a_variant_that_would_ignore_the_labels_is_refused():
     with pytest.raises(UserError, match="predicting labels"):
-        GANModule(generator(LABELLED), discriminator(LABELLED), Wasserstein())
+        GANModule(generator(LABELLED), discriminator(LABELLED), Wasserstein()).check()
 
 
 def test_average_decays_by_the_step_unless_given_a_half_life():

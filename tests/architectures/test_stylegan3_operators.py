@@ -3,10 +3,9 @@ import torch
 
 from conformance import assert_matches, read_vectors
 from sgan_lightning.nn import full_precision, modulated_conv2d, reference_operators
-from sgan_plugins.architectures.stylegan3 import banded, operators
-from sgan_plugins.architectures.stylegan3.filters import design_lowpass
-from sgan_plugins.architectures.stylegan3.matrices import separable_terms
-from sgan_plugins.architectures.stylegan3.nonlinearity import FilteredLeakyReLU
+from sgan_plugins.architectures.stylegan3 import banded, nonlinearity
+from sgan_plugins.architectures.stylegan3.banded import separable_terms
+from sgan_plugins.architectures.stylegan3.nonlinearity import FilteredLeakyReLU, design_lowpass
 
 
 @pytest.fixture(params=["fast", "reference"])
@@ -90,7 +89,7 @@ def test_blocking_changes_nothing(monkeypatch, shape, strip):
 def test_the_compiler_is_told_the_truth_about_the_operators():
     description, x = OPERATORS["lopsided"].description, torch.randn(2, 3, 6, 7, requires_grad=True)
     results = torch.library.opcheck(
-        operators.filtered_lrelu,
+        nonlinearity.filtered_lrelu,
         (x, description),
         test_utils=("test_schema", "test_autograd_registration", "test_faketensor"),
     )

@@ -1,4 +1,4 @@
-"""Compiles the kernels for one card without having it: `python compile_kernels.py 90`."""
+"""Compiles the kernels for one card without having it: `python compile_kernels.py 90`, or `gfx90a`."""
 
 import re
 import sys
@@ -12,7 +12,8 @@ from sgan_plugins.architectures.stylegan3 import fused
 from sgan_plugins.architectures.stylegan3.layers import LayerDesign
 from sgan_plugins.architectures.stylegan3.schedule import layer_schedule
 
-CAPABILITY = int(sys.argv[1])
+CARD = sys.argv[1]
+ROCM = CARD.startswith("gfx")
 SHARED_MEMORY = 64 * 1024  # the least of any card
 run = triton.JITFunction.run
 
@@ -25,7 +26,7 @@ class Card:
         return 0
 
     def get_current_target(self):
-        return GPUTarget("cuda", CAPABILITY, 32)
+        return GPUTarget("hip", CARD, 64) if ROCM else GPUTarget("cuda", int(CARD), 32)
 
 
 def unwritten_registers(sass):
@@ -37,16 +38,17 @@ def unwritten_registers(sass):
 
 def compile_only(function, *arguments, grid, warmup, **options):
     compiled = run(function, *arguments, grid=grid, warmup=True, **options)
-    assert compiled.asm["cubin"] and compiled.metadata.shared <= SHARED_MEMORY
-    if "wgmma" in compiled.asm["ptx"]:
+    assert compiled.asm["hsaco" if ROCM else "cubin"] and compiled.metadata.shared <= SHARED_MEMORY
+    if "wgmma" in compiled.asm.get("ptx", ""):
         assert not unwritten_registers(compiled.asm["sass"]), function
     print(function.fn.__module__.rpartition(".")[2], function.fn.__name__)
 
 
 triton.runtime.driver.set_active(Card())
 triton.JITFunction.run = compile_only
+torch.version.hip = "7" if ROCM else None
 
-half = torch.bfloat16 if CAPABILITY >= 80 else torch.float16
+half = torch.float16 if CARD == "75" else torch.bfloat16
 x = torch.empty(1, 32, 54, 54, dtype=half, memory_format=torch.channels_last)
 for axis in (1, 1, 2, 2), (2, 1, 2, 1):
     fir.launch(x, torch.empty(4, 4), axis, axis, 1, False, True)

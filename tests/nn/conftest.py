@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from sgan_lightning.nn.kernels import dispatch
+from sgan_lightning.nn import kernels
 
 
 @pytest.fixture
@@ -11,7 +11,7 @@ def triton(device, monkeypatch):
         if torch.cuda.is_available():
             pytest.skip("the GPU runs the kernels itself")
         monkeypatch.setenv("TRITON_INTERPRET", "1")
-        monkeypatch.setattr(dispatch, "INTERPRETED", True)
+        monkeypatch.setattr(kernels, "INTERPRETED", True)
     pytest.importorskip("triton")
-    monkeypatch.setattr(dispatch, "_passed", {})
-    monkeypatch.setattr(dispatch, "_failures", {})
+    monkeypatch.setattr(kernels, "_chosen", {})
+    monkeypatch.setattr(kernels, "_failures", {})

@@ -6,22 +6,21 @@ import torch
 from sgan_lightning import nn
 from sgan_lightning.interfaces import ImageSpec
 from sgan_lightning.nn import activation, resampling
+from sgan_lightning.nn import kernels as choice
 from sgan_lightning.nn.dispatch import OperatorMode
-from sgan_lightning.nn.kernels import dispatch
-from sgan_lightning.nn.kernels.comparison import Verdict
+from sgan_lightning.nn.kernels.checking import Verdict
 from sgan_lightning.nn.precision import half_dtype
 from sgan_plugins.architectures.stylegan2.discriminator import StyleGAN2Discriminator
 from sgan_plugins.architectures.stylegan2.generator import StyleGAN2Generator
-from sgan_plugins.architectures.stylegan3.filters import design_lowpass
 from sgan_plugins.architectures.stylegan3.generator import StyleGAN3Generator
-from sgan_plugins.architectures.stylegan3.nonlinearity import FilteredLeakyReLU
+from sgan_plugins.architectures.stylegan3.nonlinearity import FilteredLeakyReLU, design_lowpass
 
 
 @pytest.fixture
 def kernels(triton, device, monkeypatch):
     """The interpreter cannot ruin a process, so there the check is left to the test."""
     if device.type == "cpu":
-        monkeypatch.setattr(dispatch._checker, "check", lambda case, tolerance: Verdict(0))
+        monkeypatch.setattr(choice._checker, "check", lambda case: Verdict())
     with nn.choose_kernels(True, device):
         yield
 
@@ -66,7 +65,7 @@ def test_fir(kernels, device, name, planar):
     x = torch.randn(1, 2, 6, 7, device=device) if planar else features(2, 3, 6, 7, device=device)
     assert_equals_reference(lambda x: nn.fir(x, f, **settings), x)
     assert (nn.fir(x, f, **settings).stride(1) == 1) != planar
-    assert dispatch._passed[resampling.KERNEL.name]
+    assert choice._chosen[resampling.KERNEL.name, x.dtype]
 
 
 def test_fir_over_several_blocks_of_pixels_and_channels(kernels, device):
@@ -104,10 +103,10 @@ def test_bias_act(kernels, monkeypatch, device, name, fails):
     x = features(2, 3, 4, 5, device=device)
     inputs = [torch.randn(shape, device=device) / 2 for shape in ((3,), (2, 3), (2, 1, 4, 5))]
     if fails:
-        dispatch._failures[activation.KERNEL.name] = "it is wrong"
+        choice._failures[activation.KERNEL.name, x.dtype] = "it is wrong"
     with nn.choose_kernels("auto", device):
         assert_equals_reference(ACTIVATIONS[name], x, *inputs)
-    assert bool(dispatch._passed[activation.KERNEL.name]) != fails
+    assert bool(choice._chosen[activation.KERNEL.name, x.dtype]) != fails
 
 
 def test_bias_act_over_several_blocks_stops_gradients_at_a_clamp_that_half_precision_rounds(kernels, device):
@@ -132,7 +131,7 @@ NONLINEARITIES = {
 @pytest.mark.parametrize("name", NONLINEARITIES)
 def test_filtered_lrelu(kernels, device, name):
     assert_equals_reference(NONLINEARITIES[name], features(1, 2, 15, 24, device=device))
-    assert any(dispatch._passed.values())
+    assert any(choice._chosen.values())
 
 
 @pytest.mark.parametrize("name", list(NONLINEARITIES)[:2])
@@ -151,7 +150,7 @@ def test_filtered_lrelu_over_many_planes(kernels, monkeypatch, device, name):
 
 
 def test_layouts_change_tile_by_tile(triton, device):
-    from sgan_lightning.nn.kernels.layout import relayout
+    from sgan_plugins.architectures.stylegan3.kernel import relayout
 
     x = features(2, 70, 9, 10, device=device)
     planar = relayout(x, torch.contiguous_format)

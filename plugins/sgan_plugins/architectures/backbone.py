@@ -1,6 +1,6 @@
 """A pretrained timm network as a fixed function of images."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, Self, TypeAlias
@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
 from sgan_lightning.devices import own_randomness
@@ -16,7 +17,8 @@ from sgan_lightning.errors import UserError, suggest
 from sgan_lightning.evaluation.extractors import find_timm_model
 from sgan_lightning.evaluation.weights import Weights
 from sgan_lightning.interfaces import ImageSpec, LocalPath
-from sgan_lightning.nn import twice_differentiable, working_dtype
+from sgan_lightning.nn import working_dtype
+from sgan_lightning.nn.modes import wants_own_backward
 
 SMALL_CNN = "efficientnet_b0.ra_in1k"
 SMALL_VIT = "deit_tiny_patch16_224.fb_in1k"
@@ -70,7 +72,7 @@ class Backbone(nn.Module):
     def forward(self, images: Tensor) -> list[Tensor]:
         """The feature map at each tap, shallowest first: with `half`, in bfloat16 on a GPU that has it."""
         x = self._prepare(images)
-        maps = twice_differentiable(self._maps, x) if self.attends else self._maps(x)
+        maps = _twice_differentiable(self._maps, x) if self.attends else self._maps(x)
         return [torch.cat(x.chunk(self.views), 1) for x in maps] if self.views > 1 else maps
 
     def embed(self, images: Tensor) -> Tensor:
@@ -160,3 +162,29 @@ def _replace_hard_sigmoids(network: nn.Module) -> None:
     for name, module in list(network.named_modules()):
         if isinstance(module, nn.Hardsigmoid):
             network.set_submodule(name, HardSigmoid())
+
+
+def _twice_differentiable(frozen: Callable[[Tensor], Sequence[Tensor]], x: Tensor) -> list[Tensor]:
+    """Run a network in which nothing learns or is random, in a way that a gradient penalty can differentiate.
+
+    Fused attention has no second derivative, so a penalty's backward pass runs the network again unfused.
+    """
+    results = frozen(x)
+    return list(_Rerun.apply(frozen, x, *results) if wants_own_backward(x) else results)
+
+
+class _Rerun(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, frozen: Any, x: Tensor, *results: Tensor) -> tuple[Tensor, ...]:
+        ctx.frozen = frozen
+        ctx.save_for_backward(x)
+        return tuple(result.detach() for result in results)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        if not torch.is_grad_enabled():
+            return None, None, *grads
+        x = ctx.saved_tensors[0].view_as(ctx.saved_tensors[0])  # so that x's hooks do not fire twice
+        with sdpa_kernel(SDPBackend.MATH):
+            results = ctx.frozen(x)
+        return None, *torch.autograd.grad(results, x, grads, create_graph=True), *[None] * len(grads)

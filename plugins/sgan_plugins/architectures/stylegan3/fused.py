@@ -9,9 +9,8 @@ import torch.nn.functional as F
 import triton
 from torch import Tensor
 
-from sgan_lightning.nn.kernels.layout import relayout
-from sgan_plugins.architectures.stylegan3.kernel import many_planes, one_plane
-from sgan_plugins.architectures.stylegan3.matrices import Design
+from sgan_plugins.architectures.stylegan3.banded import Design
+from sgan_plugins.architectures.stylegan3.kernel import many_planes, one_plane, relayout
 
 # Fine samples under a tile. Through the usual 12 taps they come from 32 coarse ones, which fills a block.
 SPAN = 52
@@ -22,7 +21,7 @@ PLANES = 16  # that one program of `many_planes` goes through
 def launch(
     x: Tensor, description: str, v: Tensor | None = None, backward: bool = False, *, loop: bool = True
 ) -> Tensor:
-    """Dᵀσ(Ux), or with v its linearisation."""
+    """Compute Dᵀσ(Ux), or with `v` its linearisation, as `banded.py` does."""
     rows, columns = _tilings(description, x.shape[2:], x.dtype, x.device, backward)
     design = Design.read(description)
     x = relayout(x, torch.contiguous_format)
@@ -40,7 +39,8 @@ def launch(
         programs = triton.cdiv(planes, PLANES) * math.prod(tiles)
         many_planes[(programs,)](*arguments, planes, *constants, PLANES, num_stages=1)
     else:
-        precision = "tf32x3" if x.dtype == torch.float32 else None  # as exact as float32
+        exact = "ieee" if torch.version.hip else "tf32x3"  # ROCm lacks the second, which is quicker
+        precision = exact if x.dtype == torch.float32 else None
         one_plane[(planes * math.prod(tiles),)](*arguments, *constants, precision)
     return relayout(y, torch.channels_last)
 
@@ -91,7 +91,7 @@ def _extent(used: Tensor) -> slice:
 
 
 def _windows(reached: Tensor, tile: int) -> list[slice]:
-    """The fine samples under each run of `tile` coarse ones."""
+    """Find the fine samples under each run of `tile` coarse ones."""
     return [_extent(part.any(1)) for part in reached.split(tile, 1)]
 
 

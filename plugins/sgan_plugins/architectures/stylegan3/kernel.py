@@ -7,8 +7,10 @@ A program expands a patch of the input to the fine grid, applies σ and collects
 by small dense products that tensor cores can take. Each of x, v and y comes with the blocks of its matrices.
 """
 
+import torch
 import triton
 import triton.language as tl
+from torch import Tensor
 
 
 @triton.jit
@@ -147,3 +149,29 @@ def many_planes(
             fine = _activate(_expand(x_left, patch, x_right, zeros, None), slope, low, high)
         tile = _collect(left, fine.to(patch.dtype), right, tl.full((ROWS, COLUMNS), 0, tl.float32), None)
         tl.store(y + plane * height * width + offsets, tile.to(patch.dtype), own)
+
+
+TILE = 64  # the side of the squares that `transpose` moves
+
+
+@triton.jit
+def transpose(x, y, rows: tl.constexpr, columns: tl.constexpr, TILE: tl.constexpr):
+    across = (columns + TILE - 1) // TILE
+    row = tl.program_id(0) // across * TILE + tl.arange(0, TILE)[:, None]
+    column = tl.program_id(0) % across * TILE + tl.arange(0, TILE)[None, :]
+    start, inside = tl.program_id(1).to(tl.int64) * rows * columns, (row < rows) & (column < columns)
+    tl.store(y + start + (column * rows + row), tl.load(x + start + (row * columns + column), inside), inside)
+
+
+def relayout(x: Tensor, layout: torch.memory_format) -> Tensor:
+    """Do what `x.contiguous(memory_format=layout)` does, but tile by tile, which is faster."""
+    planar = layout == torch.contiguous_format
+    other = torch.channels_last if planar else torch.contiguous_format
+    if x.is_contiguous(memory_format=layout) or not x.is_contiguous(memory_format=other):
+        return x.contiguous(memory_format=layout)
+    y, sizes = torch.empty_like(x, memory_format=layout), (x.shape[2] * x.shape[3], x.shape[1])
+    rows, columns = sizes if planar else sizes[::-1]
+    transpose[triton.cdiv(rows, TILE) * triton.cdiv(columns, TILE), len(x)](
+        x, y, rows, columns, TILE, num_warps=8
+    )
+    return y

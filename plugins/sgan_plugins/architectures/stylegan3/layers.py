@@ -11,9 +11,8 @@ from torch import Tensor, nn
 from sgan_lightning.nn import Dense, modulated_conv2d, working_dtype
 from sgan_lightning.nn.activation import limit
 from sgan_lightning.nn.layers import conv_weight
-from sgan_plugins.architectures.stylegan3.filters import design_lowpass
 from sgan_plugins.architectures.stylegan3.fourier import FourierInput
-from sgan_plugins.architectures.stylegan3.nonlinearity import FilteredLeakyReLU
+from sgan_plugins.architectures.stylegan3.nonlinearity import FilteredLeakyReLU, design_lowpass
 from sgan_plugins.architectures.stylegan3.schedule import Band
 
 ALIGNMENT = 8  # of channels; cuDNN copies a half-precision map of any other width before each use
