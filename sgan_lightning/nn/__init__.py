@@ -1,6 +1,6 @@
 """The layers and operators that the generations share."""
 
-from sgan_lightning.nn.accuracy import MismatchError, require_accurate
+from sgan_lightning.nn.accuracy import MismatchError, relative_error, require_accurate, require_close
 from sgan_lightning.nn.activation import activate, bias_act
 from sgan_lightning.nn.convolution import conv2d, conv_resample, conv_transpose2d, input_gradient
 from sgan_lightning.nn.kernels import choose_kernels
@@ -31,7 +31,9 @@ __all__ = [
     "normalize",
     "quickest_dtype",
     "reference_operators",
+    "relative_error",
     "require_accurate",
+    "require_close",
     "upsample",
     "use_reference",
     "working_dtype",

@@ -40,12 +40,18 @@ def require_accurate(
         what: What the message calls the result, such as "the generator's gradient".
         floor: A relative error that passes however exact the plain path is.
     """
-    if fast.shape != exact.shape:
-        raise MismatchError(f"{what} has the shape {list(fast.shape)}, not {list(exact.shape)}")
-    error, usual = relative_error(fast, exact), relative_error(plain, exact)
-    if math.isinf(usual):
+    require_close(fast, exact, relative_error(plain, exact), what, floor=floor)
+
+
+def require_close(
+    found: Tensor, expected: Tensor, usual: float, what: str, *, floor: float = FLOAT32_ERROR
+) -> None:
+    """Do the same check, where the plain path's own error was measured elsewhere and is `usual`."""
+    if found.shape != expected.shape:
+        raise MismatchError(f"{what} has the shape {list(found.shape)}, not {list(expected.shape)}")
+    if math.isinf(usual) or not expected.isfinite().all():
         raise MismatchError(f"{what} cannot be checked, because the plain path's result is not finite")
-    if not fast.isfinite().all():
+    if not found.isfinite().all():
         raise MismatchError(f"{what} is not finite, though the plain path's is")
-    if error > max(MARGIN * usual, floor):
-        raise MismatchError(f"{what} is {error:.2%} from float32's, where the plain path's is {usual:.2%}")
+    if (error := relative_error(found, expected)) > max(MARGIN * usual, floor):
+        raise MismatchError(f"{what} is off by {error:.2%}, where the plain path errs by {usual:.2%}")

@@ -13,7 +13,7 @@ SLOPE = 0.2
 
 
 def activate(x: Tensor, clamp: float | None = None) -> Tensor:
-    """Leaky ReLU, in place. It commutes with a gain, so callers fold that into earlier tensors."""
+    """Apply the leaky ReLU in place. It commutes with a gain, so callers fold that into earlier tensors."""
     return limit(F.leaky_relu_(x, SLOPE), clamp)
 
 
@@ -22,7 +22,7 @@ def limit(x: Tensor, clamp: float | None) -> Tensor:
 
 
 def scale_channels(x: Tensor, scale: Tensor) -> Tensor:
-    """x [N, C, H, W] times `scale` [N, C], in x's type."""
+    """Multiply x [N, C, H, W] by `scale` [N, C], in x's type."""
     if is_fused(x):
         return _fused(x, scale[:, :, None, None].expand(len(x), -1, -1, -1), None, None, None, 1.0, math.inf)
     return x * scale.to(x.dtype)[:, :, None, None]
@@ -37,7 +37,7 @@ def bias_act(
     activation: bool = True,
     clamp: float | None = None,
 ) -> Tensor:
-    """clamp(leaky ReLU(x · scale + noise + bias)), in x's type. It may overwrite x.
+    """Compute clamp(leaky ReLU(x · scale + noise + bias)), in x's type. It may overwrite x.
 
     `scale` is [N, C], `noise` is [N, 1, H, W] or [H, W], and `bias` is [C].
     """
@@ -56,7 +56,7 @@ def is_fused(x: Tensor) -> bool:
 
 
 def _affine(x: Tensor, scale: Tensor | None, noise: Tensor | None, bias: Tensor | None) -> Tensor:
-    """In place where autograd allows, and then with the first addition in the same pass as the scale."""
+    """Compute x · scale + noise + bias, in place and in few passes wherever autograd allows that."""
     terms = [
         term.to(x.dtype)
         for term in (noise, None if bias is None else bias[:, None, None])
@@ -74,7 +74,7 @@ def _affine(x: Tensor, scale: Tensor | None, noise: Tensor | None, bias: Tensor 
 
 
 def _bound(clamp: float | None, dtype: torch.dtype) -> float:
-    """The clamp as the type rounds it, so that the backward pass can tell which results it stopped."""
+    """Round the clamp as the type does, so that the backward pass can tell which results it stopped."""
     if clamp is None:
         return math.inf
     step = math.ldexp(torch.finfo(dtype).eps, math.frexp(clamp)[1] - 1)
@@ -90,7 +90,7 @@ def _stock(
     slope: float,
     bound: float,
 ) -> Tensor:
-    """With a `gate`, the activation's slope at that earlier result takes the place of the activation."""
+    """Do the kernel's work in PyTorch. With a `gate`, multiply by the activation's slope there instead."""
     x = _affine(x.clone(memory_format=torch.channels_last), scale, noise, bias)
     if gate is None:
         x = x if slope == 1 else F.leaky_relu_(x, slope)

@@ -11,7 +11,7 @@ from sgan_lightning.nn.resampling import downsample, fir, upsample
 
 
 def input_gradient(output: Tensor, wrt: Tensor) -> Tensor:
-    """d sum(output) / d wrt, itself differentiable: the heart of every gradient penalty."""
+    """Return the gradient of sum(output) in `wrt`. It can be differentiated again, as penalties need."""
     return torch.autograd.grad(output.sum(), wrt, create_graph=True)[0]
 
 
@@ -41,7 +41,7 @@ def conv_resample(
     down: int = 1,
     padding: int | None = None,
 ) -> Tensor:
-    """A convolution that may also double or halve the image through the filter f.
+    """Convolve x, and perhaps also double or halve the image through the filter f.
 
     By default its padding keeps the size; another `padding` applies only without resampling.
     Going up it is a true convolution, as a transposed one is; otherwise it is a correlation.

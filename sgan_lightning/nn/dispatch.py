@@ -14,5 +14,5 @@ def tensors_in(result: object) -> list[Tensor]:
 
 
 def aliases(arguments: Any) -> Any:
-    """The same memory, in tensors whose shapes no later in-place view can change."""
+    """Return tensors on the same memory, whose shapes no later in-place view can change."""
     return tree_map_only(Tensor, Tensor.detach, arguments)

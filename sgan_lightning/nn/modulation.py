@@ -27,7 +27,7 @@ def modulated_conv2d(
     up: int = 1,
     padding: int | None = None,
 ) -> Tensor:
-    """`bias_act` of gain · conv(x, w''), with w'' as `weight` [O, I, k, k] under `styles` [N, I].
+    """Convolve each image with `weight` [O, I, k, k] modulated by its `styles` [N, I], then `bias_act`.
 
     `f`, `up` and `padding` are those of `conv_resample`.
     """
@@ -59,7 +59,7 @@ def modulated_conv2d(
 
 
 def _pointwise(x: Tensor, weights: Tensor) -> Tensor:
-    """A 1×1 convolution with its own [O, I] weights for each image, as one batched product.
+    """Apply a 1×1 convolution with its own [O, I] weights for each image, as one batched product.
 
     Images come out planar, and features channels-last.
     """

@@ -16,7 +16,7 @@ UNCHANGED = (1, 1, 0, 0)
 
 
 def lowpass(taps: Sequence[float] = (1, 3, 3, 1)) -> Tensor:
-    """The outer product of `taps` with itself, scaled to sum 1."""
+    """Return the outer product of `taps` with itself, scaled to sum 1."""
     row = torch.tensor(taps, dtype=torch.float32) / sum(taps)
     return row.outer(row)
 
@@ -97,7 +97,7 @@ def _stock(
 
 
 def _without_cudnn(x: Tensor, f: Tensor, rows: Axis, columns: Axis) -> Tensor:
-    """PyTorch's own planar kernel is twice as quick as cuDNN's. It cannot transpose, or index past 2³¹."""
+    """Filter with PyTorch's own kernel, which is faster than cuDNN's but cannot transpose or pass 2³¹."""
     images = max(2**30 // (x[0].numel() * rows[0] * columns[0]), 1)
     enabled, torch.backends.cudnn.enabled = torch.backends.cudnn.enabled, False
     try:
@@ -111,7 +111,7 @@ def _without_cudnn(x: Tensor, f: Tensor, rows: Axis, columns: Axis) -> Tensor:
 
 
 def _spread(x: Tensor, down: int, across: int) -> Tensor:
-    """Planar, with zeros between the samples."""
+    """Put zeros between the samples. The result is planar."""
     if down == across == 1:
         return x.contiguous()
     spread = x.new_zeros(*x.shape[:2], x.shape[2] * down, x.shape[3] * across)
@@ -163,7 +163,7 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
 
 
 class _Stock(torch.autograd.Function):
-    """The same derivatives, without the operator."""
+    """Gives a CPU the same cheap derivatives without the cost of a custom operator."""
 
     @staticmethod
     def forward(ctx: Any, *inputs: Any) -> Tensor:

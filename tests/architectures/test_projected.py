@@ -16,8 +16,7 @@ from sgan_lightning.interfaces import ImageSpec
 from sgan_lightning.nn import full_precision, precision
 from sgan_plugins.architectures.backbone import Backbone, BackboneSettings
 from sgan_plugins.architectures.projected.critic import SpectralConv
-from sgan_plugins.architectures.projected.discriminator import ProjectedDiscriminator
-from sgan_plugins.architectures.projected.projector import Projector
+from sgan_plugins.architectures.projected.discriminator import ProjectedDiscriminator, Projector
 from sgan_plugins.regularizers.r1 import squared_gradient_norm
 from small import tiny
 

@@ -1,3 +1,4 @@
+import re
 from copy import deepcopy
 from types import SimpleNamespace
 
@@ -21,7 +22,6 @@ from sgan_lightning.training.phases import due
 from sgan_plugins.architectures.backbone import Backbone, BackboneSettings
 from sgan_plugins.architectures.stylegan3.layers import StyledLayer
 from sgan_plugins.architectures.stylegan_xl.generator import StyleGANXLGenerator
-from sgan_plugins.architectures.stylegan_xl.synthesis import official_key
 from sgan_plugins.regularizers.guidance import ClassifierGuidance
 from sgan_plugins.variants.stylegan_xl import StyleGANXL
 from small import assert_same_training, tiny
@@ -30,6 +30,11 @@ SPEC = ImageSpec(1, 16, 16, ("a", "b", "c"))
 NARROW = {"z_dim": 8, "w_dim": 8, "channel_base": 64, "channel_max": 8, "margin": 1}
 CNN = BackboneSettings("test_efficientnet", size=16, taps=(1,), pretrained=False)
 GUIDED = "regularizers.guidance={backbone: {model: test_vit, size: 16, pretrained: false}}"
+
+
+def official_key(key):
+    """The official files hold one stage, so their keys need not say which."""
+    return re.sub(r"^synthesis\.to\d+\.", "synthesis.", key)
 
 
 @pytest.fixture(params=["xl_stem", "xl_superres"])

@@ -9,7 +9,7 @@ def test_a_fast_path_may_err_about_as_much_as_the_plain_one(scale):
     exact = scale * torch.randn(1000)
     plain = exact.bfloat16()
     require_accurate(exact * 1.003, plain, exact, "it")
-    with pytest.raises(MismatchError, match=r"it is 1.00% from float32's, where the plain path's is 0.1\d%"):
+    with pytest.raises(MismatchError, match=r"it is off by 1.00%, where the plain path errs by 0.1\d%"):
         require_accurate(exact * 1.01, plain, exact, "it")
 
 

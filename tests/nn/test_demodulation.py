@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 
 from sgan_lightning.nn import modulated_conv2d
-from sgan_plugins.architectures.stylegan.layers import adain
+from sgan_plugins.architectures.stylegan.generator import adain
 
 IMAGES, CHANNELS, SIDE = 4, 16, 32
 

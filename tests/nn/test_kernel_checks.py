@@ -77,7 +77,7 @@ def test_one_child_checks_every_shape_and_its_verdicts_are_kept(use, capsys, dev
     with nn.choose_kernels("auto", device, work):
         assert torch.equal(work(), expected)
     (line,) = warnings(capsys)
-    assert "FIR resampling" in line and "at 3×4×4 in float32 is 10.00% from float32's" in line
+    assert "FIR resampling" in line and "at 3×4×4 in float32 is off by 10.00%" in line
 
     kernels._chosen.clear(), kernels._failures.clear()  # as in the next process
     with pytest.raises(UserError, match=r"trainer.triton is true.*FIR resampling.*10.00%"):
@@ -107,7 +107,7 @@ def blur_case(launcher, dtype):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
 def test_a_kernel_is_held_to_the_error_of_pytorchs_own_operators(use, dtype):
     assert compare(blur_case("right", dtype)) == Verdict()
-    assert "is 1." in compare(blur_case("slightly_wrong", dtype)).fault
+    assert "off by 1." in compare(blur_case("slightly_wrong", dtype)).fault
     assert "not finite" in compare(blur_case("infinite", dtype)).fault
 
 
@@ -186,7 +186,7 @@ def test_a_run_goes_on_without_a_wrong_kernel(use, monkeypatch, tmp_path, capsys
     use("wrong_gradient")
     assert not sgan_train(monkeypatch, tmp_path / "auto", "auto")
     (line,) = warnings(capsys)
-    assert "FIR resampling" in line and "10.00% from" in line
+    assert "FIR resampling" in line and "off by 10.00%" in line
     assert not sgan_train(monkeypatch, tmp_path / "plain", "false")
     found, expected = (load(tmp_path / name, "cpu").generator.state_dict() for name in ("auto", "plain"))
     torch.testing.assert_close(found, expected)

@@ -37,7 +37,7 @@ BackboneChoice: TypeAlias = BackboneSettings | str
 
 
 class Backbone(nn.Module):
-    """Follows its owner's device and type, but is always frozen, in evaluation mode and out of `state_dict`.
+    """A frozen network that follows its owner's device and type, but stays out of its `state_dict`.
 
     A network has no input for transparency, so it sees alpha as a second, grey image, whose features
     follow those of the colours.
@@ -70,17 +70,17 @@ class Backbone(nn.Module):
         self.shapes = [(levels[tap][0] * self.views, levels[tap][1]) for tap in self.taps]  # channels, side
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        """The feature map at each tap, shallowest first: with `half`, in bfloat16 on a GPU that has it."""
+        """Return the feature map at each tap, shallowest first. With `half` a GPU may give bfloat16."""
         x = self._prepare(images)
         maps = _twice_differentiable(self._maps, x) if self.attends else self._maps(x)
         return [torch.cat(x.chunk(self.views), 1) for x in maps] if self.views > 1 else maps
 
     def embed(self, images: Tensor) -> Tensor:
-        """The last tap's mean over positions, [N, channels]."""
+        """Return the last tap's mean over positions, [N, channels]."""
         return self(images)[-1].mean((2, 3))
 
     def classify(self, images: Tensor) -> Tensor:
-        """The logits of the classes that it was trained on."""
+        """Return the logits of the classes that it was trained on."""
         return self.network(self._prepare(images[:, :3]))
 
     def _maps(self, x: Tensor) -> list[Tensor]:
@@ -101,7 +101,7 @@ class Backbone(nn.Module):
         return ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
 
     def _probe(self) -> list[tuple[int, int]]:
-        """The channels and side of every level that can be tapped."""
+        """Find the channels and side of every level that can be tapped."""
         if not hasattr(self.network, "forward_intermediates"):
             raise UserError(f"timm gives no inner feature maps of {self.name}. Choose another backbone.")
         blank = torch.zeros(1, 3, self.size, self.size)
@@ -135,7 +135,7 @@ class _AttentionWatch(TorchFunctionMode):
 
 
 def create_timm(settings: BackboneSettings, size: int) -> Any:
-    """The timm network that the settings name, for images of `size`."""
+    """Build the timm network that the settings name, for images of `size`."""
     import timm
 
     try:
@@ -156,7 +156,7 @@ def create_timm(settings: BackboneSettings, size: int) -> Any:
 
 
 def _replace_hard_sigmoids(network: nn.Module) -> None:
-    """PyTorch's has no second derivative. timm's is the same function, written with a clamp."""
+    """Swap PyTorch's hard sigmoid, which has no second derivative, for timm's version of it."""
     from timm.layers import HardSigmoid
 
     for name, module in list(network.named_modules()):

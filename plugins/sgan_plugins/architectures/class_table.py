@@ -51,7 +51,7 @@ def blank_tables(network: nn.Module) -> list[ClassTable]:
 
 
 def class_means(batches: Iterable[tuple[Tensor, Tensor]]) -> Tensor:
-    """From features [N, F] and labels [N, classes], each class's mean over all ranks, [classes, F].
+    """Average features [N, F] by their labels [N, classes], over all ranks, into [classes, F].
 
     Means are centred and normalised, because similar classes have nearly the same raw features.
     """

@@ -3,11 +3,12 @@
 import torch
 from torch import Tensor, nn
 
+from sgan_lightning.interfaces import ImageSpec, StyleGenerator
 from sgan_lightning.nn import Dense, normalize
 
 
 class Mapping(nn.Module):
-    """Latents and labels to w. With z_dim 0 it embeds labels alone, as a conditional discriminator needs."""
+    """Maps latents and labels to w. With a z_dim of 0 it embeds labels alone, as a discriminator needs."""
 
     w_avg: Tensor
 
@@ -42,3 +43,22 @@ class Mapping(nn.Module):
         if track and self.w_avg_beta is not None:
             self.w_avg.lerp_(x.detach().mean(0), 1 - self.w_avg_beta)
         return x
+
+
+class MappedGenerator(StyleGenerator):
+    """A generator that begins with that mapping network. A subclass adds the synthesis."""
+
+    def __init__(
+        self, spec: ImageSpec, z_dim: int, w_dim: int, layers: int, lr_multiplier: float, w_avg_beta: float
+    ) -> None:
+        super().__init__(spec)
+        self.z_dim, self.w_dim = z_dim, w_dim
+        self.mapping = Mapping(
+            z_dim, spec.num_classes, w_dim, layers=layers, lr_multiplier=lr_multiplier, w_avg_beta=w_avg_beta
+        )
+
+    def map(self, z: Tensor, labels: Tensor, *, track: bool = False) -> Tensor:
+        return self.mapping(z, labels, track)
+
+    def w_centre(self, labels: Tensor) -> Tensor:
+        return self.mapping.w_avg

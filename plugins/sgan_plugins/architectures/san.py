@@ -24,7 +24,7 @@ DIRECTION = "_direction"  # ends the name of a head's twin, which trains its dir
 
 
 def slice_logits(features: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-    """⟨weight, features⟩ with its direction held fixed, and a zero that has the gradient held back.
+    """Return ⟨weight, features⟩ with the direction held fixed, and a zero with the direction's gradient.
 
     Features are [N, D, K], the weight is [N or 1, D], and both results are [N, K]. The second is zero so that
     it adds nothing to scores, logs or penalties; the Wasserstein loss is linear, so it needs no value.
@@ -42,7 +42,7 @@ class DirectionLoss(Wasserstein):
 
 
 class Sliced(Discriminator):
-    """Gives each head's twin its loss."""
+    """A discriminator in which each head has a twin, whose Wasserstein loss trains the head's direction."""
 
     head_names: Collection[str] = ("image",)
 

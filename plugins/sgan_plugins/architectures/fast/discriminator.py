@@ -31,10 +31,10 @@ class FastDiscriminator(Discriminator):
 
     Args:
         channel_base: A layer at resolution r has channel_base / r channels.
-        channel_max: The most channels in a layer.
-        channel_min: The fewest.
-        taps: The filter that smooths before each halving.
-        group_size: Images in a minibatch standard deviation group.
+        channel_max: No layer has more channels than this.
+        channel_min: No layer has fewer channels than this.
+        taps: The weights of the filter that smooths the features before each halving.
+        group_size: How many images the minibatch standard deviation is taken over.
         half_resolutions: How many of the highest resolutions use half precision on a GPU.
     """
 

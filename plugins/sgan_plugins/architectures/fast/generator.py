@@ -7,10 +7,10 @@ from typing import Annotated
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from sgan_lightning.interfaces import Derived, ImageSpec, Noise, StyleGenerator
+from sgan_lightning.interfaces import Derived, ImageSpec, Noise
 from sgan_lightning.nn import Dense, lowpass, working_dtype
 from sgan_plugins.architectures.fast.settings import ChannelBase, ChannelMax, widest
-from sgan_plugins.architectures.mapping import Mapping
+from sgan_plugins.architectures.mapping import MappedGenerator
 from sgan_plugins.architectures.stylegan2.layers import StyledConv, ToRGB
 from sgan_plugins.architectures.stylegan2.settings import is_half, widths
 
@@ -19,19 +19,19 @@ SEARCH_LEAK = 0.1  # of the gradient alone, outside training: a projection must 
 TO_RGB_SCALE = 0.5  # so that few pixels start out clipped
 
 
-class FastGenerator(StyleGenerator):
+class FastGenerator(MappedGenerator):
     """StyleGAN2's demodulated layers, one for each resolution, on a first grid that w draws directly.
 
     Args:
-        z_dim: Features of the latent z.
-        w_dim: Features of the intermediate latent w.
-        mapping_layers: Depth of the mapping network.
-        mapping_lr_multiplier: How much more slowly the mapping network learns.
+        z_dim: How many numbers the latent z has.
+        w_dim: How many numbers the intermediate latent w has.
+        mapping_layers: How many layers the mapping network has.
+        mapping_lr_multiplier: The mapping network learns at this multiple of the learning rate.
         channel_base: A layer at resolution r has channel_base / r channels.
-        channel_max: The most channels in a layer.
-        channel_min: The fewest.
-        taps: The filter that smooths each doubling.
-        clip: Clip images as files do, so that pure black and white need no exact aim.
+        channel_max: No layer has more channels than this.
+        channel_min: No layer has fewer channels than this.
+        taps: The weights of the filter that smooths the features after each doubling.
+        clip: Clip the images to [-1, 1] as files do, so that pure black and white are easy to reach.
         half_resolutions: How many of the highest resolutions use half precision on a GPU.
     """
 
@@ -52,16 +52,8 @@ class FastGenerator(StyleGenerator):
         clip: bool = True,
         half_resolutions: NonNegativeInt = 4,
     ) -> None:
-        super().__init__(spec)
-        self.z_dim, self.w_dim, self.clip = z_dim, w_dim, clip
-        self.mapping = Mapping(
-            z_dim,
-            spec.num_classes,
-            w_dim,
-            layers=mapping_layers,
-            lr_multiplier=mapping_lr_multiplier,
-            w_avg_beta=0.995,
-        )
+        super().__init__(spec, z_dim, w_dim, mapping_layers, mapping_lr_multiplier, w_avg_beta=0.995)
+        self.clip = clip
         channels = widths(spec, channel_base, channel_max, channel_min)
         lowest = min(channels)
         self.grid = (*spec.size_at(lowest), channels[lowest])
@@ -79,12 +71,6 @@ class FastGenerator(StyleGenerator):
     @property
     def noise_rows(self) -> dict[str, int]:
         return {f"layers.{name}.noise_const": row for row, name in enumerate(self.layers, 1)}
-
-    def map(self, z: Tensor, labels: Tensor, *, track: bool = False) -> Tensor:
-        return self.mapping(z, labels, track)
-
-    def w_centre(self, labels: Tensor) -> Tensor:
-        return self.mapping.w_avg
 
     def synthesize(self, ws: Tensor, *, noise: Noise = "random", track: bool = False) -> Tensor:
         first, *rows, last = ws.unbind(1)

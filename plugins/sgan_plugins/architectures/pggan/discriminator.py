@@ -7,9 +7,8 @@ from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
 from sgan_lightning.interfaces import ImageSpec, Judgement, Scheduled
-from sgan_plugins.architectures.pggan.growing import GrowingDiscriminator
-from sgan_plugins.architectures.pggan.layers import Conv
-from sgan_plugins.architectures.pggan.residual import ResidualFade, Shortcut
+from sgan_plugins.architectures.pggan.growing import GrowingDiscriminator, Sizes
+from sgan_plugins.architectures.pggan.layers import Conv, ResidualFade, Shortcut
 
 
 class Block(nn.Module):
@@ -31,13 +30,13 @@ class ProgressiveDiscriminator(GrowingDiscriminator):
 
     Args:
         channel_base: A block at resolution r has channel_base / r channels.
-        channel_max: The most channels in a block.
-        channel_min: The fewest.
-        group_size: Images in a minibatch standard deviation group; 1 removes that layer.
+        channel_max: No block has more channels than this.
+        channel_min: No layer has fewer channels than this.
+        group_size: How many images the minibatch standard deviation is taken over; 1 removes that layer.
         fused_scale: Average before a block's last activation, which is cheaper; false averages after it.
         residual: Give each block a shortcut.
-        residual_start_kimg: How long after a block is added its shortcut begins to fade in.
-        residual_fade_kimg: How long that fade takes.
+        residual_start_kimg: How many kimg after a block is added its shortcut begins to fade in.
+        residual_fade_kimg: How many kimg a shortcut takes to fade in.
         freeze_layers: How many layers, from the image inwards, do not learn (Mo et al., 2020).
         half_resolutions: How many of a stage's highest resolutions use bfloat16 on a GPU that has it.
     """
@@ -61,17 +60,8 @@ class ProgressiveDiscriminator(GrowingDiscriminator):
         half_resolutions: NonNegativeInt = 4,
     ) -> None:
         block = partial(Block, fused_scale=fused_scale, residual=residual)
-        super().__init__(
-            spec,
-            block,
-            1 + spec.num_classes,
-            channel_base,
-            channel_max,
-            channel_min,
-            half_resolutions,
-            group_size,
-            freeze_layers,
-        )
+        sizes = Sizes(channel_base, channel_max, channel_min, half_resolutions)
+        super().__init__(spec, block, 1 + spec.num_classes, sizes, group_size, freeze_layers)
         self.residual_fade = ResidualFade(residual_start_kimg, residual_fade_kimg)
         self.classifies = bool(spec.classes)
 

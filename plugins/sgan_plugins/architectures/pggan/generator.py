@@ -10,13 +10,12 @@ from torch import Tensor, nn
 
 from sgan_lightning.interfaces import Generator, ImageSpec, Scheduled
 from sgan_lightning.nn import activate, normalize
-from sgan_plugins.architectures.pggan.growing import GrowingGenerator
-from sgan_plugins.architectures.pggan.layers import Conv
-from sgan_plugins.architectures.pggan.residual import ResidualFade, Shortcut
+from sgan_plugins.architectures.pggan.growing import GrowingGenerator, Sizes
+from sgan_plugins.architectures.pggan.layers import Conv, ResidualFade, Shortcut
 
 
 class Stem(nn.Module):
-    """From a latent to the lowest resolution. Its dense layer has one bias for each channel."""
+    """Turns a latent into the first features. Its dense layer has one bias for each channel."""
 
     def __init__(self, features: int, channels: int, size: tuple[int, int]) -> None:
         super().__init__()
@@ -49,13 +48,13 @@ class ProgressiveGenerator(GrowingGenerator, Generator):
     """Progressive GAN's generator: the latent and the label enter once, at the lowest resolution.
 
     Args:
-        z_dim: Features of the latent z.
+        z_dim: How many numbers the latent z has.
         channel_base: A block at resolution r has channel_base / r channels.
-        channel_max: The most channels in a block.
-        channel_min: The fewest.
+        channel_max: No block has more channels than this.
+        channel_min: No layer has fewer channels than this.
         residual: Give each block a shortcut.
-        residual_start_kimg: How long after a block is added its shortcut begins to fade in.
-        residual_fade_kimg: How long that fade takes.
+        residual_start_kimg: How many kimg after a block is added its shortcut begins to fade in.
+        residual_fade_kimg: How many kimg a shortcut takes to fade in.
         half_resolutions: How many of a stage's highest resolutions use bfloat16 on a GPU that has it.
     """
 
@@ -74,7 +73,7 @@ class ProgressiveGenerator(GrowingGenerator, Generator):
         residual_fade_kimg: Scheduled = 0,
         half_resolutions: NonNegativeInt = 4,
     ) -> None:
-        super().__init__(spec, channel_base, channel_max, channel_min, half_resolutions)
+        super().__init__(spec, Sizes(channel_base, channel_max, channel_min, half_resolutions))
         channels = self.channels
         lowest, *higher = channels
         self.z_dim = z_dim

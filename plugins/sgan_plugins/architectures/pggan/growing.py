@@ -2,36 +2,41 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sgan_lightning.errors import UserError
 from sgan_lightning.interfaces import Discriminator, Growable, ImageSpec, Judgement
 from sgan_lightning.nn import minibatch_stddev, working_dtype
 from sgan_plugins.architectures.pggan.layers import Conv, Dense
-from sgan_plugins.architectures.stylegan2.settings import widths
+from sgan_plugins.architectures.stylegan2.settings import freeze_first, widths
+
+
+class Sizes(NamedTuple):
+    channel_base: int
+    channel_max: int
+    channel_min: int
+    half_resolutions: int
 
 
 class GrowingNetwork(Growable):
-    """Modules that exist once for each resolution are named b4, b8 and so on."""
+    """A network that grows. Modules that exist once for each resolution are named b4, b8 and so on."""
 
-    def __init__(
-        self, spec: ImageSpec, channel_base: int, channel_max: int, channel_min: int, half_resolutions: int
-    ) -> None:
+    def __init__(self, spec: ImageSpec, sizes: Sizes) -> None:
         super().__init__(spec)
-        self.channels = widths(spec, channel_base, channel_max, channel_min)
-        self.half_resolutions = half_resolutions
+        self.channels = widths(spec, sizes.channel_base, sizes.channel_max, sizes.channel_min)
+        self.half_resolutions = sizes.half_resolutions
 
     @property
     def active_resolutions(self) -> list[int]:
-        """From the lowest to the stage's."""
+        """The resolutions in use, from the lowest to that of the current stage."""
         lowest, *higher = self.channels
         return [lowest, *(resolution for resolution in higher if resolution <= self.stage.resolution)]
 
     def cast(self, x: Tensor, resolution: int, full: Tensor) -> Tensor:
-        """x in the type of that resolution's block: `full`'s, or bfloat16. float16 would need a clamp."""
+        """Cast x to the type of that block: `full`'s type, or bfloat16. float16 would need a clamp."""
         half = resolution > max(self.stage.resolution >> self.half_resolutions, min(self.channels))
         return x.to(working_dtype(full, half, float16=False))
 
@@ -41,19 +46,17 @@ class GrowingNetwork(Growable):
 
 
 class GrowingGenerator(GrowingNetwork):
-    """Can draw an image from the features of any resolution."""
+    """A generator that can draw an image from the features of any resolution."""
 
-    def __init__(
-        self, spec: ImageSpec, channel_base: int, channel_max: int, channel_min: int, half_resolutions: int
-    ) -> None:
-        super().__init__(spec, channel_base, channel_max, channel_min, half_resolutions)
+    def __init__(self, spec: ImageSpec, sizes: Sizes) -> None:
+        super().__init__(spec, sizes)
         self.torgb = self.each(
             self.channels,
             lambda resolution: Conv(self.channels[resolution], spec.channels, 1, activation=False),
         )
 
     def draw(self, x: Tensor, previous: Tensor | None, dtype: torch.dtype) -> Tensor:
-        """The stage's image, from the features of its resolution and of the one before."""
+        """Draw the stage's image from the features of its resolution and of the one before."""
         newest = self.active_resolutions[-1]
         image = self.torgb[f"b{newest}"](x).to(dtype)
         if previous is not None and (alpha := self.fade(image)) is not None:
@@ -65,7 +68,7 @@ class GrowingGenerator(GrowingNetwork):
 
 
 class Epilogue(nn.Module):
-    """From the lowest resolution to a vector of features, and on through `out` to the outputs."""
+    """Turns the lowest resolution into a vector of features, which `out` turns into the outputs."""
 
     def __init__(
         self, channels: int, size: tuple[int, int], features: int, outputs: int, group_size: int
@@ -83,21 +86,18 @@ class Epilogue(nn.Module):
 
 
 class GrowingDiscriminator(GrowingNetwork, Discriminator):
-    """Can take an image at any resolution. Each `block(in_channels, out_channels)` halves it."""
+    """A discriminator that takes any stage's images. Each `block(in_channels, out_channels)` halves them."""
 
     def __init__(
         self,
         spec: ImageSpec,
         block: Callable[[int, int], nn.Module],
         outputs: int,
-        channel_base: int,
-        channel_max: int,
-        channel_min: int,
-        half_resolutions: int,
+        sizes: Sizes,
         group_size: int,
         freeze_layers: int,
     ) -> None:
-        super().__init__(spec, channel_base, channel_max, channel_min, half_resolutions)
+        super().__init__(spec, sizes)
         channels = self.channels
         lowest, *higher = channels
         self.group_size = group_size
@@ -105,25 +105,17 @@ class GrowingDiscriminator(GrowingNetwork, Discriminator):
         self.blocks = self.each(
             reversed(higher), lambda resolution: block(channels[resolution], channels[resolution // 2])
         )
-        features = min(max(2 * channel_base // lowest, channel_min), channel_max)  # one more block's width
+        # This is the width that one more block would have.
+        features = min(max(2 * sizes.channel_base // lowest, sizes.channel_min), sizes.channel_max)
         self.epilogue = Epilogue(channels[lowest], spec.size_at(lowest), features, outputs, group_size)
-        self._freeze(freeze_layers)
-
-    def _freeze(self, count: int) -> None:
-        """Counts along the path of a full-size image."""
-        path = [self.fromrgb[f"b{self.spec.resolution}"], *self.blocks.modules()]
-        layers = [layer for layer in path if isinstance(layer, Conv)]
-        if count > len(layers):
-            raise UserError(f"discriminator.freeze_layers is {count}, but only {len(layers)} can be frozen.")
-        for layer in layers[:count]:
-            layer.requires_grad_(False)
+        freeze_first(freeze_layers, [self.fromrgb[f"b{spec.resolution}"], *self.blocks.modules()])
 
     def halve(self, x: Tensor, resolution: int) -> Tensor:
         return self.blocks[f"b{resolution}"](x)
 
     @abstractmethod
     def read(self, outputs: Tensor, labels: Tensor, features: Tensor) -> Judgement:
-        """What the last layer's outputs mean."""
+        """Turn the last layer's outputs into logits."""
 
     def forward(self, images: Tensor, labels: Tensor) -> Judgement:
         resolutions = self.active_resolutions

@@ -40,7 +40,7 @@ class SpectralConv(nn.Module):
 
 
 class DownBlock(nn.Module):
-    """Batch norm takes its statistics from fixed groups, so they do not depend on the micro-batch."""
+    """Halves a map. Its batch norm works on groups of a fixed size, so the micro-batch does not matter."""
 
     def __init__(self, in_channels: int, out_channels: int, group_size: int) -> None:
         super().__init__()

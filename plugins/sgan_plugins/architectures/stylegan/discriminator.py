@@ -5,9 +5,8 @@ from torch import Tensor, nn
 
 from sgan_lightning.interfaces import ImageSpec, Judgement
 from sgan_lightning.nn import blur, lowpass
-from sgan_plugins.architectures.pggan.growing import GrowingDiscriminator
-from sgan_plugins.architectures.pggan.layers import Conv
-from sgan_plugins.architectures.stylegan.layers import BLUR
+from sgan_plugins.architectures.pggan.growing import GrowingDiscriminator, Sizes
+from sgan_plugins.architectures.pggan.layers import BLUR, Conv
 
 
 class Block(nn.Module):
@@ -30,9 +29,9 @@ class StyleGANDiscriminator(GrowingDiscriminator):
 
     Args:
         channel_base: A block at resolution r has channel_base / r channels.
-        channel_max: The most channels in a block.
-        channel_min: The fewest.
-        group_size: Images in a minibatch standard deviation group; 1 removes that layer.
+        channel_max: No block has more channels than this.
+        channel_min: No layer has fewer channels than this.
+        group_size: How many images the minibatch standard deviation is taken over; 1 removes that layer.
         freeze_layers: How many layers, from the image inwards, do not learn (Mo et al., 2020).
         half_resolutions: How many of a stage's highest resolutions use bfloat16 on a GPU that has it.
     """
@@ -51,17 +50,8 @@ class StyleGANDiscriminator(GrowingDiscriminator):
         freeze_layers: NonNegativeInt = 0,
         half_resolutions: NonNegativeInt = 4,
     ) -> None:
-        super().__init__(
-            spec,
-            Block,
-            spec.num_classes or 1,
-            channel_base,
-            channel_max,
-            channel_min,
-            half_resolutions,
-            group_size,
-            freeze_layers,
-        )
+        sizes = Sizes(channel_base, channel_max, channel_min, half_resolutions)
+        super().__init__(spec, Block, spec.num_classes or 1, sizes, group_size, freeze_layers)
 
     def read(self, outputs: Tensor, labels: Tensor, features: Tensor) -> Judgement:
         logits = (outputs * labels).sum(1, keepdim=True) if self.spec.classes else outputs

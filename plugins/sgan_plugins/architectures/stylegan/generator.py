@@ -1,5 +1,6 @@
 """StyleGAN's generator (Karras et al., 2019, figure 1b)."""
 
+import math
 from typing import Annotated
 
 import torch
@@ -7,14 +8,76 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from sgan_lightning.interfaces import ImageSpec, Noise, StyleGenerator
-from sgan_lightning.nn import normalize
-from sgan_plugins.architectures.pggan.growing import GrowingGenerator
-from sgan_plugins.architectures.pggan.layers import Dense
-from sgan_plugins.architectures.stylegan.layers import StyledConstant, StyledConv
+from sgan_lightning.nn import activate, blur, conv_resample, lowpass, normalize
+from sgan_lightning.nn.layers import conv_weight
+from sgan_plugins.architectures.pggan.growing import GrowingGenerator, Sizes
+from sgan_plugins.architectures.pggan.layers import BLUR, Dense
+
+
+def adain(x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
+    """Give each map of x [N, C, H, W] the deviation `scale` and the mean `shift`, both [N, C] (eq. 1)."""
+    x = x - x.mean((2, 3), keepdim=True)
+    gain = scale * (x.square().mean((2, 3)) + 1e-8).rsqrt()
+    return (x * gain.to(x.dtype)[:, :, None, None]).add_(shift.to(x.dtype)[:, :, None, None])
+
+
+class StyledLayer(nn.Module):
+    """What follows every convolution, and the constant: noise, bias, activation and AdaIN."""
+
+    noise_const: Tensor
+
+    def __init__(self, channels: int, w_dim: int, size: tuple[int, int]) -> None:
+        super().__init__()
+        self.noise_strength = nn.Parameter(torch.zeros(channels))
+        self.bias = nn.Parameter(torch.zeros(channels))
+        self.affine = Dense(w_dim, 2 * channels, activation=False)
+        self.register_buffer("noise_const", torch.randn(size))
+
+    def style(self, x: Tensor, w: Tensor, noise: Noise) -> Tensor:
+        x = x + self.bias.to(x.dtype)[:, None, None]
+        if noise != "none":
+            field = self.noise_const
+            if noise == "random":
+                field = torch.randn(x.shape[0], 1, *field.shape, device=field.device, dtype=field.dtype)
+            x = x.addcmul_(field.to(x.dtype), self.noise_strength.to(x.dtype)[:, None, None])
+        scale, shift = self.affine(w).chunk(2, 1)
+        return adain(activate(x), 1 + scale, shift)
+
+
+class StyledConstant(StyledLayer):
+    """The learned tensor that synthesis starts from."""
+
+    def __init__(self, channels: int, w_dim: int, size: tuple[int, int]) -> None:
+        super().__init__(channels, w_dim, size)
+        self.const = nn.Parameter(torch.ones(channels, *size))
+
+    def forward(self, x: None, w: Tensor, noise: Noise) -> Tensor:
+        batch = self.const.expand(w.shape[0], -1, -1, -1)
+        return self.style(batch.contiguous(memory_format=torch.channels_last), w, noise)
+
+
+class StyledConv(StyledLayer):
+    """A 3×3 convolution to `size`. Going up it doubles the image, applies the flipped kernel and blurs."""
+
+    box: Tensor
+    f: Tensor
+
+    def __init__(
+        self, in_channels: int, out_channels: int, w_dim: int, size: tuple[int, int], *, up: int = 1
+    ) -> None:
+        super().__init__(out_channels, w_dim, size)
+        self.weight = conv_weight(out_channels, in_channels, 3)
+        self.register_buffer("box", lowpass((1, 1)), persistent=False)
+        self.register_buffer("f", lowpass(BLUR), persistent=False)
+        self.gain, self.up = math.sqrt(2 / (9 * in_channels)), up
+
+    def forward(self, x: Tensor, w: Tensor, noise: Noise) -> Tensor:
+        x = conv_resample(x, (self.weight * self.gain).to(x.dtype), f=self.box, up=self.up)
+        return self.style(blur(x, self.f) if self.up > 1 else x, w, noise)
 
 
 class Mapping(nn.Module):
-    """z to w. A label's embedding, as wide as z, joins it before one common normalisation."""
+    """Maps z to w. A label's embedding, as wide as z, joins it before one common normalisation."""
 
     w_avg: Tensor
 
@@ -53,14 +116,14 @@ class StyleGANGenerator(GrowingGenerator, StyleGenerator):
     """StyleGAN's generator: a mapping network, a learned constant, and noise and AdaIN in every layer.
 
     Args:
-        z_dim: Features of the latent z.
-        w_dim: Features of the intermediate latent w.
-        mapping_layers: Depth of the mapping network.
-        mapping_lr_multiplier: How much more slowly the mapping network learns.
+        z_dim: How many numbers the latent z has.
+        w_dim: How many numbers the intermediate latent w has.
+        mapping_layers: How many layers the mapping network has.
+        mapping_lr_multiplier: The mapping network learns at this multiple of the learning rate.
         channel_base: A block at resolution r has channel_base / r channels.
-        channel_max: The most channels in a block.
-        channel_min: The fewest.
-        w_avg_beta: Decay per step of the running centre of W.
+        channel_max: No block has more channels than this.
+        channel_min: No layer has fewer channels than this.
+        w_avg_beta: How much of the running mean of w is kept at each step. Truncation pulls towards it.
         half_resolutions: How many of a stage's highest resolutions use bfloat16 on a GPU that has it.
     """
 
@@ -80,7 +143,7 @@ class StyleGANGenerator(GrowingGenerator, StyleGenerator):
         w_avg_beta: Annotated[float, Field(ge=0, le=1)] = 0.995,
         half_resolutions: NonNegativeInt = 4,
     ) -> None:
-        super().__init__(spec, channel_base, channel_max, channel_min, half_resolutions)
+        super().__init__(spec, Sizes(channel_base, channel_max, channel_min, half_resolutions))
         channels = self.channels
         self.z_dim, self.w_dim, self.num_ws, self.w_avg_beta = z_dim, w_dim, 2 * len(channels), w_avg_beta
         self.mapping = Mapping(

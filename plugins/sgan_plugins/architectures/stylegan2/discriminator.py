@@ -10,7 +10,13 @@ from sgan_lightning.errors import UserError
 from sgan_lightning.interfaces import Discriminator, ImageSpec, Judgement
 from sgan_lightning.nn import Conv, Dense, downsample, lowpass, minibatch_stddev, working_dtype
 from sgan_plugins.architectures.mapping import Mapping
-from sgan_plugins.architectures.stylegan2.settings import Architecture, ChannelBase, is_half, widths
+from sgan_plugins.architectures.stylegan2.settings import (
+    Architecture,
+    ChannelBase,
+    freeze_first,
+    is_half,
+    widths,
+)
 
 
 class Block(nn.Module):
@@ -43,7 +49,7 @@ class Block(nn.Module):
 
 
 class Epilogue(nn.Module):
-    """From the lowest resolution to a vector of features."""
+    """Turns the lowest resolution into a vector of features."""
 
     def __init__(
         self,
@@ -71,7 +77,7 @@ class Epilogue(nn.Module):
 
 
 def _enter(x: Tensor | None, image: Tensor, fromrgb: Conv | None, dtype: torch.dtype) -> Tensor:
-    """A block's input: the features so far, the image, or their sum."""
+    """Return a block's input: the features so far, the image, or their sum."""
     if fromrgb is None:
         assert x is not None
         return x.to(dtype)
@@ -84,16 +90,16 @@ class StyleGAN2Discriminator(Discriminator):
 
     Args:
         channel_base: A block at resolution r has channel_base / r channels.
-        channel_max: The most channels in a block.
-        channel_min: The fewest.
+        channel_max: No block has more channels than this.
+        channel_min: No layer has fewer channels than this.
         first_resolution: The smallest grid's longer side, rounded up to a power of two. By default the images
             are halved for as long as they can be, down to 4.
-        architecture: Residual blocks, the image fed to every resolution (skip), or neither (plain).
-        group_size: Images in a minibatch standard deviation group; null is the whole micro-batch.
-        stddev_features: Channels that the minibatch standard deviation adds; 0 removes it.
-        mapping_layers: Depth of the network that embeds labels.
-        mapping_lr_multiplier: How much more slowly that network learns.
-        conv_clamp: Bound on activations, which keeps float16 from overflowing.
+        architecture: Use residual blocks, feed the image to every resolution (skip), or do neither (plain).
+        group_size: How many images the minibatch standard deviation is taken over; null takes them all.
+        stddev_features: How many channels the minibatch standard deviation adds; 0 removes it.
+        mapping_layers: How many layers the network that embeds labels has.
+        mapping_lr_multiplier: The network that embeds labels learns at this multiple of the learning rate.
+        conv_clamp: Activations are clamped to this size, which keeps float16 from overflowing.
         half_resolutions: How many of the highest resolutions use half precision on a GPU.
         freeze_layers: How many layers, from the image inwards, do not learn (Mo et al., 2020).
     """
@@ -143,7 +149,7 @@ class StyleGAN2Discriminator(Discriminator):
                 half=is_half(spec, resolution, half_resolutions, first_resolution),
             )
             self.add_module(f"b{resolution}", block)
-        self._freeze(freeze_layers)
+        freeze_first(freeze_layers, self.modules())
         epilogue = Epilogue(
             channels[lowest],
             spec.size_at(lowest),
@@ -163,13 +169,6 @@ class StyleGAN2Discriminator(Discriminator):
                 layers=mapping_layers,
                 lr_multiplier=mapping_lr_multiplier,
             )
-
-    def _freeze(self, count: int) -> None:
-        layers = [layer for layer in self.modules() if isinstance(layer, Conv)]
-        if count > len(layers):
-            raise UserError(f"discriminator.freeze_layers is {count}, but only {len(layers)} can be frozen.")
-        for layer in layers[:count]:
-            layer.requires_grad_(False)
 
     def forward(self, images: Tensor, labels: Tensor) -> Judgement:
         x = None

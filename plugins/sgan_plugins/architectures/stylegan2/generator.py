@@ -9,9 +9,9 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from sgan_lightning.errors import UserError
-from sgan_lightning.interfaces import ImageSpec, Noise, StyleGenerator
+from sgan_lightning.interfaces import ImageSpec, Noise
 from sgan_lightning.nn import Conv, upsample, working_dtype
-from sgan_plugins.architectures.mapping import Mapping
+from sgan_plugins.architectures.mapping import MappedGenerator
 from sgan_plugins.architectures.stylegan2.layers import StyledConv, ToRGB
 from sgan_plugins.architectures.stylegan2.settings import Architecture, ChannelBase, is_half, widths
 from sgan_plugins.architectures.stylegan3.fourier import FourierInput
@@ -72,24 +72,24 @@ class Block(nn.Module):
         return y if self.skip is None else y + self.skip(x)
 
 
-class StyleGAN2Generator(StyleGenerator):
+class StyleGAN2Generator(MappedGenerator):
     """StyleGAN2's generator: a mapping network and demodulated convolutions with noise.
 
     Args:
-        z_dim: Features of the latent z.
-        w_dim: Features of the intermediate latent w.
-        mapping_layers: Depth of the mapping network.
-        mapping_lr_multiplier: How much more slowly the mapping network learns.
+        z_dim: How many numbers the latent z has.
+        w_dim: How many numbers the intermediate latent w has.
+        mapping_layers: How many layers the mapping network has.
+        mapping_lr_multiplier: The mapping network learns at this multiple of the learning rate.
         channel_base: A block at resolution r has channel_base / r channels.
-        channel_max: The most channels in a block.
-        channel_min: The fewest.
+        channel_max: No block has more channels than this.
+        channel_min: No layer has fewer channels than this.
         first_resolution: The smallest grid's longer side, rounded up to a power of two. By default the images
             are halved for as long as they can be, down to 4.
-        architecture: Sum an image from every resolution (skip), use residual blocks, or neither (plain).
-        input: A learned constant, or Fourier features, which can be moved to measure equivariance.
-        conv_clamp: Bound on activations, which keeps float16 from overflowing.
+        architecture: Sum an image from each resolution (skip), use residual blocks, or neither (plain).
+        input: Start from a learned constant, or from Fourier features, which can be shifted and rotated.
+        conv_clamp: Activations are clamped to this size, which keeps float16 from overflowing.
         half_resolutions: How many of the highest resolutions use half precision on a GPU.
-        w_avg_beta: Decay per step of the running centre of W.
+        w_avg_beta: How much of the running mean of w is kept at each step. Truncation pulls towards it.
     """
 
     replayable = True
@@ -112,16 +112,7 @@ class StyleGAN2Generator(StyleGenerator):
         half_resolutions: NonNegativeInt = 4,
         w_avg_beta: Annotated[float, Field(ge=0, le=1)] = 0.995,
     ) -> None:
-        super().__init__(spec)
-        self.z_dim, self.w_dim = z_dim, w_dim
-        self.mapping = Mapping(
-            z_dim,
-            spec.num_classes,
-            w_dim,
-            layers=mapping_layers,
-            lr_multiplier=mapping_lr_multiplier,
-            w_avg_beta=w_avg_beta,
-        )
+        super().__init__(spec, z_dim, w_dim, mapping_layers, mapping_lr_multiplier, w_avg_beta)
         self.synthesis = nn.ModuleDict()
         channels = widths(spec, channel_base, channel_max, channel_min, first_resolution)
         for resolution in channels:
@@ -148,12 +139,6 @@ class StyleGAN2Generator(StyleGenerator):
     def noise_rows(self) -> dict[str, int]:
         names = [name for name, _ in self.named_buffers() if name.endswith("noise_const")]
         return {name: row for row, name in enumerate(names)}
-
-    def map(self, z: Tensor, labels: Tensor, *, track: bool = False) -> Tensor:
-        return self.mapping(z, labels, track)
-
-    def w_centre(self, labels: Tensor) -> Tensor:
-        return self.mapping.w_avg
 
     def synthesize(self, ws: Tensor, *, noise: Noise = "random", track: bool = False) -> Tensor:
         rows = ws.unbind(1)

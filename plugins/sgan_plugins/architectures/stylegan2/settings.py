@@ -1,11 +1,14 @@
-"""What StyleGAN2's two networks have in common."""
+"""Turns the settings that most of the networks share into their blocks' sizes, widths and precision."""
 
+from collections.abc import Iterable
 from typing import Annotated, Literal, TypeAlias
 
 from pydantic import PositiveInt
+from torch import nn
 
 from sgan_lightning.errors import UserError
 from sgan_lightning.interfaces import Derived, ImageSpec
+from sgan_lightning.nn import Conv
 
 Architecture: TypeAlias = Literal["skip", "residual", "plain"]
 ChannelBase: TypeAlias = Annotated[
@@ -14,7 +17,7 @@ ChannelBase: TypeAlias = Annotated[
 
 
 def pyramid(spec: ImageSpec, first: int | None = None) -> list[int]:
-    """The blocks' resolutions, from `first` or else from the smallest grid that the images allow."""
+    """List the blocks' resolutions, from `first` or else from the smallest grid that the images allow."""
     if first is None:
         return spec.pyramid()
     factor = spec.resolution // first
@@ -29,9 +32,19 @@ def pyramid(spec: ImageSpec, first: int | None = None) -> list[int]:
 def widths(
     spec: ImageSpec, channel_base: int, channel_max: int, channel_min: int = 1, first: int | None = None
 ) -> dict[int, int]:
-    """The channels of each block, from the lowest resolution up."""
+    """Return the number of channels in each block by its resolution, from the lowest resolution up."""
     return {each: min(max(channel_base // each, channel_min), channel_max) for each in pyramid(spec, first)}
 
 
 def is_half(spec: ImageSpec, resolution: int, half_resolutions: int, first: int | None = None) -> bool:
+    """Whether the block at this resolution may use half precision. The first block never does."""
     return resolution > max(spec.resolution >> half_resolutions, pyramid(spec, first)[0])
+
+
+def freeze_first(count: int, modules: Iterable[nn.Module]) -> None:
+    """Keep the first `count` convolutions among these modules from learning (FreezeD; Mo et al., 2020)."""
+    layers = [layer for layer in modules if isinstance(layer, Conv)]
+    if count > len(layers):
+        raise UserError(f"discriminator.freeze_layers is {count}, but only {len(layers)} can be frozen.")
+    for layer in layers[:count]:
+        layer.requires_grad_(False)

@@ -48,7 +48,7 @@ class Design:
         return None if self.clamp is None else (-self.clamp / self.slope, self.clamp)
 
     def grids(self, size: tuple[int, ...]) -> list[tuple[int, int]]:
-        """The fine grid's length and the output's, down and then across, for an input of `size`."""
+        """Return the fine grid's length and the output's, down and then across, for an input of `size`."""
         left, right, top, bottom = self.padding
         fine = [
             side * self.up + padding - taps + 1
@@ -62,7 +62,7 @@ class Design:
         ]
 
     def matrices(self, size: tuple[int, ...], dtype: torch.dtype) -> tuple[Separable, Separable]:
-        """U and D. The leaky ReLU commutes with a gain, so that is part of U."""
+        """Build U and D. The leaky ReLU commutes with a gain, so that is part of U."""
         tolerance = 1e-14 if dtype == torch.float64 else 1e-5
         up_terms, down_terms = (
             separable_terms(torch.tensor(f, dtype=torch.float64, device="cpu"), tolerance)
@@ -83,7 +83,7 @@ def _taps(f: list) -> tuple[int, int]:
 
 
 def separable_terms(f: Tensor, tolerance: float) -> tuple[Tensor, Tensor]:
-    """Vertical and horizontal filters, [terms, taps], whose outer products sum to f. A jinc needs few."""
+    """Find vertical and horizontal filters [terms, taps] whose outer products sum to f."""
     if f.ndim == 1:
         return f[None], f[None]
     vertical, weights, horizontal = torch.linalg.svd(f, full_matrices=False)
@@ -92,7 +92,7 @@ def separable_terms(f: Tensor, tolerance: float) -> tuple[Tensor, Tensor]:
 
 
 def stamps(filters: Tensor, coarse: int, fine: int, stride: int, offset: int) -> Tensor:
-    """[terms, fine, coarse]: column j holds a filter from row j · stride + offset on, as far as it fits."""
+    """Build matrices [terms, fine, coarse] whose column j holds a filter from row j · stride + offset on."""
     rows, columns = (torch.arange(size, device=filters.device) for size in (fine, coarse))
     tap = rows[:, None] - (columns * stride + offset)
     return filters[:, tap.clamp(0, filters.shape[1] - 1)] * ((tap >= 0) & (tap < filters.shape[1]))
@@ -144,9 +144,9 @@ class Expansion:
     Planes go last in memory, so that each tile is one wide product for all of them.
 
     Args:
-        matrices: The map.
-        strip: Rows of the fine grid in a strip.
-        like: Gives the type and device to work in.
+        matrices: The banded matrices of the map.
+        strip: How many rows of the fine grid are made at once.
+        like: A tensor of the type and device to work in.
     """
 
     def __init__(self, matrices: Separable, strip: int, like: Tensor) -> None:
@@ -158,7 +158,7 @@ class Expansion:
         self.horizontal = tiles(horizontal.transpose(0, 1).flatten(0, 1), strip * self.terms, like)
 
     def spread(self, x: Tensor) -> Iterator[Tensor]:
-        """[N, C, height, width] to the fine grid's strips, each [rows, fine width · N · C]."""
+        """Expand [N, C, height, width] to the fine grid's strips, each [rows, fine width · N · C]."""
         columns = x.permute(3, 2, 0, 1).contiguous().view(self.width, -1)
         wide = x.new_empty(self.fine_width * self.terms, columns.shape[1])
         for tile in self.horizontal:
@@ -167,7 +167,7 @@ class Expansion:
         return (torch.mm(tile.block, rows[tile.columns]) for tile in self.vertical)
 
     def collect(self, strips: Iterable[Tensor], out: Tensor) -> None:
-        """The adjoint of `spread`, written to `out`, [N, C, height, width]."""
+        """Write the adjoint of `spread` to `out`, [N, C, height, width]."""
         count, channels = out.shape[:2]
         rows = out.new_zeros(self.height * self.terms, self.fine_width * count * channels)
         for tile, strip in zip(self.vertical, strips, strict=True):
@@ -217,7 +217,7 @@ class BandedPlan:
         return torch.ops.aten.leaky_relu_backward.grad_input(strip, at, self.slope, False, grad_input=strip)
 
     def _parts(self, x: Tensor) -> Iterator[tuple[slice, slice]]:
-        """Several whole images, or some channels of one."""
+        """Cut x into parts that fit the cache: several whole images, or some channels of one."""
         count, channels = x.shape[:2]
         images, planes = _evenly(count, max(self.planes // channels, 1)), _evenly(channels, self.planes)
         for image, plane in product(range(0, count, images), range(0, channels, planes)):
@@ -228,7 +228,7 @@ _plan = cache(BandedPlan)  # never evicted, since a CUDA graph may point at its 
 
 
 def _evenly(total: int, most: int) -> int:
-    """The size of the fewest equal parts that hold at most `most` each."""
+    """Return the size of the fewest equal parts that hold at most `most` each."""
     return math.ceil(total / math.ceil(total / most))
 
 

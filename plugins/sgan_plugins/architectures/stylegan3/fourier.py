@@ -30,7 +30,7 @@ class FourierInput(nn.Module):
             self.affine.bias[0] = 1 / pose_lr_multiplier
 
     def forward(self, w: Tensor) -> Tensor:
-        """[N, w_dim] to [N, channels, height, width]."""
+        """Turn w [N, w_dim] into waves [N, channels, height, width]."""
         band = self.band
         moved = self.freqs @ self.pose(w) @ self.transform
         freqs, phases = moved[..., :2], self.phases + moved[..., 2]
@@ -47,7 +47,7 @@ class FourierInput(nn.Module):
         return (waves.flatten(1, 2) @ mixing).unflatten(1, band.shape).permute(0, 3, 1, 2)
 
     def pose(self, w: Tensor) -> Tensor:
-        """The top two rows of each image's rotation times its translation, [N, 2, 3]."""
+        """Return the top two rows of each image's rotation times its translation, [N, 2, 3]."""
         pose = self.affine(w)
         cos, sin, x, y = (pose / pose[:, :2].norm(dim=1, keepdim=True)).unbind(1)
         return torch.stack([cos, -sin, sin * y - cos * x, sin, cos, -sin * x - cos * y], 1).view(-1, 2, 3)

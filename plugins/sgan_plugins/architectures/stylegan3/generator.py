@@ -6,8 +6,8 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from sgan_lightning.errors import UserError
-from sgan_lightning.interfaces import Derived, ImageSpec, Noise, StyleGenerator
-from sgan_plugins.architectures.mapping import Mapping
+from sgan_lightning.interfaces import Derived, ImageSpec, Noise
+from sgan_plugins.architectures.mapping import MappedGenerator
 from sgan_plugins.architectures.stylegan3.fourier import FourierInput
 from sgan_plugins.architectures.stylegan3.layers import LayerDesign, Synthesis, build_layers
 from sgan_plugins.architectures.stylegan3.schedule import crop_to, layer_schedule
@@ -19,34 +19,35 @@ Oversampling: TypeAlias = Annotated[int, Field(ge=1, le=8)]
 Margin: TypeAlias = Annotated[int, Field(ge=0, le=64)]
 
 
-class StyleGAN3Generator(StyleGenerator):
+class StyleGAN3Generator(MappedGenerator):
     """The alias-free generator. Its defaults are config T; R has 1×1 kernels and radial filters.
 
     Args:
-        z_dim: Features of the latent z.
-        w_dim: Features of the intermediate latent w.
-        mapping_layers: Depth of the mapping network.
-        mapping_lr_multiplier: How much more slowly the mapping network learns.
-        pose_lr_multiplier: How much more slowly the input's rotation and translation learn.
+        z_dim: How many numbers the latent z has.
+        w_dim: How many numbers the intermediate latent w has.
+        mapping_layers: How many layers the mapping network has.
+        mapping_lr_multiplier: The mapping network learns at this multiple of the learning rate.
+        pose_lr_multiplier: The input's rotation and translation learn at this multiple of the learning rate.
         channel_base: A layer with cutoff f has channel_base / 2f channels.
-        channel_max: The most channels in a layer.
-        channel_min: The fewest.
-        layers: Depth of the synthesis network, without its input and ToRGB, at any resolution.
+        channel_max: No layer has more channels than this.
+        channel_min: No layer has fewer channels than this.
+        layers: How many layers the synthesis has between its input and ToRGB, at any resolution.
         critical_layers: How many of the last layers trade a little aliasing for the finest detail.
-        kernel: Size of the convolutions. Only 1 commutes with rotation.
+        kernel: How many pixels wide the convolutions are. Only 1 commutes with rotation.
         radial_filters: Downsample with radially symmetric filters, which commute with rotation.
-        filter_size: Length of the filters, in samples at a layer's own rate.
+        filter_size: How long the filters are, in samples at a layer's own rate.
         oversampling: The nonlinearity runs at this multiple of a layer's rate.
-        margin: Samples kept outside the image on each side, so that no layer can see a border.
+        margin: How many samples are kept outside the image on each side, so that no layer can see a border.
         crop_margin: Shrink a rectangle's margin in proportion to its side, as StyleGAN-Human does.
         first_cutoff: The input's highest frequency, in cycles per image.
         first_stopband: The frequency from which the first layer's filters must block.
-        last_stopband_ratio: The last layer's stopband over its cutoff.
-        output_scale: Multiplies the image.
-        conv_clamp: Bound on activations, which keeps float16 from overflowing.
+        last_stopband_ratio: The last layer's stopband is this multiple of its cutoff.
+        output_scale: The last layer's output is multiplied by this to give the image.
+        conv_clamp: Activations are clamped to this size, which keeps float16 from overflowing.
         half_resolutions: How many of the highest sampling rates use half precision on a GPU.
-        w_avg_beta: Decay per step of the running centre of W.
-        magnitude_ema_beta: Decay per step of each layer's input magnitude; by default a half-life of 20 kimg.
+        w_avg_beta: How much of the running mean of w is kept at each step. Truncation pulls towards it.
+        magnitude_ema_beta: How much of each layer's running input magnitude is kept at each step. The
+            default gives a half-life of 20 kimg.
     """
 
     replayable = True
@@ -80,7 +81,7 @@ class StyleGAN3Generator(StyleGenerator):
         w_avg_beta: Decay = 0.998,
         magnitude_ema_beta: Annotated[Decay, Derived(lambda spec, batch: 0.5 ** (batch / 20_000))] = 0.999,
     ) -> None:
-        super().__init__(spec)
+        super().__init__(spec, z_dim, w_dim, mapping_layers, mapping_lr_multiplier, w_avg_beta)
         if layers <= critical_layers:
             raise UserError(f"generator.layers must exceed generator.critical_layers, {critical_layers}.")
         if not first_cutoff < first_stopband or first_cutoff > spec.resolution / 2 or first_stopband < 1:
@@ -88,15 +89,6 @@ class StyleGAN3Generator(StyleGenerator):
                 "generator.first_stopband must be at least 1 and above generator.first_cutoff, which "
                 f"cannot exceed the {spec.resolution / 2:g} cycles that the images hold."
             )
-        self.z_dim, self.w_dim = z_dim, w_dim
-        self.mapping = Mapping(
-            z_dim,
-            spec.num_classes,
-            w_dim,
-            layers=mapping_layers,
-            lr_multiplier=mapping_lr_multiplier,
-            w_avg_beta=w_avg_beta,
-        )
         bands = layer_schedule(
             spec.resolution,
             spec.channels,
@@ -128,12 +120,6 @@ class StyleGAN3Generator(StyleGenerator):
     @property
     def input_transform(self) -> Tensor:
         return self.synthesis.input.transform
-
-    def map(self, z: Tensor, labels: Tensor, *, track: bool = False) -> Tensor:
-        return self.mapping(z, labels, track)
-
-    def w_centre(self, labels: Tensor) -> Tensor:
-        return self.mapping.w_avg
 
     def synthesize(self, ws: Tensor, *, noise: Noise = "random", track: bool = False) -> Tensor:
         """There is no noise to choose: it would stick to the pixel grid."""

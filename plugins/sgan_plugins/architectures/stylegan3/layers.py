@@ -32,7 +32,7 @@ class LayerDesign:
     magnitude_ema_beta: float = 0.999
 
     def nonlinearity(self, source: Band, target: Band) -> FilteredLeakyReLU:
-        """From the convolution's output to `target`, with the two grids centred on each other."""
+        """Design the step from the convolution's output to `target`, with both grids on one centre."""
         rate = self.oversampling * max(source.rate, target.rate)
         up, down = rate // source.rate, rate // target.rate
 
@@ -67,7 +67,7 @@ class StyledLayer(nn.Module):
         self.register_buffer("magnitude_ema", torch.ones([]))
 
     def convolve(self, x: Tensor, styles: Tensor, track: bool, *, demodulate: bool) -> Tensor:
-        """The result is k - 1 larger than x. In half precision either may have spare channels."""
+        """Convolve x, which grows by k - 1 pixels. In half precision it may have spare channels."""
         weight: Tensor = self.weight
         bias: Tensor = self.bias
         outputs, inputs, kernel, _ = weight.shape
@@ -111,7 +111,7 @@ class ToRGB(StyledLayer):
 def build_layers(
     design: LayerDesign, bands: Sequence[Band], *, source: Band | None = None, first_index: int = 0
 ) -> dict[str, StyledLayer]:
-    """A layer for each band, ToRGB last, by its official name. The first takes `source` or its own band."""
+    """Build a layer for each band, under its official name. The first takes `source` or its own band."""
     layers: dict[str, StyledLayer] = {}
     for index, (before, band) in enumerate(zip([source or bands[0], *bands], bands, strict=False)):
         kind = ToRGB if index == len(bands) - 1 else AliasFreeLayer

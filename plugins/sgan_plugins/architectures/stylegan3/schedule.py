@@ -24,7 +24,7 @@ class Band:
 
     @property
     def half_width(self) -> float:
-        """Of the filters' transition band, which is as wide as the rate allows."""
+        """Half the width of the filters' transition band, which is as wide as the rate allows."""
         return max(self.stopband, self.rate / 2) - self.cutoff
 
 
@@ -42,7 +42,7 @@ def layer_schedule(
     channel_min: int = 1,
     margin: int = 10,
 ) -> list[Band]:
-    """The outputs of `layers` layers and then of ToRGB: geometric steps up to the image's own band."""
+    """Plan the output of each layer and then of ToRGB, in geometric steps up to the image's own band."""
     last_cutoff = resolution / 2
     last_stopband = last_cutoff * last_stopband_ratio
     rising = layers - critical_layers
@@ -60,7 +60,7 @@ def layer_schedule(
 
 
 def crop_to(spec: ImageSpec, bands: list[Band], *, crop_margin: bool) -> list[Band]:
-    """The middle of each band, for images that do not fill the canvas. The filters stay as they are."""
+    """Keep the middle of each band, for images that do not fill the canvas. The filters stay as they are."""
 
     def unused(band: Band, side: int, exact: bool) -> int:
         if exact or crop_margin:

@@ -17,8 +17,7 @@ from sgan_plugins.architectures.mapping import Mapping
 from sgan_plugins.architectures.stylegan3.generator import Decay, Margin, Oversampling, Span
 from sgan_plugins.architectures.stylegan3.layers import LayerDesign
 from sgan_plugins.architectures.stylegan3.schedule import layer_schedule
-from sgan_plugins.architectures.stylegan_xl.mapping import ClassMapping
-from sgan_plugins.architectures.stylegan_xl.synthesis import StagedSynthesis, plan_stages
+from sgan_plugins.architectures.stylegan_xl.layers import ClassMapping, StagedSynthesis, plan_stages
 
 # Two layers are critically sampled, and one must rise to them.
 Depth: TypeAlias = Annotated[int, Field(ge=3, le=100)]
@@ -27,7 +26,7 @@ Depth: TypeAlias = Annotated[int, Field(ge=3, le=100)]
 def stage_depths(
     resolution: int, stem: int, layers: int, head_layers: int | Table[int, int]
 ) -> dict[int, int]:
-    """How many layers each stage adds, by its resolution."""
+    """Return how many layers each stage adds, by its resolution."""
     doublings = [4 << level for level in range(resolution.bit_length() - 2)]
     stem = min(stem, resolution)
     if stem not in doublings:
@@ -46,31 +45,31 @@ class StyleGANXLGenerator(StyleGenerator, Growable):
     """Alias-free layers in a low-resolution stem, and super-resolution heads that take over from it in turn.
 
     Args:
-        z_dim: Features of the latent z.
-        w_dim: Features of the intermediate latent w.
-        embedding_dim: Features of a class's embedding.
-        mapping_layers: Depth of the mapping network.
-        mapping_lr_multiplier: How much more slowly the mapping network learns.
-        pose_lr_multiplier: How much more slowly the input's rotation and translation learn.
+        z_dim: How many numbers the latent z has.
+        w_dim: How many numbers the intermediate latent w has.
+        embedding_dim: How many numbers each class's embedding has.
+        mapping_layers: How many layers the mapping network has.
+        mapping_lr_multiplier: The mapping network learns at this multiple of the learning rate.
+        pose_lr_multiplier: The input's rotation and translation learn at this multiple of the learning rate.
         channel_base: A layer with cutoff f has channel_base / 2f channels.
-        channel_max: The most channels in a layer.
-        channel_min: The fewest.
-        stem_resolution: Of the first stage. Images no larger than this need no head.
-        layers: Depth of the stem, without its input and ToRGB.
-        head_layers: Depth of the head at every doubling, or {resolution: depth} to choose the heads too.
+        channel_max: No layer has more channels than this.
+        channel_min: No layer has fewer channels than this.
+        stem_resolution: The resolution that the first stage draws. Images no larger than this need no head.
+        layers: How many layers the stem has between its input and ToRGB.
+        head_layers: How many layers each doubling adds. {resolution: layers} also chooses the doublings.
         first_stage: Leave out the layers that only stages below this resolution run.
-        kernel: Size of the stem's convolutions.
+        kernel: How many pixels wide the stem's convolutions are.
         radial_filters: Give the stem radially symmetric filters.
-        head_kernel: Size of the heads' convolutions.
+        head_kernel: How many pixels wide the heads' convolutions are.
         head_radial_filters: Give the heads radially symmetric filters.
-        filter_size: Length of the filters, in samples at a layer's own rate.
+        filter_size: How long the filters are, in samples at a layer's own rate.
         oversampling: The nonlinearity runs at this multiple of a layer's rate.
-        margin: Samples kept outside the image on each side, so that no layer can see a border.
-        output_scale: Multiplies the image.
-        conv_clamp: Bound on the stem's activations, which keeps float16 from overflowing.
-        head_conv_clamp: The same for the heads.
+        margin: How many samples are kept outside the image on each side, so that no layer can see a border.
+        output_scale: The last layer's output is multiplied by this to give the image.
+        conv_clamp: The stem's activations are clamped to this size, which keeps float16 from overflowing.
+        head_conv_clamp: The heads' activations are clamped to this size.
         half_resolutions: How many of a stage's highest sampling rates use half precision on a GPU.
-        w_avg_beta: Decay of the running centre of W: per step, or per sample of a class.
+        w_avg_beta: How much of the running mean of w is kept at each step, or at each sample of its class.
     """
 
     mapping: Mapping | ClassMapping
@@ -164,7 +163,7 @@ class StyleGANXLGenerator(StyleGenerator, Growable):
         return self.mapping.embed
 
     def inherited(self, resolution: int) -> list[nn.Module]:
-        """The mapping and the layers that this stage takes over from the one before it."""
+        """Return the mapping and the layers that this stage takes over from the one before it."""
         if resolution == self.resolutions[0]:
             return []
         return [self.mapping, *map(self.synthesis.get_submodule, self.synthesis.inherited[resolution])]
