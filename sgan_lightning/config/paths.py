@@ -54,7 +54,7 @@ def absolute(path: PurePath | str) -> str:
 
 def shareable(cls: type, settings: Mapping[str, Any]) -> dict[str, Any]:
     """The settings with each local path cut to its last name, even one that is typed as plain text."""
-    return _public(map_paths(cls, settings, absolute))
+    return public_record(map_paths(cls, settings, absolute))
 
 
 def public_name(text: str) -> str:
@@ -67,11 +67,12 @@ def public_name(text: str) -> str:
     return text.encode(errors="replace").decode()  # a name that is not UTF-8 would break JSON readers
 
 
-def _public(node: Any) -> Any:
+def public_record(node: Any) -> Any:
+    """Apply `public_name` to every text in nested dicts and lists."""
     if isinstance(node, dict):
-        return {key: _public(value) for key, value in node.items()}
+        return {key: public_record(value) for key, value in node.items()}
     if isinstance(node, list):
-        return [_public(value) for value in node]
+        return [public_record(value) for value in node]
     return public_name(node) if isinstance(node, str) else node
 
 
