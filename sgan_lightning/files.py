@@ -1,9 +1,10 @@
-"""Paths, caches, locks, and atomic writes."""
+"""Paths, caches, locks, atomic writes, and the rule that nothing is replaced without --overwrite."""
 
 import errno
 import os
 import uuid
-from collections.abc import Iterable, Iterator
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from sgan_lightning.errors import UserError
 
 
 def user_path(text: str | os.PathLike[str]) -> Path:
-    """A path as a user writes it, with ~ for the home folder."""
+    """Return a path that a user wrote, with ~ expanded to the home folder."""
     try:
         return Path(text).expanduser()
     except RuntimeError:
@@ -23,7 +24,7 @@ def user_path(text: str | os.PathLike[str]) -> Path:
 
 
 def out_folder(text: str | os.PathLike[str]) -> Path:
-    """A folder to write into, which need not exist yet."""
+    """Return a folder to write into, which need not exist yet."""
     folder = user_path(text)
     if file := next((path for path in (folder, *folder.parents) if path.is_file()), None):
         raise UserError(f"{file} is a file, where a folder is needed. Choose another --out.")
@@ -31,7 +32,7 @@ def out_folder(text: str | os.PathLike[str]) -> Path:
 
 
 def refuse_existing(paths: Iterable[Path], overwrite: bool, sources: Iterable[Path] = ()) -> None:
-    """Call before the work. Even `overwrite` never replaces a folder, or one of the job's own `sources`."""
+    """Raise `UserError` if a path exists. Even `overwrite` never replaces a folder or one of `sources`."""
     sources = [source for source in sources if source.exists()]
     for path in paths:
         out_folder(path.parent)
@@ -43,8 +44,32 @@ def refuse_existing(paths: Iterable[Path], overwrite: bool, sources: Iterable[Pa
             raise UserError(f"{path} already exists. Choose another place, or give --overwrite.")
 
 
+@contextmanager
+def claiming(paths: Sequence[Path], overwrite: bool, sources: Iterable[Path] = ()) -> Iterator[None]:
+    """Reserve a job's files while the block works and writes them, after the checks of `refuse_existing`.
+
+    Without this, two commands could both find a file free, and the slower would replace the other's.
+    The first path stands for the job, so it should be one that every such job writes.
+    """
+    if not paths:
+        yield
+        return
+    folder = out_folder(paths[0].parent)
+    created = [path for path in (folder, *folder.parents) if not path.exists()]
+    lock = folder / f".{zlib.crc32(os.fsencode(paths[0].name.casefold())):08x}.lock"
+    with locked(lock, f"Another command is writing {paths[0]}. Choose another place."):
+        try:
+            refuse_existing(paths, overwrite, sources)
+            yield
+        finally:
+            with suppress(OSError):  # only the folders of a job that wrote nothing are empty
+                lock.unlink()
+                for path in created:
+                    path.rmdir()
+
+
 def cache_dir(name: str) -> Path:
-    """One of the caches, all of which SGAN_CACHE moves."""
+    """Return the folder of one cache. The environment variable SGAN_CACHE moves them all."""
     root = os.environ.get("SGAN_CACHE") or user_cache_path("sgan-lightning", appauthor=False)
     return user_path(root) / name
 
@@ -60,7 +85,7 @@ def move_hub_cache() -> None:
 
 @contextmanager
 def utf8_name(path: Path) -> Iterator[str]:
-    """A name for an existing file that libraries written in Rust accept, even if its own is not UTF-8."""
+    """Yield a name for an existing file that Rust libraries accept, even if its own is not UTF-8."""
     if str(path).encode(errors="replace").decode() == str(path):
         yield str(path)
     else:
@@ -88,15 +113,27 @@ def writing(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path to write, which takes the place of `path` only once it is whole."""
-    scratch = path.with_name(f".{uuid.uuid4().hex}.partial")
+def replacing(path: Path, *, overwrite: bool = True, sync: bool = True) -> Iterator[Path]:
+    """Yield a scratch path to write, which takes the place of `path` only once it is whole.
+
+    Args:
+        path: The file to write.
+        overwrite: If false, raise `UserError` rather than replace a file that has appeared meanwhile.
+        sync: Wait until the bytes are on the disk, so that they survive a power cut.
+    """
+    scratch = path.with_name(f".{path.name[:24]}.{uuid.uuid4().hex}.partial")
     try:
         with writing(path):
             path.parent.mkdir(parents=True, exist_ok=True)
             yield scratch
-            with scratch.open("rb+") as file:
-                os.fsync(file.fileno())
+            if sync:
+                with scratch.open("rb+") as file:
+                    os.fsync(file.fileno())
+            if not overwrite:
+                try:
+                    path.touch(exist_ok=False)
+                except FileExistsError:
+                    raise UserError(f"Another command has just written {path}. Choose another place.") from None
             scratch.replace(path)
     finally:
         with suppress(OSError):
