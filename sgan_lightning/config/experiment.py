@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any, Self
 
+import torch
 from omegaconf import MISSING
 from pydantic import Field
 
@@ -24,8 +25,9 @@ from sgan_lightning.config.sections import (
     implied_name,
 )
 from sgan_lightning.data import DataSettings, upgraded
+from sgan_lightning.devices import choose_device
 from sgan_lightning.errors import UserError, suggest
-from sgan_lightning.interfaces import Clock, ImageSpec, value_at
+from sgan_lightning.interfaces import Clock, Derived, ImageSpec, value_at
 
 PLUGINS = (*COMPONENTS, *COLLECTIONS)
 ORDER = ("seed", "data", *PLUGINS, "train", "trainer", "wandb")
@@ -99,27 +101,37 @@ class Experiment:
     def updated(self, section: str, **settings: Any) -> Self:
         return type(self)(self.config | {section: self.config[section] | schema.plain(settings)})
 
-    def derive(self, spec: ImageSpec, images: int | None = None) -> Self:
-        """Work out every setting that was left to the data. Without `images`, rules that need it wait."""
-        variant, train = registry.load("variants", self.plugin("variant")[0]), self.config["train"]
+    @property
+    def device(self) -> torch.device:
+        """The kind of device that the run will train on. One that is named need not exist on this machine."""
+        name = self.config["trainer"]["accelerator"]
+        return choose_device() if name == AUTO else torch.device(name.replace("gpu", "cuda"))
 
-        def fill(cls: type, node: Config, batch: int, **facts: float | None) -> Config:
+    def derive(self, spec: ImageSpec, images: int | None = None) -> Self:
+        """Work out every setting that was left "auto". Without `images`, the rules that need it wait."""
+        variant = registry.load("variants", self.plugin("variant")[0])
+        facts: dict[str, Any] = {"images": images, "device": self.device}
+
+        def fill(cls: type, node: Config, batch: int) -> Config:
             node = dict(node)
             for name, parameter in schema.parameters(cls).items():
                 rule = schema.rule(variant, cls, name)
-                if (cls, name) == (TrainSettings, "kimg"):
-                    rule = getattr(variant, "default_kimg", rule)
+                if cls is TrainSettings and (own := getattr(variant, f"default_{name}", None)) is not None:
+                    rule = own if isinstance(own, Derived) else Derived(lambda spec, batch, own=own: own)
                 if parameter.is_left(node.get(name)) and rule and rule.knows(**facts):
                     node[name] = schema.plain(parameter.parse(rule.apply(spec, batch, **facts)))
             return node
 
-        # The batch comes first, then the length, since other rules may follow both.
-        batches = self.updated("train", **fill(TrainSettings, {"batch": train["batch"]}, 0)).train.batch
-        batch = round(value_at(batches, Clock(resolution=spec.resolution)))
-        train = fill(TrainSettings, train, batch, images=images)
-        kimg = None if train["kimg"] == AUTO else train["kimg"]
-        derived = self._mapped(lambda cls, node: fill(cls, node, batch, images=images, kimg=kimg), PLUGINS)
-        return derived.updated("train", **train)
+        # The length's rule follows the batch. A batch's rule that names the length needs a second round.
+        derived = self
+        for name in ("batch", "kimg", "batch", "kimg"):
+            facts["kimg"] = None if derived.config["train"]["kimg"] == AUTO else derived.train.kimg
+            batch = round(value_at(derived.train.batch, Clock(resolution=spec.resolution)))
+            node = fill(TrainSettings, {name: derived.config["train"][name]}, batch)
+            derived = derived.updated("train", **node)
+        if derived.config["train"]["batch"] == AUTO:  # every other rule is given the batch
+            return self
+        return derived._mapped(lambda cls, node: fill(cls, node, batch), PLUGINS)
 
     def continuing(self, earlier: "Experiment") -> Self:
         """Take what was left "auto" from the run's first start."""

@@ -22,7 +22,7 @@ class Derived:
 
     @property
     def needs(self) -> set[str]:
-        return {"images", "kimg"} & set(list(inspect.signature(self.rule).parameters)[2:])
+        return {"images", "kimg", "device"} & set(list(inspect.signature(self.rule).parameters)[2:])
 
     def knows(self, **facts: float | None) -> bool:
         return all(facts.get(name) is not None for name in self.needs)

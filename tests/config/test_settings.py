@@ -14,7 +14,7 @@ from sgan_lightning.config.compose import compose, merge, overrides
 from sgan_lightning.config.experiment import Experiment
 from sgan_lightning.config.paths import public_name
 from sgan_lightning.errors import UserError
-from sgan_lightning.interfaces import Derived, ImageSpec, LocalPath
+from sgan_lightning.interfaces import Derived, ImageSpec, LocalPath, Schedule
 from sgan_lightning.runs.launch import preview
 from sgan_lightning.training.defaults import derive_defaults
 from sgan_plugins.regularizers.r1 import R1
@@ -51,9 +51,16 @@ class Variant:
     default_kimg = Derived(lambda spec, batch, images: images / 10)
 
 
+class SizedForTheDevice:
+    default_kimg = Derived(lambda spec, batch, device: batch * (10 if device.type == "cuda" else 1))
+    default_batch = Derived(
+        lambda spec, batch, images, device: images // (10 if device.type == "cuda" else 50)
+    )
+
+
 @pytest.fixture(autouse=True)
 def plugins(monkeypatch, tmp_path):
-    load, own = registry.load, {"guided": Guided, "brief": Variant}
+    load, own = registry.load, {"guided": Guided, "brief": Variant, "sized": SizedForTheDevice}
     monkeypatch.setattr(registry, "load", lambda group, name: own.get(name) or load(group, name))
     monkeypatch.chdir(tmp_path)
     Path("private").mkdir()
@@ -131,6 +138,33 @@ def test_rules_may_follow_the_number_of_images_and_the_length():
     for config, expected in ((waiting, ["auto", "auto", 24]), (derived, [50, 20, 24])):
         assert [config["regularizers"]["guided"][key] for key in ("every", "until", "width")] == expected
     assert preview().derive(SPEC).train.kimg == 5000
+
+
+@pytest.mark.parametrize(
+    ("accelerator", "batch", "kimg"), [("cpu", 8, 8), ("cuda", 40, 400), ("gpu", 40, 400)]
+)
+def test_a_variant_sizes_the_run_for_the_device_even_on_another_machine(accelerator, batch, kimg):
+    experiment = preview(
+        {"regularizers": {"guided": {}}}, "variant=sized", f"trainer.accelerator={accelerator}"
+    )
+    assert experiment.derive(SPEC) == experiment
+    derived = experiment.derive(SPEC, 400)
+    assert (derived.train.batch, derived.train.kimg) == (batch, kimg)
+    longer = experiment.updated("train", kimg=1000).updated("trainer", accelerator="mps")
+    resumed = longer.continuing(Experiment.recorded(derived.config)).derive(SPEC, 400)
+    assert (resumed.train.batch, resumed.train.kimg) == (batch, 1000)
+    assert resumed.config["regularizers"]["guided"]["until"] == kimg / 2
+
+
+def test_a_variants_batch_is_a_number_a_schedule_or_a_rule_of_the_length(monkeypatch):
+    rising = Schedule(by="kimg", values={0: 4, 20: 16}, shape="step")
+    follows = Derived(
+        lambda spec, batch, kimg: Schedule(by="kimg", values={0: 4, kimg / 2: 16}, shape="step")
+    )
+    for default, expected in ((6, 6), (rising, rising), (follows, rising)):
+        monkeypatch.setattr(Variant, "default_batch", default, raising=False)
+        assert preview("variant=brief").derive(SPEC, 400).train.batch == expected
+        assert preview("variant=brief", "train.batch=2").derive(SPEC, 400).train.batch == 2
 
 
 def test_a_setting_added_since_a_run_began_keeps_its_plain_default():
