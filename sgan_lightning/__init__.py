@@ -14,16 +14,16 @@ if TYPE_CHECKING:
     from sgan_lightning.latent import mix as mix
     from sgan_lightning.latent import project as project
     from sgan_lightning.models import load as load
+    from sgan_lightning.reports import compare as compare
+    from sgan_lightning.reports.timelapse import timelapse as timelapse
     from sgan_lightning.runs import resume as resume
     from sgan_lightning.runs import train as train
-    from sgan_lightning.studies import compare as compare
-    from sgan_lightning.studies import sweep as sweep
-    from sgan_lightning.studies.timelapse import timelapse as timelapse
+    from sgan_lightning.sweeps import sweep as sweep
 
 # Imported on first use, so that `sgan --help` does not wait for torch.
 _HOMES = {
     "blend": "latent",
-    "compare": "studies",
+    "compare": "reports",
     "directions": "latent",
     "drag": "latent",
     "edit": "latent",
@@ -34,8 +34,8 @@ _HOMES = {
     "mix": "latent",
     "project": "latent",
     "resume": "runs",
-    "sweep": "studies",
-    "timelapse": "studies.timelapse",
+    "sweep": "sweeps",
+    "timelapse": "reports.timelapse",
     "train": "runs",
 }
 __all__ = list(_HOMES)

@@ -1,5 +1,6 @@
 """What the ranks of a run tell each other. In a single process each call does nothing."""
 
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -53,14 +54,33 @@ def vote_delay() -> int:
 
 
 class Vote:
-    """Lets any rank decide for all. It runs on the host, so it never waits for a GPU."""
+    """Lets any rank decide for all, without making any of them wait.
 
-    def __init__(self) -> None:
-        self.group: Any = dist.new_group(backend="gloo") if count() > 1 else None
+    A vote travels with the step's gradients, and is read `vote_delay()` steps later, when it has arrived.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        self.on_the_way: deque[tuple[Tensor, Callable[[], object]]] = deque()
 
     def any(self, *flags: bool) -> list[bool]:
-        if self.group is None:
+        """Cast this step's flags, and return whether any rank raised each one `vote_delay()` steps ago."""
+        if count() == 1:
             return list(flags)
+        self.on_the_way.append(self._send(flags))
+        if len(self.on_the_way) <= vote_delay():
+            return [False] * len(flags)
+        votes, wait = self.on_the_way.popleft()
+        wait()
+        return [bool(total) for total in votes.numpy()]
+
+    def _send(self, flags: Sequence[bool]) -> tuple[Tensor, Callable[[], object]]:
+        """Return the host tensor that will hold the totals, and a function that waits until it does."""
         votes = torch.tensor(flags, dtype=torch.int32)
-        dist.all_reduce(votes, group=self.group)
-        return votes.bool().tolist()
+        if self.device.type != "cuda":
+            exchange: Any = dist.all_reduce(votes, async_op=True)
+            return votes, exchange.wait
+        votes = votes.pin_memory().to(self.device, non_blocking=True)
+        dist.all_reduce(votes)  # NCCL only queues this on the GPU
+        totals = votes.to("cpu", non_blocking=True)
+        return totals, torch.cuda.current_stream(self.device).record_event().synchronize

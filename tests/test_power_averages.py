@@ -103,6 +103,26 @@ def test_a_resumed_run_has_the_averages_of_an_unbroken_one(tmp_path):
     train(*tiny("power-averages"), out=tmp_path / "whole")
     broken = train(*tiny("power-averages"), "train.kimg=0.012", out=tmp_path / "broken")
     resume(broken, "train.kimg=0.024")
-    name = Profile(24, 0.1).file_name
-    models = [load(tmp_path / run / "averages" / name, "cpu") for run in ("whole", "broken")]
+    for run in ("whole", "broken"):
+        write_average(tmp_path / run, 0.1, tmp_path / f"{run}.safetensors")
+    assert stored_in(tmp_path / "broken" / "averages") == stored_in(tmp_path / "whole" / "averages")
+    models = [load(tmp_path / f"{run}.safetensors", "cpu") for run in ("whole", "broken")]
     assert torch.equal(*map(weights_of, models))
+
+
+def test_a_spell_without_the_callback_loses_nothing_and_gives_no_stale_model(tmp_path):
+    run, out = (
+        train(*tiny("power-averages"), "train.kimg=0.008", out=tmp_path / "run"),
+        tmp_path / "a.safetensors",
+    )
+    before = {path.name: path.read_bytes() for path in run.path.glob("averages/*")}
+    resume(run, "callbacks=null", "train.kimg=0.012")
+    with pytest.raises(UserError, match=r"trained to 0\.012 kimg, but its snapshots end at 0\.008"):
+        write_average(run, 0.1, out)
+    resume(run, "callbacks.power_averages={}", "train.kimg=0.016")
+    (earlier,) = run.path.glob("earlier-*/averages")
+    assert {path.name: path.read_bytes() for path in earlier.iterdir()} == before
+    write_average(earlier, 0.1, out)
+    assert load(out).about["kimg"] == 0.008
+    with pytest.raises(UserError, match="the run's own model"):
+        write_average(run, 0.1, run.model_file, overwrite=True)

@@ -1,4 +1,4 @@
-"""Lightning's common callbacks, with typed settings. Each check is one score, or one row of other values."""
+"""Lightning's common callbacks, with typed settings. They see each score or each regular row."""
 
 import re
 from collections.abc import Callable
@@ -16,11 +16,11 @@ class EarlyStopping(callbacks.EarlyStopping):
     """Finishes the run when a value stops improving.
 
     Args:
-        monitor: A score's name, or another key of metrics.jsonl.
+        monitor: The name of the score, or of another number in metrics.jsonl, to watch.
         patience: How many values in a row may fail to improve.
         mode: Whether lower (min) or higher (max) is better.
         min_delta: The least change that counts as improving.
-        stopping_threshold: Finish as soon as the value is better than this.
+        stopping_threshold: The run finishes as soon as the value is better than this.
     """
 
     def __init__(
@@ -42,9 +42,9 @@ class ModelCheckpoint(callbacks.ModelCheckpoint):
     """Keeps the checkpoints with the best values, in the run folder's top/MONITOR.
 
     Args:
-        monitor: A score's name, or another key of metrics.jsonl.
+        monitor: The name of the score, or of another number in metrics.jsonl, to watch.
         mode: Whether lower (min) or higher (max) is better.
-        save_top_k: How many to keep.
+        save_top_k: How many checkpoints to keep.
     """
 
     def __init__(self, *, monitor: str, mode: Mode = "min", save_top_k: PositiveInt = 1) -> None:
@@ -81,8 +81,8 @@ class LearningRateMonitor(callbacks.LearningRateMonitor):
     """Logs each optimiser's rate under Lightning's names.
 
     Args:
-        log_momentum: Also its momentum.
-        log_weight_decay: Also its weight decay.
+        log_momentum: Whether to log its momentum too.
+        log_weight_decay: Whether to log its weight decay too.
     """
 
     def __init__(self, *, log_momentum: bool = False, log_weight_decay: bool = False) -> None:

@@ -9,7 +9,7 @@ from sgan_lightning.errors import UserError
 
 
 class TensorBoard(TensorBoardLogger):
-    """Curves and grids, in the run folder's tensorboard/."""
+    """Writes curves and grids to the run folder's tensorboard/."""
 
     def __init__(self, folder: Path) -> None:
         if find_spec("tensorboard") is None:
@@ -18,7 +18,7 @@ class TensorBoard(TensorBoardLogger):
 
 
 class CSV(CSVLogger):
-    """Every number, in the run folder's csv/version_N/metrics.csv: a file for each start."""
+    """Writes every number to the run folder's csv/version_N/metrics.csv, with a file for each start."""
 
     def __init__(self, folder: Path) -> None:
         super().__init__(folder, name="csv")

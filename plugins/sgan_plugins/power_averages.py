@@ -8,25 +8,30 @@ profile as a share of T. Snapshots of a few such averages combine, by least squa
 
 import os
 import sys
+import tempfile
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, cast
 
 import numpy as np
 import torch
 import typer
-from lightning import Callback, LightningModule, Trainer
+from lightning import LightningModule, Trainer
 from pydantic import Field, PositiveFloat
 from torch import Tensor
 
-from sgan_lightning.callbacks.publishing import expendable
+from sgan_lightning.callbacks.base import Writer, gan
+from sgan_lightning.callbacks.checkpoints import copy_model, copy_to_host
+from sgan_lightning.console import say, warn
 from sgan_lightning.errors import UserError
 from sgan_lightning.files import refuse_existing, user_path
 from sgan_lightning.interfaces import Snapshot
 from sgan_lightning.models import restore, save
 from sgan_lightning.models.native import SafetensorsFormat
+from sgan_lightning.runs.folder import Run
 from sgan_lightning.training import GANModule
+from sgan_lightning.training.publishing import warn_on_error
 
 FOLDER = "averages"
 SHORTEST, LONGEST = 0.001, 0.28  # an even weight on all of a run has the length 0.289
@@ -45,20 +50,20 @@ class Profile(NamedTuple):
 
 @cache
 def exponent(length: float) -> float:
-    """The γ for which length² = (γ + 1) / ((γ + 2)² (γ + 3))."""
+    """Return the γ for which length² = (γ + 1) / ((γ + 2)² (γ + 3))."""
     gamma = np.polynomial.Polynomial([0, 1])
     return float((length**2 * (gamma + 2) ** 2 * (gamma + 3) - (gamma + 1)).roots().real.max())
 
 
 def overlap(a: Profile, b: Profile) -> float:
-    """The integral of the two profiles' product."""
+    """Return the integral of the two profiles' product."""
     early, late = sorted((a, b))
     i, j = exponent(early.length), exponent(late.length)
     return (i + 1) * (j + 1) / (i + j + 1) * (early.end / late.end) ** j / late.end
 
 
 def combine(stored: list[Profile], wanted: Profile) -> tuple[np.ndarray, float]:
-    """The snapshots' weights, which sum to 1, and the relative error of the profile that they make."""
+    """Return the snapshots' weights, which sum to 1, and the relative error of the profile that they make."""
     gram = np.array([[overlap(a, b) for b in stored] for a in stored])
     target = np.array([overlap(a, wanted) for a in stored])
     # The cut keeps nearly equal snapshots from getting huge weights of opposite sign.
@@ -73,11 +78,11 @@ def stored_in(folder: Path) -> list[Profile]:
     return sorted(Profile(int(end), float(length)) for end, length in names)
 
 
-class PowerAverages(Callback):
+class PowerAverages(Writer):
     """Keeps snapshots in `averages/`, from which an average of any length can be made after training.
 
     Args:
-        lengths: Of the averages that are tracked, as shares of the run so far.
+        lengths: The lengths of the averages that are tracked, as shares of the run so far.
         spacing: Snapshots are taken each time the run has grown by this share, and when it stops.
     """
 
@@ -95,16 +100,12 @@ class PowerAverages(Callback):
         self.due_at = 1000.0
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        module = cast(GANModule, pl_module)
+        module = gan(pl_module)
         self.folder, self.step_began_at = Path(trainer.default_root_dir) / FOLDER, module.clock.images
-        later = [profile for profile in stored_in(self.folder) if profile.end > self.images]
-        # Only in a run's own folder is it certain that they are left from a start that was cut short.
-        if later and not self.images and "config" not in module.about:
-            raise UserError(f"{self.folder} holds another fit's averages. Choose a new default_root_dir.")
         if self.averages and self.averages.keys() != set(self.lengths):
             raise UserError(f"This run's power averages have the lengths {list(self.averages)}. Keep those.")
         if trainer.is_global_zero:
-            self._remove(later)
+            self._tidy(module)
         initial = list(module.generator.parameters())
         self.averages = {
             length: [
@@ -113,9 +114,28 @@ class PowerAverages(Callback):
             for length in self.lengths
         }
 
+    def _tidy(self, module: GANModule) -> None:
+        """Leave only the snapshots that an unbroken run would have taken by now."""
+        stored = stored_in(self.folder)
+        if self.images:
+            # One that was taken only because training stopped would change every later average.
+            last_kept = self.images - (self.due_at != self.images * (1 + self.spacing))
+            self._remove([profile for profile in stored if profile.end > last_kept])
+            return
+        if stored and "config" not in module.about:  # outside a run, the folder may be anyone's
+            raise UserError(f"{self.folder} holds another fit's averages. Choose a new default_root_dir.")
+        if module.clock.images:
+            warn(
+                f"The power averages begin at {module.clock.kimg:g} kimg. Lengths are shares of what follows."
+            )
+        if stored:
+            earlier = Path(tempfile.mkdtemp(prefix="earlier-", dir=self.folder.parent))
+            earlier.chmod(self.folder.stat().st_mode)
+            say(f"The earlier snapshots of averages are kept in {self.folder.rename(earlier / FOLDER)}.")
+
     @torch.no_grad()
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
-        module, before = cast(GANModule, pl_module), self.images
+        module, before = gan(pl_module), self.images
         self.images += module.clock.images - self.step_began_at
         self.step_began_at = module.clock.images
         parameters: list[Tensor] = list(module.generator.parameters())
@@ -127,21 +147,27 @@ class PowerAverages(Callback):
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self.images:
-            self._snapshot(trainer, cast(GANModule, pl_module))
+            self._snapshot(trainer, gan(pl_module))
+        self.wait()
 
     def _snapshot(self, trainer: Trainer, module: GANModule) -> None:
-        """Each is a model file. Buffers are the generator's present ones."""
-        if not trainer.is_global_zero:
-            return
-        saved, names = save(module.average), [name for name, _ in module.generator.named_parameters()]
-        about = {key: value for key, value in module.about.items() if key != "scores"}
-        with expendable("Writing the power averages"):
-            for length, tensors in self.averages.items():
-                state = saved.state | {name: each.cpu() for name, each in zip(names, tensors, strict=True)}
-                details = about | {"kimg": module.clock.kimg, "average_length": length}
-                snapshot = Snapshot(module.generator.spec, replace(saved, state=state), about=details)
-                SafetensorsFormat().write(snapshot, self.folder / Profile(self.images, length).file_name)
-            self._remove([each for each in stored_in(self.folder) if each.end < self.images / KEPT_SPAN])
+        """Save each average as a model file, with the generator's present buffers."""
+        if trainer.is_global_zero:
+            names = [name for name, _ in module.generator.named_parameters()]
+            averages = {
+                Profile(self.images, length): copy_to_host(dict(zip(names, tensors, strict=True)))
+                for length, tensors in self.averages.items()
+            }
+            self.write_later(trainer, partial(self._write, copy_model(module), averages))
+
+    @warn_on_error("Writing the power averages")
+    def _write(self, model: Snapshot, averages: dict[Profile, dict[str, Tensor]]) -> None:
+        about = {key: value for key, value in model.about.items() if key != "scores"}
+        for profile, weights in averages.items():
+            generator = replace(model.generator, state=model.generator.state | weights)
+            snapshot = Snapshot(model.spec, generator, about=about | {"average_length": profile.length})
+            SafetensorsFormat().write(snapshot, self.folder / profile.file_name)
+        self._remove([each for each in stored_in(self.folder) if each.end < profile.end / KEPT_SPAN])
 
     def _remove(self, profiles: list[Profile]) -> None:
         for profile in profiles:
@@ -159,14 +185,24 @@ class PowerAverages(Callback):
 def write_average(
     run: str | os.PathLike[str], length: float, out: str | os.PathLike[str], *, overwrite: bool = False
 ) -> None:
-    """Write the model whose average, at the run's newest snapshot, has this length."""
-    folder, path = user_path(run) / FOLDER, user_path(out)
+    """Write the model whose average has this length. `run` is a run folder, or a folder of its snapshots."""
+    given, path = user_path(run), user_path(out)
+    folder = given if stored_in(given) else given / FOLDER
     if not (stored := stored_in(folder)):
         raise UserError(f"{folder} holds no snapshots. Train with callbacks.power_averages={{}}.")
+    newest = _read(folder, stored[-1])
+    if (kimg := newest.about["kimg"]) < Run(given).kimg:
+        raise UserError(
+            f"{given} has trained to {Run(given).kimg:g} kimg, but its snapshots end at {kimg:g}. "
+            f"For the average at {kimg:g} kimg, give {folder} in place of the run."
+        )
     if not SHORTEST <= length <= LONGEST:
         raise UserError(f"The length is a share of the run from {SHORTEST} to {LONGEST}, not {length}.")
     if path.suffix != ".safetensors":
         raise UserError(f"{path} must end in .safetensors. `sgan export` turns that into other formats.")
+    own = Run(folder.resolve().parent)
+    if path.resolve() in (own.model_file, own.best_file, *own.path.glob("best-*.safetensors")):
+        raise UserError(f"{path} is the place of the run's own model. Choose another name.")
     refuse_existing([path], overwrite, [folder / profile.file_name for profile in stored])
     weights, misfit = combine(stored, Profile(stored[-1].end, length))
     if misfit > LARGEST_MISFIT:
@@ -174,7 +210,6 @@ def write_average(
             f"The snapshots in {folder} miss an average of length {length} by {misfit:.0%}. "
             f"Choose one nearer to {stored[-1].length}."
         )
-    newest = _read(folder, stored[-1])
     generator = restore("generators", newest.generator, newest.spec)
     sums = {name: torch.zeros(each.shape, dtype=torch.float64) for name, each in generator.named_parameters()}
     for profile, weight in zip(stored, weights, strict=True):
@@ -184,6 +219,7 @@ def write_average(
     generator.load_state_dict(newest.generator.state | sums)
     about = newest.about | {"average_length": length}
     SafetensorsFormat().write(Snapshot(newest.spec, save(generator), about=about), path)
+    say(f"Wrote {path}, the average at {kimg:g} kimg.")
 
 
 def _read(folder: Path, profile: Profile) -> Snapshot:

@@ -9,14 +9,14 @@ import torch.nn.functional as F
 from lightning import LightningModule, Trainer
 from torch import Tensor
 
-from sgan_lightning.callbacks.periodic import Periodic
-from sgan_lightning.callbacks.publishing import expendable, publish
-from sgan_lightning.callbacks.reals import find_reals, some_of
+from sgan_lightning.callbacks.base import Periodic, find_reals, some_of
 from sgan_lightning.callbacks.samples import grid_side
 from sgan_lightning.console import warn
+from sgan_lightning.errors import UserError
 from sgan_lightning.evaluation.subjects import Generated, batch_size
 from sgan_lightning.images import to_float
 from sgan_lightning.training import GANModule
+from sgan_lightning.training.publishing import publish, warn_on_error
 
 GRACE_STEPS = 500  # an untrained generator is expected to be flat and off-colour
 Row = Mapping[str, Any]
@@ -26,8 +26,8 @@ class Health(Periodic):
     """Warns once when colour drift, collapse, a saturated discriminator or ADA at its cap begins.
 
     Args:
-        every_kimg: The interval; by default each epoch, and at most 50.
-        reals: A SOURCE, data settings, a data set or an `ImageSet`; by default the training data.
+        every_kimg: The interval between checks; by default each epoch, and at most 50.
+        reals: The images to compare with, as for `Scores`; by default the training data.
     """
 
     def __init__(self, *, every_kimg: float | None = None, reals: object = None) -> None:
@@ -39,6 +39,7 @@ class Health(Periodic):
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         super().on_train_start(trainer, pl_module)
         self.reals = find_reals(trainer, self.given_reals)
+        self.real_thumbnails: Tensor | None = None
 
     def on_publish(self, trainer: Trainer, values: Row) -> None:
         if "loss/discriminator" in values:
@@ -49,24 +50,24 @@ class Health(Periodic):
         if not trainer.is_global_zero or module.clock.steps < GRACE_STEPS:
             return
         rows = rows or [{key: float(value) for key, value in trainer.callback_metrics.items()}]
-        with expendable("The health check"):
-            findings = examine(*self._images(module), rows)
-            new, self.warned = (
-                [findings[kind] for kind in findings if kind not in self.warned],
-                list(findings),
-            )
+        with warn_on_error("The health check", UserError, torch.OutOfMemoryError):
+            findings = examine(*self._thumbnails(module), rows)
+            new = [findings[kind] for kind in findings if kind not in self.warned]
+            self.warned = list(findings)
             for text in new:
                 warn(f"At {module.clock.kimg:g} kimg: {text}")
             if new:
                 publish(trainer, {"warnings": new})
 
     @torch.no_grad()
-    def _images(self, module: GANModule) -> tuple[Tensor, Tensor]:
-        """Fakes whose labels are drawn from the reals', since classes may differ in colour, and reals."""
+    def _thumbnails(self, module: GANModule) -> tuple[Tensor, Tensor]:
+        """Return thumbnails of fakes and of reals. Both have the reals' mix of classes."""
         count, size = grid_side(self.reals.spec) ** 2, batch_size(self.reals.spec)
         drawn = Generated(module.average, self.reals, module.device, seed=0)
         fakes = [drawn.pixels(range(start, min(start + size, count))) for start in range(0, count, size)]
-        return torch.cat(fakes).cpu(), self.reals.read(some_of(self.reals, 4 * count))[0]
+        if self.real_thumbnails is None:
+            self.real_thumbnails = thumbnails(some_of(self.reals, 4 * count))
+        return thumbnails(torch.cat(fakes).cpu()), self.real_thumbnails
 
     def state_dict(self) -> dict[str, Any]:
         return {"warned": self.warned}
@@ -75,10 +76,13 @@ class Health(Periodic):
         self.warned = state_dict["warned"]
 
 
+def thumbnails(pixels: Tensor) -> Tensor:
+    """Shrink uint8 images to 4×4, so that the checks are blind to noise and fair to a growing network."""
+    return F.adaptive_avg_pool2d(to_float(pixels), 4)
+
+
 def examine(fakes: Tensor, reals: Tensor, rows: Sequence[Row]) -> dict[str, str]:
-    """Warnings by kind, from uint8 images and the rows logged since the last check."""
-    # Thumbnails make the checks blind to noise, and fair to a network that is still growing.
-    fakes, reals = (F.adaptive_avg_pool2d(to_float(pixels), 4) for pixels in (fakes, reals))
+    """Return warnings by kind, from thumbnails and the rows that were logged since the last check."""
     findings = {
         "colour": colour_drift(fakes, reals),
         "diversity": collapse(fakes, reals),

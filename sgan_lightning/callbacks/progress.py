@@ -10,21 +10,23 @@ from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import ProgressBar
 from rich import progress
 
-from sgan_lightning.callbacks.periodic import gan
+from sgan_lightning.callbacks.base import gan
 from sgan_lightning.callbacks.stop import stop_of
-from sgan_lightning.console import console, note, say
+from sgan_lightning.console import console, note, say, warn
 
-SHOWN = {"loss/generator": "G", "loss/discriminator": "D", "ada/p": "p", "growth/resolution": "px"}
-SECONDS_PER_LINE = 15
+SHOWN = {
+    "loss/generator": "G loss",
+    "loss/discriminator": "D loss",
+    "ada/p": "ADA p",
+    "growth/resolution": "size",
+}
+SECONDS_PER_LINE, LONG_HOURS = 15, 3
 
 
 class Progress(ProgressBar):
-    """A bar up to `Stop`'s kimg, with the values of `Stats`. Off a terminal, a line now and then."""
+    """Shows a bar up to `Stop`'s kimg, with the values of `Stats`. Off a terminal it writes lines instead."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.bar: progress.Progress | None = None
-        self.enabled, self.last_line = True, -math.inf
+    enabled, values = True, ""
 
     def disable(self) -> None:
         self.enabled = False
@@ -33,43 +35,47 @@ class Progress(ProgressBar):
         self.enabled = True
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.total = stop_of(trainer).kimg
-        if self.enabled and console.is_terminal:
-            self.bar = progress.Progress(
-                progress.TextColumn(f"{{task.completed:>6.5g}}/{self.total:g} kimg"),
-                progress.BarColumn(),
-                progress.TimeRemainingColumn(),
-                progress.TextColumn("{task.description}", markup=False),
-                console=console,
-                refresh_per_second=2,
-                speed_estimate_period=120,
-            )
-            total, done = self.total if self.total < math.inf else None, gan(pl_module).clock.kimg
-            self.task = self.bar.add_task("", total=total, completed=done)  # type: ignore[arg-type]  # fractions work
-            self.bar.start()
-
-    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
-        if self.bar:
-            self.bar.update(self.task, completed=min(gan(pl_module).clock.kimg, self.total))
+        self.total, self.speed = stop_of(trainer).kimg, 0.0
+        self.last_line: tuple[float, float] | None = None  # its time and kimg
+        self.bar = progress.Progress(
+            progress.TextColumn(f"{{task.completed:>6.5g}}/{self.total:g} kimg"),
+            progress.BarColumn(),
+            progress.TextColumn("{task.description}", markup=False),
+            console=console,
+            refresh_per_second=2,
+            disable=not (self.enabled and console.is_terminal),
+        )
+        self.task = self.bar.add_task("", total=self.total if self.total < math.inf else None)
+        self.bar.start()
 
     def on_publish(self, trainer: Trainer, values: Mapping[str, Any]) -> None:
-        if not self.enabled or "images_per_s" not in values:
+        shown = [f"{label} {values[key]:.4g}" for key, label in SHOWN.items() if key in values]
+        self.values = "  ".join(shown) or self.values
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
+        now, kimg = time.perf_counter(), gan(pl_module).clock.kimg
+        if not (self.enabled and self.last_line):  # the first step is too slow to measure by
+            self.last_line = now, kimg
             return
-        kimg, speed = values["kimg"], values["images_per_s"]
-        shown = [f"{label} {values[key]:.3g}" for key, label in SHOWN.items() if key in values]
-        text = "  ".join([f"{speed:.1f} images/s", *shown])
-        if self.bar:
-            self.bar.update(self.task, description=text)
-        if time.monotonic() - self.last_line > SECONDS_PER_LINE:
-            if self.total < math.inf:
-                text = f"{timedelta(seconds=round(max(self.total - kimg, 0) * 1000 / speed))} left  {text}"
-            (note if self.bar else say)(f"{kimg:.5g}/{self.total:g} kimg  {text}")
-            self.last_line = time.monotonic()
+        is_first, seconds = not self.speed, now - self.last_line[0]
+        if is_due := is_first or seconds > SECONDS_PER_LINE:
+            self.speed, self.last_line = 1000 * (kimg - self.last_line[1]) / seconds, (now, kimg)
+        left = max(self.total - kimg, 0) * 1000 / self.speed
+        text = f"{self.speed:.1f} images/s  {self.values}".strip()
+        if left < math.inf:
+            text = f"{timedelta(seconds=round(left))} left  {text}"
+        self.bar.update(self.task, completed=min(kimg, self.total), description=text)
+        if is_due:
+            (say if self.bar.disable else note)(f"{kimg:.5g}/{self.total:g} kimg  {text}")
+        if is_first and pl_module.device.type == "cpu" and LONG_HOURS * 3600 < left < math.inf:
+            warn(
+                f"On this CPU the run will take roughly {left / 3600:,.0f} hours. It is meant for a GPU. "
+                "On a CPU, demo/aided or demo/fast with data.resolution=64 takes minutes."
+            )
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self.bar:
+        if hasattr(self, "bar") and not self.bar.disable:
             self.bar.stop()
-        self.bar = None
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
         self.on_train_end(trainer, pl_module)

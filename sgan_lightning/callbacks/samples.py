@@ -1,40 +1,35 @@
 """Grids of the same seeds, from the averaged generator."""
 
 import os
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import torch
 from lightning import LightningModule, Trainer
+from lightning.pytorch.loggers import TensorBoardLogger
 from PIL import Image, ImageDraw, ImageFont
 
-from sgan_lightning.callbacks.periodic import Periodic, gan
-from sgan_lightning.callbacks.publishing import expendable, publish_picture
-from sgan_lightning.callbacks.reals import find_reals, some_of
+from sgan_lightning.callbacks.base import Periodic, find_reals, gan, kimg_name, some_of
 from sgan_lightning.data import ImageSet
+from sgan_lightning.errors import UserError
 from sgan_lightning.files import replacing, user_path
 from sgan_lightning.images import grid, to_picture
 from sgan_lightning.interfaces import ImageSpec
 from sgan_lightning.models import Model
 from sgan_lightning.training import GANModule
+from sgan_lightning.training.publishing import warn_on_error
 
 MOST_ROWS, MOST_PIXELS, LONGEST_NAME = 100, 2**25, 24
-
-
-def kimg_name(kimg: float) -> str:
-    return f"kimg-{kimg:010.3f}"
-
-
-def kimg_of(path: Path) -> float:
-    return float(path.stem.rpartition("kimg-")[2])
 
 
 class Samples(Periodic):
     """Saves a grid, and shows it in TensorBoard or W&B as `samples`. Each class has a labelled row.
 
     Args:
-        every_kimg: The interval; by default each epoch, and at most 50.
-        folder: By default `samples` in the Trainer's `log_dir`.
-        log_reals: Also show the loggers a grid of training images, once.
+        every_kimg: The interval between grids; by default each epoch, and at most 50.
+        folder: Where to write; by default `samples` in the Trainer's `log_dir`.
+        log_reals: Whether to also show the loggers a grid of training images, once.
     """
 
     def __init__(
@@ -54,18 +49,35 @@ class Samples(Periodic):
         if isinstance(images, ImageSet) and (labels := images.label_sample()) is not None:
             gan(pl_module).about["label_sample"] = labels.tolist()
         if self.log_reals and trainer.is_global_zero:
-            with expendable("The grid of real images"):
+            with warn_on_error("The grid of real images", UserError):
                 reals = find_reals(trainer)
-                pixels, _ = reals.read(some_of(reals, grid_side(reals.spec) ** 2))
-                publish_picture(trainer, "reals", to_picture(grid(pixels)))
+                self._show(trainer, "reals", to_picture(grid(some_of(reals, grid_side(reals.spec) ** 2))))
 
     def act(self, trainer: Trainer, module: GANModule) -> None:
         if trainer.is_global_zero:
-            with expendable("The sample grid"):
-                picture = sample_grid(Model(module.average, module.about))
-                publish_picture(trainer, "samples", picture)
-                with replacing(self.folder / f"{kimg_name(module.clock.kimg)}.png") as scratch:
-                    picture.save(scratch, "PNG")
+            with warn_on_error("The sample grid", torch.OutOfMemoryError):
+                path = self.folder / f"{kimg_name(module.clock.kimg)}.png"
+                self._show(trainer, "samples", sample_grid(Model(module.average, module.about)), path)
+
+    def _show(self, trainer: Trainer, name: str, picture: Image.Image, path: Path | None = None) -> None:
+        """Give the picture to each logger that has `log_image`, and write it on another thread."""
+        step = gan(trainer.lightning_module).clock.steps
+        boards = [logger for logger in trainer.loggers if isinstance(logger, TensorBoardLogger)]
+        self.write_later(trainer, partial(_write, picture.copy(), path, boards, name, step))
+        for logger in trainer.loggers:
+            if hasattr(logger, "log_image"):
+                logger.log_image(name, [picture], step)
+
+
+@warn_on_error("Writing the grid")
+def _write(
+    picture: Image.Image, path: Path | None, boards: list[TensorBoardLogger], name: str, step: int
+) -> None:
+    if path:
+        with replacing(path) as scratch:
+            picture.save(scratch, "PNG", compress_level=1)
+    for board in boards:
+        board.experiment.add_image(name, np.atleast_3d(np.array(picture)), step, dataformats="HWC")
 
 
 def grid_side(spec: ImageSpec) -> int:

@@ -3,7 +3,6 @@
 import json
 import math
 import os
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +10,8 @@ import torch
 from lightning import LightningModule, Trainer
 
 from sgan_lightning import ranks
+from sgan_lightning.callbacks.base import Periodic, find_reals, gan, kimg_name
 from sgan_lightning.callbacks.monitors import Monitors
-from sgan_lightning.callbacks.periodic import Periodic, gan
-from sgan_lightning.callbacks.publishing import expendable, publish
-from sgan_lightning.callbacks.reals import find_reals
-from sgan_lightning.callbacks.samples import kimg_name
 from sgan_lightning.callbacks.stop import stop_of
 from sgan_lightning.config.sections import LEARNING
 from sgan_lightning.console import say
@@ -24,9 +20,11 @@ from sgan_lightning.evaluation import Evaluator, Score
 from sgan_lightning.evaluation.evaluator import Entries, build_metrics, score_names
 from sgan_lightning.evaluation.reporting import as_columns, as_text, save_pictures
 from sgan_lightning.files import user_path
+from sgan_lightning.interfaces import Generator
 from sgan_lightning.models.saved import describe
 from sgan_lightning.training import GANModule
 from sgan_lightning.training.divergence import DivergedError
+from sgan_lightning.training.publishing import publish, warn_on_error
 
 
 class Scores(Periodic):
@@ -35,11 +33,12 @@ class Scores(Periodic):
     A score that falls due as training is interrupted is made when it resumes.
 
     Args:
-        metrics: Plugin names, `Metric`s, or entries with settings as in a config's `metrics`.
-        reals: A SOURCE, data settings, a data set or an `ImageSet`; by default the training data.
-        samples: For every metric that is given by name; by default its paper's.
-        every_kimg: The interval; by default each epoch, and at most 200.
-        folder: For the metrics' pictures; by default `scores` in the Trainer's `log_dir`.
+        metrics: What to measure: plugin names, `Metric`s, or entries as in a config's `metrics`.
+        reals: The images to compare with: a SOURCE, data settings, a data set or an `ImageSet`; by default
+            the training data.
+        samples: How many images each metric that is given by name draws; by default as many as its paper.
+        every_kimg: The interval between scores; by default each epoch, and at most 200.
+        folder: Where the metrics' pictures go; by default `scores` in the Trainer's `log_dir`.
     """
 
     longest_kimg = 200
@@ -59,7 +58,7 @@ class Scores(Periodic):
         self.reals, self.given_folder = reals, folder
         self.evaluator: Evaluator | None = None
         self.latest: dict[str, Score] = {}
-        self.owed = False
+        self.pending = False  # a score has fallen due, and has not been made
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self.monitors = Monitors(trainer, self.names.__contains__)
@@ -75,11 +74,11 @@ class Scores(Periodic):
                 self.metrics, reals, device=module.device, training=training_settings(module)
             )
             self.evaluator.check(module.average, advice="")
-        if self.owed or trainer.should_stop:
+        if self.pending or trainer.should_stop:
             self.act(trainer, gan(pl_module))
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
-        self.owed = self.due(trainer, gan(pl_module))
+        self.pending = self.due(trainer, gan(pl_module))
         if not trainer.should_stop:  # otherwise a checkpoint comes first
             super().on_train_batch_end(trainer, pl_module)
 
@@ -88,13 +87,12 @@ class Scores(Periodic):
             return
         assert self.evaluator is not None
         require_finite(module)
-        self.latest = {}
-        # A rank that gave up alone would leave the others waiting for its share.
-        with expendable("Scoring") if ranks.count() == 1 else nullcontext():
-            self.latest = self.evaluator.score(module.average)
+        self.latest = try_to_score(self.evaluator, module.average)
         if self.latest:
-            self.owed = False
+            # A last score between two intervals must not use up the patience of a run that is then extended.
+            may_stop, self.pending = self.pending or self.every_kimg is None, False
             self._report(trainer, module, self.latest)
+            self.monitors.run(trainer, self.latest, may_stop=may_stop)
 
     def _report(self, trainer: Trainer, module: GANModule, scores: dict[str, Score]) -> None:
         kimg, earlier = module.clock.kimg, module.about.get("scores", {})
@@ -106,28 +104,36 @@ class Scores(Periodic):
                 self.monitors.forget(name)
         if trainer.is_global_zero:
             say(f"At {kimg:g} kimg: " + ", ".join(f"{name} {as_text(each)}" for name, each in scores.items()))
-            with expendable("Saving the metrics' pictures"):
+            with warn_on_error("Saving the metrics' pictures"):
                 save_pictures(scores, self.folder, f"-{kimg_name(kimg)}")
         publish(trainer, as_columns(scores) | {"due_kimg": self._due_kimg(trainer, module)})
         trainer.callback_metrics.update({name: torch.tensor(score.value) for name, score in scores.items()})
-        self.monitors.run(trainer, scores)
 
     def _due_kimg(self, trainer: Trainer, module: GANModule) -> float:
-        """A step overshoots its target, so runs are compared at the kimg when the score was due."""
+        """Return the kimg at which the score was due. A step overshoots it, so runs are compared there."""
         clock = module.clock
         step = max(clock.batch, clock.images / max(clock.steps, 1))
         targets = stop_of(trainer).kimg, self.last_multiple(module) / 1000
         return next((kimg for kimg in targets if -0.5 < clock.images - kimg * 1000 < step - 0.5), clock.kimg)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"owed": self.owed}
+        return {"owed": self.pending}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.owed = state_dict["owed"]
+        self.pending = state_dict["owed"]
+
+
+def try_to_score(evaluator: Evaluator, generator: Generator) -> dict[str, Score]:
+    """Return the scores, or none if a file or memory was missing."""
+    if ranks.count() > 1:  # a rank that gave up alone would leave the others waiting for its share
+        return evaluator.score(generator)
+    with warn_on_error("Scoring", UserError, torch.OutOfMemoryError):
+        return evaluator.score(generator)
+    return {}
 
 
 def summary(score: Score, kimg: float) -> dict[str, Any]:
-    """What a model file keeps of a score."""
+    """Return what a model file keeps of a score."""
     protocol = json.loads(json.dumps(score.protocol))
     return {"value": score.value, "protocol": protocol, "kimg": kimg} | (
         {"flattered": True} if score.flattered else {}
@@ -143,7 +149,7 @@ def check_mode(name: str, mode: str, metrics: dict[str, Any]) -> None:
 
 
 def training_settings(module: GANModule) -> list[Any]:
-    """The settings of the run's config, or outside a run those of the networks."""
+    """Return the networks' settings and, in a run, those of everything else that decides what they learn."""
     config = module.about.get("config", {})
     networks = [describe(network)[1] for network in (module.generator, module.discriminator)]
     return [*networks, *map(config.get, LEARNING)]

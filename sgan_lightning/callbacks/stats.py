@@ -7,22 +7,23 @@ import psutil
 import torch
 from lightning import LightningModule, Trainer
 
+from sgan_lightning.callbacks.base import Periodic, find, gan
 from sgan_lightning.callbacks.monitors import Monitors
-from sgan_lightning.callbacks.periodic import Periodic, callbacks_of, gan
-from sgan_lightning.callbacks.publishing import flush, publish
 from sgan_lightning.callbacks.scores import Scores
 from sgan_lightning.errors import UserError, suggest
 from sgan_lightning.training import GANModule
+from sgan_lightning.training.publishing import flush, publish
 
 
 class Stats(Periodic):
-    """Publishes the module's means, which it then no longer logs itself. List it before `Scores`.
+    """Publishes the module's means by kimg, in place of `log_every_n_steps`. List it before `Scores`.
 
-    It also acts whenever another `Periodic` does, so `seconds` and `images_per_s` count training alone.
+    It adds a row whenever another `Periodic` acts, so that `seconds` and `images_per_s` count training alone.
+    Monitors see only the regular rows, which are the same however often a run is saved or stopped.
 
     Args:
-        every_kimg: The interval.
-        seconds: Of training before this fit.
+        every_kimg: The interval between regular rows.
+        seconds: How long the module had trained before this fit.
     """
 
     def __init__(self, *, every_kimg: float = 1, seconds: float = 0) -> None:
@@ -32,10 +33,8 @@ class Stats(Periodic):
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         gan(pl_module).logs_metrics = False
-        self.others = [
-            each for each in callbacks_of(trainer) if isinstance(each, Periodic) and each is not self
-        ]
-        self.scores = [name for each in self.others if isinstance(each, Scores) for name in each.names]
+        self.others = [each for each in find(trainer, Periodic) if each is not self]  # type: ignore[type-abstract]
+        self.scores = [name for each in find(trainer, Scores) for name in each.names]
         self.monitors = Monitors(trainer, lambda name: name not in self.scores)
         self.unchecked = bool(self.monitors.callbacks)
 
@@ -60,6 +59,7 @@ class Stats(Periodic):
     def act(self, trainer: Trainer, module: GANModule) -> None:
         assert self.began is not None
         logged = {key: float(value) for key, value in trainer.logged_metrics.items()}  # by other callbacks
+        is_regular = super().due(trainer, module)
         values = logged | module.read_metrics()
         (wall, cpu, images), self.began = self.began, None
         elapsed = time.perf_counter() - wall
@@ -74,15 +74,13 @@ class Stats(Periodic):
             values["system/gpu_memory_gb"] = torch.cuda.max_memory_reserved(module.device) / 1e9
         publish(trainer, values)
         if self.unchecked:
-            self._check_monitors(trainer)
-        self.monitors.run(trainer, trainer.callback_metrics)
+            self._check_monitors(trainer, module)
+        if is_regular:
+            self.monitors.run(trainer, trainer.callback_metrics)
 
-    def _check_monitors(self, trainer: Trainer) -> None:
+    def _check_monitors(self, trainer: Trainer, module: GANModule) -> None:
         known, self.unchecked = [*trainer.callback_metrics, *self.scores], False
         for name in (str(callback.monitor) for callback in self.monitors.callbacks):
-            # A lazy or delayed term has no loss yet.
-            if (
-                name not in known
-                and name.removeprefix("loss/") not in gan(trainer.lightning_module).regularizers
-            ):
+            is_term = name.removeprefix("loss/") in module.regularizers  # a lazy one has no loss yet
+            if name not in known and not is_term:
                 raise UserError(f"A callback monitors '{name}', which nothing logs. {suggest(name, known)}")

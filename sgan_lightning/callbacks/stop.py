@@ -1,6 +1,7 @@
 """Ends training by the clock, or between two steps when asked to, so that all can be saved."""
 
 import math
+import os
 import signal
 import threading
 import time
@@ -8,9 +9,10 @@ from types import FrameType
 from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
+from lightning.pytorch.plugins.environments import TorchElasticEnvironment
 
 from sgan_lightning import ranks
-from sgan_lightning.callbacks.periodic import callbacks_of, gan
+from sgan_lightning.callbacks.base import find, gan
 from sgan_lightning.console import say
 from sgan_lightning.errors import UserError
 
@@ -37,17 +39,18 @@ class StopRequest:
         self.received = True
         if number == signal.SIGINT:
             signal.signal(number, signal.default_int_handler)
-            say("Stopping after this step, with a checkpoint. Ctrl-C again quits at once.")
+            say("Stopping with a checkpoint. Press Ctrl-C again to quit at once.")
 
 
 class Stop(Callback):
     """Stops all ranks together. List it before the callbacks that save.
 
-    A signal, `max_seconds` and images that can no longer be read all leave it `interrupted`.
+    It is left `interrupted` by a signal, by `max_seconds`, by images that can no longer be read, and by the
+    death of torchrun, which most signals kill without reaching its ranks.
 
     Args:
-        kimg: Where training ends.
-        max_seconds: The longest that it may take, from now.
+        kimg: How many thousand images to train on.
+        max_seconds: The longest that training may take, counted from now.
     """
 
     def __init__(self, *, kimg: float = math.inf, max_seconds: float | None = None) -> None:
@@ -58,20 +61,23 @@ class Stop(Callback):
         # This replaces Lightning's own handlers, and Lightning puts the original ones back as a fit ends.
         self.request = StopRequest().__enter__()
         self.request.received |= trainer.received_sigterm
-        self.vote = ranks.Vote()
+        self.vote = ranks.Vote(pl_module.device)
+        self.torchrun = os.getppid() if TorchElasticEnvironment.detect() else None
         if self.kimg < math.inf:
             gan(pl_module).planned_kimg = self.kimg
         if self.deadline < math.inf:
             gan(pl_module).planned_seconds = max(self.deadline - time.monotonic(), 1)
-        self._decide(trainer, self.request.received)
+        self._decide(
+            trainer, any(ranks.gather(trainer.should_stop)), any(ranks.gather(self.request.received))
+        )
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
-        late = time.monotonic() > self.deadline
-        self._decide(trainer, self.request.received or late or _data_failure(trainer) is not None)
+        late, orphaned = time.monotonic() > self.deadline, self.torchrun not in (None, os.getppid())
+        asked = self.request.received or late or orphaned or _data_failure(trainer) is not None
+        self._decide(trainer, *self.vote.any(trainer.should_stop, asked))
 
-    def _decide(self, trainer: Trainer, asked: bool) -> None:
-        reached = gan(trainer.lightning_module).clock.kimg >= self.kimg
-        done, asked = self.vote.any(reached or trainer.should_stop, asked)
+    def _decide(self, trainer: Trainer, done: bool, asked: bool) -> None:
+        done = done or gan(trainer.lightning_module).clock.kimg >= self.kimg
         self.interrupted = asked and not done
         trainer.should_stop = done or asked
 
@@ -81,10 +87,10 @@ class Stop(Callback):
 
 
 def stop_of(trainer: Trainer) -> Stop:
-    """The Trainer's `Stop` callback, or else one that never stops."""
-    return next((each for each in callbacks_of(trainer) if isinstance(each, Stop)), None) or Stop()
+    """Return the Trainer's `Stop` callback, or else one that never stops."""
+    return next(iter(find(trainer, Stop)), Stop())
 
 
 def _data_failure(trainer: Trainer) -> Exception | None:
-    """Why the next batch could not be read."""
+    """Return the error that ended the stream of images, if one did."""
     return getattr(trainer.datamodule, "failure", None)  # type: ignore[attr-defined]

@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 if TYPE_CHECKING:
-    from sgan_lightning.studies import Comparison
+    from sgan_lightning.reports import Comparison
 
 
 def compare(
-    runs: Annotated[list[Path], Argument(metavar="RUN...", help="Run folders, or folders of runs.")],
+    runs: Annotated[
+        list[Path], Argument(metavar="RUN...", help="The run folders, or folders that hold runs.")
+    ],
     out: Annotated[
         Path | None,
         Option(
@@ -22,14 +24,14 @@ def compare(
     ] = False,
 ) -> None:
     """Compare runs: what differs, their scores over seeds, and their samples."""
-    from sgan_lightning import studies
+    from sgan_lightning import reports
 
-    show(studies.compare(*runs, out=out, overwrite=overwrite))
+    show(reports.compare(*runs, out=out, overwrite=overwrite))
 
 
 def show(comparison: "Comparison") -> None:
     from rich.console import Console
 
-    from sgan_lightning.studies.tables import for_terminal
+    from sgan_lightning.reports.tables import for_terminal
 
     Console().print(for_terminal(comparison))

@@ -7,37 +7,45 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option
 
 from sgan_lightning.cli.compare import show
-from sgan_lightning.cli.train import UNFINISHED
 from sgan_lightning.errors import UserError
 
 
 def sweep(
     configs: Annotated[
         list[str] | None,
-        Argument(metavar="[CONFIG...] [KEY=VALUE...]", help="What the runs share, or a sweep file."),
+        Argument(
+            metavar="[CONFIG...] [KEY=VALUE...]",
+            help="The configs and settings that all runs share, or a sweep file.",
+        ),
     ] = None,
     arm: Annotated[
-        list[str] | None, Option(metavar="'NAME: ARGUMENT...'", help="A named set of configs and overrides.")
+        list[str] | None,
+        Option(metavar="'NAME: ARGUMENT...'", help="Add an alternative, with its own configs and settings."),
     ] = None,
     grid: Annotated[
-        list[str] | None, Option(metavar="KEY=A,B", help="Values of a key. Every combination is run.")
+        list[str] | None, Option(metavar="KEY=A,B", help="Try these values of a key, in every combination.")
     ] = None,
     random: Annotated[
         list[str] | None,
-        Option(metavar="KEY=RANGE", help="Choices A,B or uniform:LOW:HIGH, log_uniform:..., integer:..."),
+        Option(
+            metavar="KEY=RANGE", help="Draw a key from A,B or from uniform, log_uniform or integer:LOW:HIGH."
+        ),
     ] = None,
-    trials: Annotated[int | None, Option(help="How many random draws.")] = None,
+    trials: Annotated[int | None, Option(help="Make this many random draws.")] = None,
     out: Annotated[Path | None, Option(help="The sweep's folder; by default one under runs/.")] = None,
-    devices: Annotated[str, Option(help="Train a run on each at once: 0,1,2 or cpu,cpu.")] = "",
-    index: Annotated[int | None, Option(help="Train only this run, from 0: for a job array.")] = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="Check and list the runs.")] = False,
+    devices: Annotated[str, Option(help="Train a run on each of these devices at once, such as 0,1,2.")] = "",
+    index: Annotated[
+        int | None, Option(help="Train only this run, counting from 0, as in a job array.")
+    ] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Check and list the runs, and train none.")] = False,
 ) -> None:
     """Train the runs of a sweep, or continue them, and compare them."""
-    from sgan_lightning import studies
+    from sgan_lightning import sweeps
     from sgan_lightning.console import say
-    from sgan_lightning.studies.space import read_arm, read_values
+    from sgan_lightning.runs.folder import UNFINISHED
+    from sgan_lightning.sweeps.space import read_arm, read_values
 
-    result = studies.sweep(
+    result = sweeps.sweep(
         *configs or (),
         arms=_by_name(read_arm, arm),
         grid=_by_name(read_values, grid),

@@ -9,10 +9,11 @@ from sgan_lightning.cli.options import FpsOption, OverwriteOption, ScaleOption, 
 
 
 def timelapse(
-    run: Annotated[Path, Argument(help="A run folder.")],
+    run: Annotated[Path, Argument(help="The run folder.")],
     out: VideoOption,
     seconds: Annotated[
-        float | None, Option(help="Of the whole video.", show_default="half for each grid, from 2 to 30")
+        float | None,
+        Option(help="How long the video lasts.", show_default="half for each grid, from 2 to 30"),
     ] = None,
     fps: FpsOption = 25,
     scale: ScaleOption = 1,
@@ -20,6 +21,6 @@ def timelapse(
 ) -> None:
     """Film a run's sample grids as it learnt."""
     from sgan_lightning.console import say
-    from sgan_lightning.studies.timelapse import timelapse
+    from sgan_lightning.reports.timelapse import timelapse
 
     say(f"Wrote {timelapse(run, out=out, seconds=seconds, fps=fps, scale=scale, overwrite=overwrite)}")

@@ -8,8 +8,6 @@ import typer
 if TYPE_CHECKING:
     from sgan_lightning.runs import Run
 
-UNFINISHED = 75  # EX_TEMPFAIL: try again
-
 Configs = Annotated[
     list[str],
     typer.Argument(
@@ -27,12 +25,14 @@ def train(
     """Train an experiment, or continue it if its folder exists."""
     from sgan_lightning import runs
 
-    _exit_if_unfinished(runs.train(*configs, out=out))
+    _exit(runs.train(*configs, out=out))
 
 
 def resume(
     run: Annotated[Path, typer.Argument(help="The run folder.")],
-    overrides: Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE...]")] = None,
+    overrides: Annotated[
+        list[str] | None, typer.Argument(metavar="[KEY=VALUE...]", help="Settings to change.")
+    ] = None,
     from_kimg: Annotated[
         float | None, typer.Option("--from", help="Branch from the checkpoint at this kimg.")
     ] = None,
@@ -43,10 +43,10 @@ def resume(
     """Continue a run exactly, or branch from one of its checkpoints."""
     from sgan_lightning import runs
 
-    _exit_if_unfinished(runs.resume(run, *overrides or (), from_kimg=from_kimg, out=out))
+    _exit(runs.resume(run, *overrides or (), from_kimg=from_kimg, out=out))
 
 
-def _exit_if_unfinished(run: "Run") -> None:
+def _exit(run: "Run") -> None:
     # One process a node reports it: a launcher takes any other's status for a crash, and kills the rest.
-    if run.local_rank == 0 and not run.finished:
-        raise typer.Exit(UNFINISHED)
+    if run.local_rank == 0:
+        raise typer.Exit(run.exit_status)

@@ -2,29 +2,29 @@
 
 import hashlib
 import json
-from contextlib import nullcontext
 from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
 
 from sgan_lightning import ranks
 from sgan_lightning.callbacks import Scores
-from sgan_lightning.callbacks.checkpoints import write_model
-from sgan_lightning.callbacks.periodic import gan
-from sgan_lightning.callbacks.publishing import expendable
-from sgan_lightning.callbacks.scores import summary
+from sgan_lightning.callbacks.base import finish_writing, gan
+from sgan_lightning.callbacks.checkpoints import copy_model
+from sgan_lightning.callbacks.scores import summary, try_to_score
 from sgan_lightning.console import say
 from sgan_lightning.evaluation import Evaluator
 from sgan_lightning.models import load
+from sgan_lightning.models.native import SafetensorsFormat
 from sgan_lightning.runs.folder import Run, model_kimg
 from sgan_lightning.runs.recovery import copy
 from sgan_lightning.training import GANModule
+from sgan_lightning.training.publishing import warn_on_error
 
 Entry = dict[str, Any]  # a score's name, value, protocol and kimg
 
 
 class BestModel(Callback):
-    """List it after its `Scores`. Only scores of one protocol are ranked against each other."""
+    """Keeps best.safetensors, ranking only scores of one protocol. List it after its `Scores`."""
 
     def __init__(self, run: Run, scores: Scores, best_by: str | None) -> None:
         self.run, self.scores, self.best_by = run, scores, best_by
@@ -37,35 +37,32 @@ class BestModel(Callback):
         self.seen, name = latest, self.best_by or evaluator.main_score(latest)
         if name not in module.about["scores"]:  # it was not finite
             return
-        entry, sign = (
-            {"name": name, **module.about["scores"][name]},
-            1 if latest[name].higher_is_better else -1,
-        )
+        entry = {"name": name, **module.about["scores"][name]}
+        sign = 1 if latest[name].higher_is_better else -1
+        finish_writing(trainer)  # a checkpoint's writer also changes run.json
         best = ranks.gather(self.run.record.get("best") if trainer.is_global_zero else None)[0]
         if best and _file_name(best) != _file_name(entry):
             rescored = self._rescore(evaluator, module, best, name)
             if trainer.is_global_zero:
-                with expendable("Keeping the best model"):
+                with warn_on_error("Keeping the best model"):
                     best = self._change_protocol(best, rescored, _file_name(entry), sign)
         if trainer.is_global_zero and (
             best is None
             or (_file_name(best) == _file_name(entry) and sign * entry["value"] >= sign * best["value"])
         ):
-            with expendable("Writing the best model"):
-                write_model(module, self.run.best_file)
-            with expendable("Recording the best model"):
+            with warn_on_error("Writing the best model"):
+                SafetensorsFormat().write(copy_model(module), self.run.best_file)
+            with warn_on_error("Recording the best model"):
                 self._record(entry)
 
     on_train_start = on_train_batch_end = on_train_end = consider  # type: ignore[assignment]
 
     def _rescore(self, evaluator: Evaluator, module: GANModule, best: Entry, name: str) -> Entry | None:
-        """The best model so far competes under the new protocol too, or the next score would always win."""
+        """Score the best model so far under the new protocol, or the next score would always win."""
         if not all(ranks.gather(model_kimg(self.run.best_file) >= 0)):
             return None
         say(f"The protocol has changed, so the best model, from {best['kimg']:g} kimg, is scored again.")
-        scores = {}
-        with expendable("Scoring") if ranks.count() == 1 else nullcontext():
-            scores = evaluator.score(load(self.run.best_file, module.device).generator)
+        scores = try_to_score(evaluator, load(self.run.best_file, module.device).generator)
         return {"name": name, **summary(scores[name], best["kimg"])} if name in scores else None
 
     def _change_protocol(self, best: Entry, rescored: Entry | None, wanted: str, sign: int) -> Entry | None:

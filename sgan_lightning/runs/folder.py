@@ -8,8 +8,8 @@ from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
+from sgan_lightning.callbacks.base import kimg_of as kimg_of
 from sgan_lightning.callbacks.checkpoints import checkpoint_file, checkpoints_in
-from sgan_lightning.callbacks.samples import kimg_of as kimg_of
 from sgan_lightning.config.experiment import Experiment
 from sgan_lightning.config.layers import read_file
 from sgan_lightning.errors import UserError
@@ -18,9 +18,12 @@ from sgan_lightning.models import Model, load
 from sgan_lightning.models.native import FORMAT_VERSION, HEADER, check_version
 from sgan_lightning.models.reading import RUN_MODEL
 
+PLANNED = "planned.yaml"  # the config of a sweep's run, which may not have started
+UNFINISHED = 75  # the exit status of a run that saved and stopped: EX_TEMPFAIL, or "try again"
+
 
 class Run:
-    """What `train` returns; `Run(path)` opens an earlier one."""
+    """A run folder. `train` returns one, and `Run(path)` opens an earlier one."""
 
     def __init__(self, path: str | Path) -> None:
         self.path = user_path(path)
@@ -44,23 +47,35 @@ class Run:
 
     @property
     def finished(self) -> bool:
-        """Trained to its end, scored there, and with its models written."""
-        return self.trained and self.scored and not self.stale_models
+        """Whether the run has trained to its end, at its full size, and has its scores and models."""
+        return self.trained and self.grown and self.scored and not self.stale_models
+
+    @property
+    def exit_status(self) -> int:
+        """The status of the command: 0 if finished, 75 if it only has to go on, and otherwise 1."""
+        return 0 if self.finished else 1 if self.trained else UNFINISHED
+
+    @property
+    def kimg(self) -> float:
+        """Where the newest checkpoint stands, or 0 if there is none."""
+        return max(map(kimg_of, self.checkpoints), default=0)
 
     @property
     def trained(self) -> bool:
-        if not self.checkpoints:
-            return False
-        return kimg_of(self.checkpoints[-1]) >= (
+        return self.kimg > 0 and self.kimg >= (
             self.record.get("stopped_early") or self.experiment.train.last_kimg
         )
 
     @property
+    def grown(self) -> bool:
+        """Whether the networks have reached their full size. Most have it from the start."""
+        return self.kimg >= self.record.get("grown_kimg", 0)
+
+    @property
     def scored(self) -> bool:
         """Whether the newest checkpoint has its scores, or needs none."""
-        kimg = kimg_of(self.checkpoints[-1])
         scored = (row["kimg"] for row in self.rows if any(key.endswith("/protocol") for key in row))
-        return not self.experiment.config["metrics"] or kimg in scored
+        return not self.experiment.config["metrics"] or self.kimg in scored
 
     @property
     def stale_models(self) -> dict[Path, Path]:
@@ -79,7 +94,7 @@ class Run:
 
     @property
     def record(self) -> dict[str, Any]:
-        """run.json: what the run is, where it came from, its best score and its pinned checkpoints."""
+        """The content of run.json: what the run is, its origin, its best score and its pinned checkpoints."""
         if not self.record_file.is_file():
             return {"format_version": FORMAT_VERSION, "kept": {}}
         try:
@@ -95,7 +110,7 @@ class Run:
 
     @property
     def rows(self) -> list[dict[str, Any]]:
-        """metrics.jsonl, without any line that a kill or a full disk cut short."""
+        """The rows of metrics.jsonl, without any line that a kill or a full disk cut short."""
         rows = []
         for line in self.metrics_file.read_bytes().splitlines() if self.metrics_file.is_file() else []:
             with suppress(ValueError):
@@ -111,6 +126,7 @@ class Run:
         return sorted(self.path.glob("samples/kimg-[0-9]*.[0-9][0-9][0-9].png"), key=kimg_of)
 
     def load(self, device: str = "auto") -> Model:
+        """Load the run's latest model."""
         return load(self.path, device)
 
     def checkpoint_file(self, kimg: float) -> Path:
@@ -120,6 +136,7 @@ class Run:
         write_text(self.record_file, json.dumps(self.record | entries, indent=2))
 
     def keep(self, reason: str, checkpoint: Path) -> None:
+        """Pin a checkpoint, in place of any that was pinned for the same reason."""
         self.update_record(kept=self.record["kept"] | {reason: checkpoint.name})
 
     def refuse_foreign_files(self, source: str) -> None:
@@ -128,14 +145,14 @@ class Run:
         self.record  # noqa: B018  # refuses another tool's run.json
         if source != "sample" and self.path.resolve() == user_path(source).resolve():
             raise UserError(f"In {self.path} the grids would become training images. Choose another --out.")
-        ours = (
+        ours = [
             self.config_file,
             self.metrics_file,
             self.model_file,
             self.best_file,
             self.path / "checkpoints",
-            *self.samples,
-        )
+        ]
+        ours += self.samples
         if not self.record_file.is_file() and (taken := [path for path in ours if path.exists()]):
             raise UserError(
                 f"{self.path} is not a run folder, but holds {taken[0].name}. Choose another --out."
@@ -156,7 +173,7 @@ def _read_experiment(path: Path, content: bytes) -> Experiment:
 
 
 def model_kimg(path: Path) -> float:
-    """Where a run stood when it wrote this model; -1 if the file is missing or damaged."""
+    """Return where a run stood when it wrote this model, or -1 if the file is missing or damaged."""
     with (
         suppress(OSError, SafetensorError, ValueError, KeyError, TypeError),
         utf8_name(path) as name,

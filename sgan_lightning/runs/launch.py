@@ -1,7 +1,9 @@
-"""`train` and `resume`."""
+"""`train` and `resume`: from the arguments, through the checks, to a fit, and what is said on the way."""
 
+import math
 import os
 import re
+import shlex
 import traceback
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -14,26 +16,26 @@ from lightning import Callback, Trainer
 from lightning.pytorch.utilities import rank_zero_only
 
 from sgan_lightning.callbacks import Checkpoints, Health, Progress, Samples, Scores, Stats, Stop
-from sgan_lightning.callbacks.periodic import callbacks_of
-from sgan_lightning.callbacks.publishing import expendable
 from sgan_lightning.config.compose import compose, flatten, merge, overrides
 from sgan_lightning.config.experiment import Experiment
 from sgan_lightning.config.layers import Config, ConfigSource, is_override
-from sgan_lightning.console import console, listening, note, say
+from sgan_lightning.config.schema import AUTO
+from sgan_lightning.console import console, listening, note, say, warn
 from sgan_lightning.data import ImageSet, open_images
 from sgan_lightning.data.module import ImageDataModule, batch_sizes
 from sgan_lightning.errors import UserError
 from sgan_lightning.evaluation import Evaluator
 from sgan_lightning.files import cache_dir, user_path
 from sgan_lightning.nn import choose_kernels
-from sgan_lightning.runs import checks, continuation, messages, recovery, transfer
+from sgan_lightning.runs import checks, recovery, transfer
 from sgan_lightning.runs.assembly import build_collection, build_trainer, quiet_lightning
 from sgan_lightning.runs.best import BestModel
-from sgan_lightning.runs.bookkeeping import Bookkeeping, early_stop
 from sgan_lightning.runs.folder import Run, kimg_of
 from sgan_lightning.runs.logs import ConsoleLog, JsonLines
+from sgan_lightning.runs.recorder import RunRecorder, early_stop, grown_kimg
 from sgan_lightning.runs.tracking import agent_run, open_logger, wandb_mode
 from sgan_lightning.training import GANModule
+from sgan_lightning.training.publishing import callbacks_of
 
 
 def train(*configs: ConfigSource, out: str | os.PathLike[str] | None = None) -> Run:
@@ -68,13 +70,16 @@ def resume(
         return _launch(experiment, source)
     branch = Run(os.fspath(out))
     if not branch.checkpoints:
-        return _launch(experiment, branch, continuation.checkpoint_at(source, from_kimg))
-    continuation.check_same_branch(source, branch, from_kimg)
+        parent, origin = checks.checkpoint_at(source, from_kimg), experiment.train.init_from
+        if origin and origin != source.experiment.train.init_from:
+            transfer.check_same_origin(checks.about(parent), origin)
+        return _launch(experiment, branch, parent)
+    checks.check_same_branch(source, branch, from_kimg)
     return _launch(experiment, branch)
 
 
 def preview(*configs: ConfigSource) -> Experiment:
-    """The validated experiment, without reading any data."""
+    """Return the validated experiment, without reading any data."""
     return Experiment.preview(compose(configs, transfer.inherited))
 
 
@@ -88,7 +93,7 @@ def download(*configs: ConfigSource) -> None:
 
 
 def _launch(asked: Experiment, run: Run, parent: Path | None = None) -> Run:
-    """Every rank reads the folder. Only the first writes, and only once all have joined."""
+    """Check the run and train it. All ranks read the folder, and then only the first writes."""
     wandb_mode(asked.wandb)
     stop, log = Stop(max_seconds=asked.config["train"]["max_seconds"]), ConsoleLog()
     with quiet_lightning(), listening(log), ExitStack() as stack:
@@ -101,7 +106,7 @@ def _launch(asked: Experiment, run: Run, parent: Path | None = None) -> Run:
             stack.enter_context(run.locked())
         opener = partial(open_images, ranks=trainer.world_size)
         experiment, images, checkpoint = checks.check_folder(asked, run, opener)
-        messages.say_derived(asked, experiment)
+        _say_derived(asked, experiment)
         module = checks.checked_module(experiment, images, trainer.world_size)
         checkpoint = checkpoint or parent
         stop.kimg = early_stop(run, experiment) or experiment.train.last_kimg
@@ -109,14 +114,15 @@ def _launch(asked: Experiment, run: Run, parent: Path | None = None) -> Run:
         if checkpoint and kimg >= stop.kimg:
             if checkpoint == parent:
                 raise UserError(f"That checkpoint is at {kimg:g} kimg already. Raise train.kimg.")
-            if checkpoint == run.checkpoints[-1] and run.trained and run.scored:
-                return _conclude(run, trainer, module)
-        messages.say_start(run, experiment, module, trainer, kimg)
+            is_recorded = run.grown == (kimg >= grown_kimg(module))  # older runs did not note their growth
+            if checkpoint == run.checkpoints[-1] and run.trained and run.scored and is_recorded:
+                return _conclude(run, trainer)
+        _say_start(run, experiment, module, trainer, kimg)
         if experiment.train.init_from and not checkpoint:
             module.about["origin"] = transfer.initialize(module, experiment.train.init_from)
         evaluator = checks.checked_evaluator(experiment, images, module, trainer.strategy.root_device)
-        keeping = Bookkeeping(run, experiment, images, checkpoint)
-        callbacks_of(trainer).extend(_callbacks(keeping, stop, evaluator))
+        recorder = RunRecorder(run, experiment, images, checkpoint)
+        callbacks_of(trainer).extend(_callbacks(recorder, stop, evaluator))
         trainer.loggers = [JsonLines(run), *build_collection(experiment, "loggers", run.path).values()]
         if trainer.is_global_zero:
             if not was_started:  # only now, so that a refused run leaves no folder
@@ -124,34 +130,33 @@ def _launch(asked: Experiment, run: Run, parent: Path | None = None) -> Run:
                 if run.started:
                     raise UserError(f"Another process has just trained in {run.path}. Try again.")
             log.path = run.path / "console.log"
-        return _fit(trainer, module, keeping)
+        return _fit(trainer, module, recorder)
 
 
-def _fit(trainer: Trainer, module: GANModule, keeping: Bookkeeping) -> Run:
-    run, experiment = keeping.run, keeping.experiment
+def _fit(trainer: Trainer, module: GANModule, recorder: RunRecorder) -> Run:
+    run, experiment = recorder.run, recorder.experiment
     steps = experiment.train.log_every_kimg * 1000 / max(batch_sizes(experiment.train.batch))
     trainer.log_every_n_steps = max(round(steps), 1)  # type: ignore[attr-defined]
     with ExitStack() as stack:
         if trainer.is_global_zero:
-            with expendable("Starting W&B"):
-                trainer.loggers += stack.enter_context(open_logger(run, experiment, keeping.wandb_id))
+            trainer.loggers += stack.enter_context(open_logger(run, experiment, recorder.wandb_id))
         if trainer.world_size > 1 and not dist.is_initialized():
             stack.callback(lambda: dist.destroy_process_group() if dist.is_initialized() else None)
         # Around the whole fit, so that the choice holds for grids and scores too.
         stack.enter_context(choose_kernels(module.acceleration.triton, trainer.strategy.root_device))
         try:
-            feed = _feed(experiment, keeping.images)
-            trainer.fit(module, feed, ckpt_path=keeping.checkpoint, weights_only=True)
-            return _conclude(run, trainer, module)
+            feed = _feed(experiment, recorder.images)
+            trainer.fit(module, feed, ckpt_path=recorder.checkpoint, weights_only=True)
+            return _conclude(run, trainer)
         except Exception as error:
             note(f"Error: {error}" if isinstance(error, UserError | OSError) else traceback.format_exc())
             raise
 
 
-def _callbacks(keeping: Bookkeeping, stop: Stop, evaluator: Evaluator) -> list[Callback]:
-    """In the order in which they must act. The config's come first, so that a stop of theirs is saved."""
-    run, settings = keeping.run, keeping.experiment.train
-    rows = recovery.rows_until(keeping.checkpoint)
+def _callbacks(recorder: RunRecorder, stop: Stop, evaluator: Evaluator) -> list[Callback]:
+    """List the callbacks in order. The config's come first, so that a stop of theirs is saved."""
+    run, settings = recorder.run, recorder.experiment.train
+    rows = recovery.rows_until(recorder.checkpoint)
     scoring: list[Callback] = []
     if evaluator.metrics:
         scores = Scores(
@@ -159,9 +164,9 @@ def _callbacks(keeping: Bookkeeping, stop: Stop, evaluator: Evaluator) -> list[C
         )
         scores.evaluator = evaluator
         scoring = [scores, BestModel(run, scores, settings.best_by)]
-    every, log_reals = settings.sample_every_kimg, keeping.experiment.wandb.log_reals
+    every, log_reals = settings.sample_every_kimg, recorder.experiment.wandb.log_reals
     return [
-        *build_collection(keeping.experiment, "callbacks", keeping.images.spec).values(),
+        *build_collection(recorder.experiment, "callbacks", recorder.images.spec).values(),
         stop,
         Stats(
             every_kimg=settings.log_every_kimg,
@@ -171,14 +176,14 @@ def _callbacks(keeping: Bookkeeping, stop: Stop, evaluator: Evaluator) -> list[C
         Samples(every_kimg=every, folder=run.path / "samples", log_reals=log_reals),
         Health(every_kimg=every),
         Progress(),
-        keeping,
+        recorder,
         Checkpoints(
             folder=run.path,
             every_kimg=settings.checkpoint_every_kimg,
             every_seconds=settings.checkpoint_every_seconds,
             keep_latest=settings.keep_latest,
             keep_milestones=settings.keep_milestones,
-            on_saved=keeping.on_saved,
+            on_saved=recorder.on_saved,
         ),
     ]
 
@@ -188,8 +193,8 @@ def _feed(experiment: Experiment, images: ImageSet) -> ImageDataModule:
     return ImageDataModule(images, batch=settings.batch, seed=seed, workers=settings.workers, endless=True)
 
 
-def _conclude(run: Run, trainer: Trainer, module: GANModule) -> Run:
-    """Finish a run that has trained to its end, and raise if its models or scores are missing."""
+def _conclude(run: Run, trainer: Trainer) -> Run:
+    """Say how a run stands. One that has trained to its end must also have its models and scores."""
     if trainer.is_global_zero:
         if run.trained:
             recovery.mend_models(run)
@@ -198,12 +203,59 @@ def _conclude(run: Run, trainer: Trainer, module: GANModule) -> Run:
                 f"{run.path} is trained and saved, but its final score failed. "
                 "Resume it to try again, or with metrics=null to finish without."
             )
-        messages.say_end(run, module)
+        _say_end(run)
     return run
 
 
+def _say_derived(asked: Experiment, settled: Experiment) -> None:
+    values = dict(flatten(settled.config))
+    derived = [
+        f"{path}={values[path]}"
+        for path, value in flatten(asked.config)
+        if value == AUTO and values.get(path, value) != value and path != "data.reader_version"
+    ]
+    if derived:
+        say("Derived from the data: " + " ".join(derived))
+
+
+def _say_start(run: Run, experiment: Experiment, module: GANModule, trainer: Trainer, kimg: float) -> None:
+    networks, end = (module.generator, module.discriminator), experiment.train.last_kimg
+    sizes = [sum(parameter.numel() for parameter in network.parameters()) / 1e6 for network in networks]
+    say(
+        f"{f'Resuming at {kimg:g} kimg' if kimg else 'Training'} in {run.path}: "
+        f"{experiment.plugin('variant')[0]} on {trainer.world_size} × {trainer.strategy.root_device.type}, "
+        f"{sizes[0]:.2f}M generator and {sizes[1]:.2f}M discriminator parameters."
+    )
+    if end < (needed := grown_kimg(module)):
+        warn(f"train.kimg={end:g} ends before the networks have grown, which takes {needed:,g} kimg.")
+
+
+def _say_end(run: Run) -> None:
+    resume, record = f"sgan resume {shlex.quote(run.path.as_posix())}", run.record
+    if not run.trained:
+        say(f"Stopped, unfinished, at {run.kimg:g} kimg. Continue with: {resume}")
+        return
+    lines = []
+    if best := record.get("best"):
+        score = f"{best['name']} {best['value']:.4g}{', flattered,' * best.get('flattered', False)}"
+        lines.append(f"Best model: {run.best_file} ({score} at {best['kimg']:g} kimg)")
+    lines += [f"Latest model: {run.model_file}", *(f"Last grid: {path}" for path in run.samples[-1:])]
+    if not run.grown:
+        lines.append(
+            f"Error: The run ended at {run.kimg:g} kimg, before the networks have grown, so its model draws "
+            f"enlarged images. To reach the full size: {resume} train.kimg={math.ceil(record['grown_kimg'])}"
+        )
+    elif record.get("stopped_early"):
+        lines.append(
+            f"Finished early, at {run.kimg:g} kimg: a callback stopped it. To go on: {resume} callbacks=null"
+        )
+    else:
+        lines.append(f"Finished at {run.kimg:g} kimg. To go on, raise train.kimg.")
+    say("\n".join(lines))
+
+
 def _default_folder(configs: tuple[ConfigSource, ...], config: Config) -> Path:
-    """A name that depends only on the command, so that repeating it continues the run."""
+    """Return a name that depends only on the command, so that repeating it continues the run."""
     if agent := agent_run():  # its runs differ only in their overrides
         return Path("runs", f"sweep-{agent.sweep}", agent.id)
     named = [Path(config) for config in configs if isinstance(config, str | Path) and not is_override(config)]

@@ -10,9 +10,9 @@ from typing import Any
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.utilities import rank_zero_only
 
-from sgan_lightning.callbacks.publishing import expendable
 from sgan_lightning.files import write_text, writing
 from sgan_lightning.runs.folder import Run
+from sgan_lightning.training.publishing import warn_on_error
 
 
 class RowLogger(Logger):
@@ -34,7 +34,7 @@ class RowLogger(Logger):
     def save(self) -> None:
         if "kimg" in self.row:
             row, self.row = self.row, {}
-            with expendable(f"Logging to {self.name}"):
+            with warn_on_error(f"Logging to {self.name}"):
                 self.write(row)
 
     def finalize(self, status: str) -> None:
@@ -42,25 +42,21 @@ class RowLogger(Logger):
 
 
 class JsonLines(RowLogger):
+    """Writes metrics.jsonl."""
+
+    name, version = "metrics.jsonl", ""
+
     def __init__(self, run: Run) -> None:
         super().__init__()
         self.run, self.row = run, {}
         self.last_kimg: float | None = None  # None while the file's end is unknown
 
     @property
-    def name(self) -> str:
-        return self.run.metrics_file.name
-
-    @property
-    def version(self) -> str:
-        return ""
-
-    @property
     def save_dir(self) -> str:
         return str(self.run.path)
 
     def log_hyperparams(self, *_: Any, **__: Any) -> None:
-        """They are in config.yaml."""
+        """Do nothing, since config.yaml holds the settings."""
 
     def write(self, row: dict[str, Any]) -> None:
         path, last, self.last_kimg = self.run.metrics_file, self.last_kimg, None
@@ -75,7 +71,7 @@ class JsonLines(RowLogger):
 
 
 class ConsoleLog:
-    """A listener to the console. It holds its lines until it is given a `path`."""
+    """Copies the console's messages to a file. It holds them until it is given a `path`."""
 
     def __init__(self) -> None:
         self.path: Path | None = None

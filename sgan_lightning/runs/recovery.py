@@ -15,6 +15,7 @@ from sgan_lightning.runs.folder import Run, kimg_of, model_kimg
 
 
 def rows_until(checkpoint: Path | None) -> list[dict[str, Any]]:
+    """Return the rows that a checkpoint's run had logged when it was saved."""
     if checkpoint is None:
         return []
     return [row for row in Run(checkpoint.parents[1]).rows if row["kimg"] <= kimg_of(checkpoint)]
@@ -23,7 +24,8 @@ def rows_until(checkpoint: Path | None) -> list[dict[str, Any]]:
 def rewind(run: Run, checkpoint: Path | None) -> None:
     """Make the folder as it was at the checkpoint, which may be another run's."""
     kimg = kimg_of(checkpoint) if checkpoint else -1
-    later = [path for path in (*run.samples, *_score_pictures(run)) if kimg_of(path) > kimg]
+    pictures = *run.samples, *run.path.glob("scores/*-kimg-[0-9]*.[0-9][0-9][0-9].png")
+    later = [path for path in pictures if kimg_of(path) > kimg]
     # After a kill, the few rows and grids since the last checkpoint are made again.
     if checkpoint is None:
         lost = bool(run.rows or later) or run.model_file.exists() or run.best_file.exists()
@@ -39,10 +41,6 @@ def rewind(run: Run, checkpoint: Path | None) -> None:
     for path in (*later, *run.path.glob(".*.partial"), *run.path.glob("*/.*.partial")):
         path.unlink(missing_ok=True)
     run.update_record(saved_kimg=kimg)
-
-
-def _score_pictures(run: Run) -> list[Path]:
-    return list(run.path.glob("scores/*-kimg-[0-9]*.[0-9][0-9][0-9].png"))
 
 
 def _set_aside(run: Run, pictures: list[Path], *, restarting: bool) -> None:
@@ -64,6 +62,7 @@ def _set_aside(run: Run, pictures: list[Path], *, restarting: bool) -> None:
 
 
 def mend_models(run: Run) -> None:
+    """Write each missing, damaged or stale model file again from its checkpoint."""
     for file, checkpoint in run.stale_models.items():
         saved = read_snapshot(checkpoint)
         SafetensorsFormat().write(Snapshot(saved.spec, saved.generator, about=saved.about), file)

@@ -2,43 +2,38 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from lightning.pytorch.loggers import WandbLogger
 
-from sgan_lightning.callbacks.publishing import expendable
 from sgan_lightning.config.experiment import Experiment
 from sgan_lightning.config.sections import WandbSettings
 from sgan_lightning.errors import UserError
 from sgan_lightning.models.reading import RUN_MODEL
 from sgan_lightning.runs.folder import Run
 from sgan_lightning.runs.logs import RowLogger
-
-UNFINISHED = 75  # as the command exits
+from sgan_lightning.training.publishing import warn_on_error
 
 
 def wandb_mode(settings: WandbSettings) -> Literal["offline", "online", "disabled"]:
-    """The more private of the config and WANDB_MODE, except that either can ask to be online."""
+    """Return the more private of the config's mode and WANDB_MODE, except that either can ask for online."""
     asked = os.environ.get("WANDB_MODE", "").lower()
     if "disabled" in (asked, settings.mode):
         return "disabled"
     if asked in ("offline", "dryrun") or "online" not in (asked, settings.mode):
         return "offline"
-    if not _logged_in():
+    wandb = import_wandb()
+    if wandb.run is None and not wandb.login(prompt=False, verify=False):
         raise UserError(
             "W&B is set to be online but has no key. Run `wandb login`, or set wandb.mode=offline."
         )
     return "online"
 
 
-def _logged_in() -> bool:
-    wandb = _import_wandb()
-    return wandb.run is not None or wandb.login(prompt=False, verify=False)
-
-
-def _import_wandb() -> Any:
+def import_wandb() -> Any:
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
     import wandb
 
@@ -51,7 +46,7 @@ class AgentRun(NamedTuple):
 
 
 def agent_run() -> AgentRun | None:
-    """The run that a W&B sweep agent has started this process for, if it has."""
+    """Return the run that a W&B sweep agent has started this process for, if it has."""
     names = [os.environ.get(name, "") for name in ("WANDB_SWEEP_ID", "WANDB_RUN_ID")]
     return AgentRun(*names) if all(names) else None
 
@@ -59,11 +54,8 @@ def agent_run() -> AgentRun | None:
 def open_session(
     settings: WandbSettings, folder: Path, run_id: str | None = None, *, resumed: bool = False, **details: Any
 ) -> Any:
-    """A W&B run that keeps its files in `folder`, or None if W&B is disabled."""
-    mode = wandb_mode(settings)
-    if mode == "disabled":
-        return None
-    wandb = _import_wandb()
+    """Start a W&B run that keeps its files in `folder`."""
+    mode, wandb = wandb_mode(settings), import_wandb()
     if not agent_run():  # it has chosen these already, and W&B warns of any attempt to set them
         details |= {"id": run_id, "project": settings.project, "entity": settings.entity}
     return wandb.init(
@@ -92,53 +84,68 @@ def open_session(
 
 
 class Wandb(RowLogger, WandbLogger):
-    """Each row of metrics.jsonl is a step, and the steps rise through every start of a run."""
+    """Logs each row of metrics.jsonl as a step. The steps rise through every start of a run."""
 
     def __init__(self, session: Any, counter: Path, step: int) -> None:
         super().__init__(experiment=session)
         self.row, self.counter, self.step = {}, counter, step
+        self.thread = ThreadPoolExecutor(1)  # W&B encodes pictures as it is given them
+        self.job: Future[None] = self.thread.submit(lambda: None)
 
     def log_image(self, key: str, images: list[Any], step: int | None = None, **_: Any) -> None:
-        import wandb
-
-        self.row[key] = wandb.Image(images[0]) if len(images) == 1 else list(map(wandb.Image, images))
+        self.row[key] = tuple(images)
 
     def write(self, row: dict[str, Any]) -> None:
-        self.step += 1
-        self.counter.write_text(str(self.step))  # first, so that a kill can only leave a gap
-        self.experiment.log(row, step=self.step - 1, commit=True)
-        for warning in row.get("warnings", ()):
-            self.experiment.alert(title="Training health", text=warning, level="WARN")
+        self.job.result()
+        self.job = self.thread.submit(self._send, row)
+
+    def _send(self, row: dict[str, Any]) -> None:
+        image, self.step = import_wandb().Image, self.step + 1
+        with _warn_on_error("Logging to W&B"):
+            for key, images in row.items():
+                if isinstance(images, tuple):
+                    row[key] = image(images[0]) if len(images) == 1 else list(map(image, images))
+            self.counter.write_text(str(self.step))  # first, so that a kill can only leave a gap
+            self.experiment.log(row, step=self.step - 1, commit=True)
+            for warning in row.get("warnings", ()):
+                self.experiment.alert(title="Training health", text=warning, level="WARN")
 
 
 @contextmanager
 def open_logger(run: Run, experiment: Experiment, run_id: str) -> Iterator[list[Wandb]]:
-    """The run's logger, unless W&B is disabled. Its exit code is the command's."""
-    config, resumed = _text_keys(experiment.shareable()), run.started
-    session = open_session(experiment.wandb, run.path, run_id, resumed=resumed, config=config)
+    """Yield the run's logger, unless W&B is disabled or fails to start. Its exit code is the command's."""
+    config, session = _text_keys(experiment.shareable()), None
+    if wandb_mode(experiment.wandb) != "disabled":
+        with _warn_on_error("Starting W&B"):
+            session = open_session(experiment.wandb, run.path, run_id, resumed=run.started, config=config)
+            session.define_metric("*", step_metric="kimg")
     if session is None:
         yield []
         return
     counter, step, code = run.path / "wandb" / "next-step", len(run.rows), 1
     with suppress(OSError, ValueError):
         step = int(counter.read_text())
+    logger = Wandb(session, counter, step)
     try:
-        session.define_metric("*", step_metric="kimg")
-        yield [Wandb(session, counter, step)]
-        code = 0 if run.finished else UNFINISHED
+        with logger.thread:
+            yield [logger]
+        logger.job.result()
+        code = run.exit_status
         if code == 0 and experiment.wandb.log_model:
-            with expendable("Logging the model to W&B"):
+            with _warn_on_error("Logging the model to W&B"):
                 _log_model(session, run)
     finally:
-        with expendable("Closing W&B"):
+        with _warn_on_error("Closing W&B"):
             session.finish(exit_code=code)
 
 
-def _log_model(session: Any, run: Run) -> None:
-    import wandb
+def _warn_on_error(what: str) -> AbstractContextManager[None]:
+    return warn_on_error(what, import_wandb().Error)
 
+
+def _log_model(session: Any, run: Run) -> None:
     best = run.record.get("best")
-    artifact = wandb.Artifact(f"model-{session.id}", type="model", metadata=best)
+    artifact = import_wandb().Artifact(f"model-{session.id}", type="model", metadata=best)
     artifact.add_file(str(run.best_file if best else run.model_file), name=RUN_MODEL)
     session.log_artifact(artifact, aliases=["best"] if best else [])
 

@@ -1,20 +1,22 @@
-"""Fine-tuning: starting a run from another model's recipe, architecture and weights."""
+"""Starting from earlier weights: fine-tuning another model, or branching from a run's checkpoint."""
 
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from sgan_lightning import registry
 from sgan_lightning.config import schema
+from sgan_lightning.config.experiment import Experiment
 from sgan_lightning.config.layers import Config
 from sgan_lightning.console import say
+from sgan_lightning.devices import own_randomness
 from sgan_lightning.errors import UserError
-from sgan_lightning.files import user_path
 from sgan_lightning.interfaces import ImageSpec, Network, SavedNetwork, Snapshot
 from sgan_lightning.models import Model, read_snapshot
 from sgan_lightning.models.downloads import is_address
 from sgan_lightning.models.matching import match_weights
-from sgan_lightning.models.native import HEADER, read_checkpoint
 from sgan_lightning.models.reading import locate, short_name
 from sgan_lightning.models.recipes import name_in, recipe_for
 from sgan_lightning.models.saved import describe
@@ -31,7 +33,7 @@ CLAMPS = ("conv_clamp", "head_conv_clamp")
 
 
 def inherited(model: str, recipe: Config | None = None) -> Config:
-    """The settings that default to the model's. Unless the user named a `recipe`, `extends` names one."""
+    """Return the settings that default to the model's, with its recipe unless the user named a `recipe`."""
     snapshot = _snapshot(model)
     spec, recorded = snapshot.spec, snapshot.about.get("config", {})
     networks = {role: recorded[role] for role in ROLES if role in recorded}
@@ -59,7 +61,7 @@ def inherited(model: str, recipe: Config | None = None) -> Config:
 
 
 def inherited_by(run: Run, recipe: Config | None = None) -> Config:
-    """As `inherited`, for a run that has started and no longer needs the model's file."""
+    """Return the same as `inherited`, for a run that has started and no longer needs the model's file."""
     config = run.experiment.config
     own = None if recipe else recipe_for(config)
     return {
@@ -70,13 +72,57 @@ def inherited_by(run: Run, recipe: Config | None = None) -> Config:
     }
 
 
-def check_same_origin(checkpoint: Path, model: str) -> None:
-    """Refuse another `train.init_from`. The original may have moved, or be gone."""
-    if not (is_address(model) or user_path(model).exists()):
+def check_same_origin(about: dict[str, Any], model: str) -> None:
+    """Refuse a `train.init_from` other than the one that a checkpoint's notes name."""
+    try:
+        path = locate(model, for_training=True)
+    except UserError:  # the original may be gone, and is not needed
         return
-    origin = read_checkpoint(checkpoint)[HEADER]["about"].get("origin", {})
-    if origin.get("fingerprint") != _fingerprint(read_snapshot(model, for_training=True)):
-        raise UserError(f"This run started from another model than {model}. Choose another --out.")
+    if about.get("origin", {}).get("fingerprint") != _fingerprint(read_snapshot(path, for_training=True)):
+        raise UserError(
+            f"This run did not start from {short_name(model)}. "
+            "To fine-tune that model, use `sgan train` with a new --out."
+        )
+
+
+def without_secrets(experiment: Experiment) -> Experiment:
+    """Drop the query, which may hold a token, from an address in `train.init_from`."""
+    model = experiment.train.init_from
+    return (
+        experiment.updated("train", init_from=short_name(model))
+        if model and is_address(model)
+        else experiment
+    )
+
+
+def apply_new_settings(module: GANModule, experiment: Experiment) -> None:
+    """Let a branch's changes take effect where the checkpoint's state has just overwritten them.
+
+    That state is the random numbers, for a new seed, and starting values such as ADA's `p`.
+    """
+    before, now = module.about.get("config", {}), experiment.shareable()
+    if before.get("seed", now["seed"]) != now["seed"]:
+        module._saved_random = []
+        torch.manual_seed(now["seed"])
+    for section in ("regularizers", "augmentations"):
+        for key, old in before.get(section, {}).items():
+            if now[section].get(key, old) != old and (part := getattr(module, section)[key]).state_dict():
+                starts = [
+                    _starting_state(section, key, node, module)
+                    for node in (old, experiment.config[section][key])
+                ]
+                changed = {
+                    name: value
+                    for name, value in starts[1].items()
+                    if name not in starts[0] or not torch.equal(value, starts[0][name])
+                }
+                part.load_state_dict(changed, strict=False)
+
+
+def _starting_state(section: str, key: str, node: Config, module: GANModule) -> dict[str, torch.Tensor]:
+    settings = dict(node)
+    with own_randomness(torch.device("cpu"), 0):
+        return schema.build(section, settings.pop("name", key), settings, module.generator.spec).state_dict()
 
 
 def initialize(module: GANModule, model: str) -> dict[str, Any]:
@@ -117,7 +163,7 @@ def _fingerprint(snapshot: Snapshot) -> str:
 
 
 def _architecture(saved: SavedNetwork, recorded: Config) -> Config:
-    """A network's node of the config. Half precision needs a clamp, so a missing one is not inherited."""
+    """Return a network's part of the config. A missing clamp is not inherited: half precision needs one."""
     node = {"name": saved.name, **saved.settings}
     for key in saved.settings:
         if key in TRAINING_SETTINGS or (key in CLAMPS and node[key] is None):
@@ -127,7 +173,7 @@ def _architecture(saved: SavedNetwork, recorded: Config) -> Config:
 
 
 def _check_generation(model: str, parts: Config, recipe: Config, own: str) -> None:
-    """A model may also go on under the recipe that it was trained with, whatever its generator."""
+    """Refuse a recipe for another generator, unless the model was trained with that recipe."""
     theirs, ours = name_in(parts, "generator"), name_in(recipe, "generator")
     if theirs != ours and any(
         name_in(parts, key) != name_in(recipe, key) for key in ("variant", "discriminator")
@@ -139,7 +185,7 @@ def _check_generation(model: str, parts: Config, recipe: Config, own: str) -> No
 
 
 def _width_floor(role: str, node: Config, spec: ImageSpec) -> Config:
-    """Widths halve with each doubling of the resolution. This floor changes only layers above the model's."""
+    """Keep new, higher layers from getting too narrow, since widths halve as the resolution doubles."""
     group, base = f"{role}s", node.get("channel_base")
     if node["name"] not in registry.names(group) or not isinstance(base, int):
         return {}

@@ -14,7 +14,7 @@ from sgan_lightning.images import to_float
 from sgan_lightning.interfaces import ImageSpec
 from sgan_lightning.runs.assembly import build_module
 from sgan_lightning.runs.launch import preview
-from sgan_lightning.studies.planning import Design
+from sgan_lightning.sweeps.planning import Design
 from sgan_plugins.architectures.aided import cache
 from sgan_plugins.architectures.aided.codes import CODE_DIM
 from sgan_plugins.architectures.aided.discriminator import AidedDiscriminator

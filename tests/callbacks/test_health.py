@@ -12,7 +12,7 @@ def test_real_images_pass_for_healthy_ones():
     tinted = (pixels * torch.rand(320, 3, 1, 1)).byte()
     rows = [{"logits/overfitting": 0.6, "loss/discriminator": 0.9, "ada/p": 0.7, "ada/max_p": 0.8}]
     for images in (pixels, tinted):
-        assert health.examine(images[:64], images[64:], rows) == {}
+        assert health.examine(*health.thumbnails(images).split([64, 256]), rows) == {}
 
 
 def test_a_critic_that_separates_well_is_not_saturated():

@@ -8,7 +8,7 @@ from latent.subjects import make_model
 from sgan_lightning import directions, load
 from sgan_lightning.errors import UserError
 from sgan_lightning.models import export
-from sgan_lightning.studies.timelapse import timelapse
+from sgan_lightning.reports.timelapse import timelapse
 
 
 def test_a_directions_sign_is_the_same_at_each_checkpoint(tmp_path):

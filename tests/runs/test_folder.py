@@ -1,6 +1,9 @@
 import errno
+import itertools
 import json
 import shutil
+import threading
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -18,6 +21,7 @@ from sgan_lightning.runs.folder import kimg_of
 from sgan_lightning.training import GANModule
 from small import assert_same_training, tiny, training_state
 
+FULL = OSError(errno.ENOSPC, "No space left on device")
 EVERY_OTHER_STEP = ["train.checkpoint_every_kimg=0.008", "train.log_every_kimg=0.004"]
 
 
@@ -131,7 +135,7 @@ def test_a_newer_format_is_refused(run):
 def test_a_full_disk_leaves_the_last_checkpoint_whole(run, monkeypatch, capsys):
     def fill_up(checkpoint, file):
         file.write(b"half")
-        raise OSError(errno.ENOSPC, "No space left on device")
+        raise FULL
 
     before = sorted((run.path / "checkpoints").iterdir())
     with monkeypatch.context() as patch, pytest.raises(UserError, match="No space left"):
@@ -142,11 +146,73 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(run, monkeypatch, capsys):
     assert resume(run).finished
 
 
-def test_a_failing_grid_or_log_never_ends_a_run(reference, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(Model, "generate", lambda *_: 1 / 0)
-    monkeypatch.setattr("sgan_lightning.runs.logs.JsonLines.write", lambda *_: 1 / 0)
+def failing(error):
+    def fail(*_, **__):
+        raise error
+
+    return fail
+
+
+def test_a_full_disk_or_gpu_costs_only_a_grid_or_a_row(reference, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(Model, "grid", failing(torch.OutOfMemoryError()))
+    monkeypatch.setattr("sgan_lightning.runs.logs.JsonLines.write", failing(FULL))
     assert_same_training(reference, train(*tiny(), out=tmp_path))
     assert capsys.readouterr().err.count("failed, and training goes on") == 2
+
+
+@pytest.mark.parametrize(
+    "place",
+    ["sgan_lightning.models.Model.grid", "sgan_lightning.runs.logs.JsonLines.write", "PIL.Image.Image.save"],
+)
+def test_a_bug_is_not_turned_into_a_warning(tmp_path, monkeypatch, place):
+    monkeypatch.setattr(place, failing(ZeroDivisionError()))
+    with pytest.raises(ZeroDivisionError):
+        train(*tiny(), out=tmp_path)
+
+
+@pytest.mark.parametrize("failures", [2, 3])
+def test_a_run_outlasts_two_failed_checkpoints_and_stops_at_the_third(run, monkeypatch, failures):
+    def save(*arguments, original=torch.save):
+        if next(attempts) < failures:
+            raise FULL
+        original(*arguments)
+
+    attempts = itertools.count()
+    monkeypatch.setattr(torch, "save", save)
+    with pytest.raises(UserError, match=r"cannot be saved.*No space") if failures == 3 else nullcontext():
+        resume(run, "train.kimg=0.08")
+    assert (run.rows[-1]["kimg"], run.kimg) == ((0.048, 0.024) if failures == 3 else (0.08, 0.08))
+
+
+def test_a_failed_write_of_a_better_checkpoint_keeps_the_earlier_best(run, monkeypatch):
+    resume(run, "callbacks.model_checkpoint={monitor: kimg, mode: max}", "train.kimg=0.028")
+    (best,) = run.path.glob("top/*/*")
+    monkeypatch.setattr(torch, "save", failing(FULL))
+    with pytest.raises(OSError, match="could not be written: No space"):
+        resume(run, "train.kimg=0.04")
+    assert list(run.path.glob("top/*/*")) == [best]
+
+
+def test_training_goes_on_while_a_grid_and_a_checkpoint_are_written(reference, tmp_path, monkeypatch):
+    trained_on, written = threading.Event(), []
+
+    def held_back(name, original):
+        def write(*arguments, **options):
+            assert trained_on.wait(60)
+            written.append(name)
+            original(*arguments, **options)
+
+        return write
+
+    monkeypatch.setattr(torch, "save", held_back("checkpoint", torch.save))
+    monkeypatch.setattr(Image.Image, "save", held_back("grid", Image.Image.save))
+    monkeypatch.setattr(
+        GANModule, "on_train_batch_end", lambda self, *_: self.clock.steps == 3 and trained_on.set()
+    )
+    run = train(*tiny(), *EVERY_OTHER_STEP, "train.sample_every_kimg=0.008", out=tmp_path)
+    assert written == ["grid", "checkpoint"] * 3
+    first, expected = (torch.load(each.checkpoints[0], weights_only=True) for each in (run, reference))
+    torch.testing.assert_close(first["state_dict"], expected["state_dict"], rtol=0, atol=0)
 
 
 def test_non_finite_weights_are_never_saved(run, monkeypatch):
@@ -184,6 +250,21 @@ def test_a_branch_goes_back_and_may_change_the_objective(run, reference, tmp_pat
         resume(run, *changes, from_kimg=0.008, out=branch)
     with pytest.raises(UserError, match="networks differ"):
         resume(run, "generator.z_dim=4", from_kimg=0.008, out=tmp_path / "other")
+
+
+def test_a_branch_takes_a_new_seed_and_a_new_starting_value(run, reference, tmp_path):
+    seeded = resume(run, "seed=1", from_kimg=0.016, out=tmp_path / "seed")
+    assert not torch.equal(*(training_state(each)["random"][0]["cpu"] for each in (seeded, reference)))
+    raised = resume(run, "augmentations.ada.p=0.5", from_kimg=0.016, out=tmp_path / "p")
+    first, last = (row["ada/p"] for row in raised.rows[-2:])
+    assert first == 0.5 != last
+    later = resume(raised, "augmentations.ada.target=0.5", "train.kimg=0.028", out=tmp_path / "target")
+    assert later.rows[-1]["ada/p"] == last  # p was not changed this time, so it goes on from where it was
+
+
+def test_a_branch_refuses_a_model_to_start_from(run, tmp_path):
+    with pytest.raises(UserError, match="did not start from"):
+        resume(run, f"train.init_from={run.model_file}", from_kimg=0.016, out=tmp_path / "new")
 
 
 def test_the_latest_the_best_and_milestones_are_kept(cheap_metric, tmp_path, monkeypatch):

@@ -1,22 +1,27 @@
 """What a run takes from its config and its surroundings, and what it says."""
 
 import json
+import re
+import signal
 from importlib.metadata import version
 
 import numpy as np
 import pytest
 import torch
+import typer
 from lightning.pytorch.strategies import DDPStrategy
 from PIL import Image
 
 from sgan_lightning import load, resume, train
+from sgan_lightning.cli.train import train as train_command
 from sgan_lightning.errors import UserError
 from sgan_lightning.evaluation import Evaluator
 from sgan_lightning.interfaces import Score
 from sgan_lightning.models import Model
-from sgan_lightning.runs import Run, messages
+from sgan_lightning.runs import Run
 from sgan_lightning.runs.assembly import build_trainer
 from sgan_lightning.runs.launch import preview
+from sgan_lightning.training import GANModule
 from small import tiny
 
 ONE_STEP = "train.kimg=0.004"
@@ -52,8 +57,34 @@ def test_the_configs_callbacks_and_loggers_run_and_an_early_stop_finishes(
 
 def test_a_loss_can_be_monitored(tmp_path):
     stopping = "callbacks.early_stopping={monitor: loss/generator, stopping_threshold: 1000}"
-    run = train(*tiny(), stopping, out=tmp_path)
-    assert run.finished and run.rows[-1]["kimg"] == 0.004
+    run = train(*tiny(), stopping, "train.log_every_kimg=0.008", out=tmp_path)
+    assert run.finished and run.rows[-1]["kimg"] == 0.008
+
+
+def test_stops_and_timed_checkpoints_use_no_patience_and_change_no_regular_row(tmp_path, monkeypatch):
+    never_better = "callbacks.early_stopping={monitor: loss/generator, patience: 2, min_delta: 1000}"
+    settings = [*tiny(), never_better, "train.log_every_kimg=0.012", "train.kimg=1"]
+    whole = train(*settings, out=tmp_path / "whole")
+    saved = train(*settings, "train.checkpoint_every_seconds=1e-9", out=tmp_path / "saved")
+
+    def stop_now_and_then(module, *_):
+        if module.clock.steps in (1, 4, 8):
+            signal.raise_signal(signal.SIGTERM)
+
+    monkeypatch.setattr(GANModule, "on_train_batch_start", stop_now_and_then)
+    broken = [train(*settings, out=tmp_path / "broken").exit_status for _ in range(3)]
+    assert broken == [75, 75, 0]
+    for run in (whole, saved, Run(tmp_path / "broken")):
+        assert run.finished and run.kimg == 0.036
+
+
+def test_a_last_score_between_intervals_uses_no_patience(cheap_metric, tmp_path, monkeypatch):
+    monkeypatch.setattr(Evaluator, "score", lambda *_: {"fd_test_resnet": Score(1, False)})
+    stopping = "callbacks.early_stopping={monitor: fd_test_resnet, patience: 2}"
+    run = train(
+        *tiny(), cheap_metric, stopping, "train.evaluate_every_kimg=0.008", "train.kimg=0.012", out=tmp_path
+    )
+    assert resume(run, "train.kimg=1").kimg == 0.024
 
 
 @pytest.mark.parametrize(
@@ -101,17 +132,37 @@ def test_grids_of_a_model_of_label_vectors_take_the_training_labels(tmp_path):
     assert grid == model.grid().tobytes() != Model(model.generator).grid().tobytes()
 
 
-def test_a_run_that_ends_while_growing_is_not_called_finished(tmp_path, capsys):
-    train(*tiny("pggan"), ONE_STEP, out=tmp_path)
+def test_a_run_that_ends_while_growing_fails_with_a_model_and_can_be_extended(tmp_path, capsys):
+    with pytest.raises(typer.Exit) as ended:
+        train_command([*tiny("pggan"), ONE_STEP], out=tmp_path)
     said = capsys.readouterr().err
+    assert ended.value.exit_code == 1
     assert said.count("before the networks have grown") == 2 and "Finished" not in said
+    assert load(tmp_path, "cpu").generate([0]).shape[-1] == 16
+    assert resume(tmp_path).exit_status == 1
+    assert resume(tmp_path, "train.kimg=0.024").exit_status == 0
 
 
-def test_a_long_run_on_a_cpu_says_how_long_before_it_starts(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(messages, "cpu_seconds_per_image", lambda module: 0.864)
-    train(*tiny(), "train.kimg=5000", "train.max_seconds=1e-9", out=tmp_path)
+def test_a_long_run_on_a_cpu_says_how_long_after_two_steps(tmp_path, capsys):
+    stopping = "callbacks.early_stopping={monitor: kimg, stopping_threshold: 1}"
+    train(*tiny(), "train.kimg=1e6", stopping, "train.log_every_kimg=0.012", out=tmp_path)
     said = capsys.readouterr().err
-    assert "roughly 50 days" in said and "demo/aided or demo/fast with data.resolution=64" in said
+    assert said.count("hours. It is meant for a GPU") == 1
+    assert re.search(r"0\.008/1e\+06 kimg .* left .* images/s", said)
+
+
+def test_a_token_in_the_address_of_the_model_is_written_nowhere(tmp_path, monkeypatch):
+    model = train(*tiny(), ONE_STEP, out=tmp_path / "first").model_file
+    monkeypatch.setattr("sgan_lightning.runs.transfer.locate", lambda *_, **__: model)
+    settings = [
+        *tiny(),
+        "train.init_from=https://models.invalid/a.safetensors?token=s3cret",
+        "wandb.mode=offline",
+    ]
+    run = train(*settings, ONE_STEP, out=tmp_path / "run")
+    assert train(*settings, "train.kimg=0.008", out=run).finished and resume(run, "train.kimg=0.012").finished
+    assert run.experiment.train.init_from == "https://models.invalid/a.safetensors"
+    assert not [path for path in run.path.rglob("*") if path.is_file() and b"s3cret" in path.read_bytes()]
 
 
 SLURM = {"SLURM_JOB_NAME": "job", "SLURM_PROCID": "0", "SLURM_LOCALID": "0", "SLURM_NODEID": "0"}
@@ -150,8 +201,10 @@ def test_a_launcher_that_disagrees_with_the_config_is_refused(monkeypatch, envir
 
 @pytest.mark.parametrize(("available", "backend"), [(True, "nccl"), (False, "gloo")])
 def test_gpus_use_gloo_where_there_is_no_nccl(monkeypatch, available, backend):
+    experiment = preview(*tiny(), "trainer.accelerator=cuda", "trainer.devices=2")
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr("sgan_lightning.runs.assembly.choose_device", lambda name, *_: torch.device(name))
     monkeypatch.setattr(torch.distributed, "is_nccl_available", lambda: available)
     monkeypatch.setattr("sgan_lightning.runs.assembly.Trainer", lambda strategy, **_: strategy)
-    strategy = build_trainer(preview(*tiny(), "trainer.accelerator=cuda", "trainer.devices=2"))
+    strategy = build_trainer(experiment)
     assert isinstance(strategy, DDPStrategy) and strategy.process_group_backend == backend

@@ -7,9 +7,12 @@ import socket
 import subprocess
 import sys
 import time
+import zipfile
 from contextlib import suppress
+from importlib.metadata import entry_points
 from pathlib import Path
 
+import psutil
 import pytest
 import torch
 from PIL import Image
@@ -22,6 +25,7 @@ from small import SGAN, assert_same_training, tiny, training_state
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")]
 ENDLESS = ["train.kimg=1000", "train.log_every_kimg=0.008"]
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
 PATIENCE = 600
 
 
@@ -87,14 +91,7 @@ def test_a_killed_run_leaves_no_lock_and_resumes_exactly(start, tmp_path):
 
 def test_two_ranks_equal_one_process_with_two_micro_batches(start, tmp_path):
     script = Path(__file__).with_name("same_draws.py")
-    torchrun = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--nproc-per-node=2",
-        "--master-addr=127.0.0.1",
-    ]
-    assert start(*torchrun, f"--master-port={start.port}", script, tmp_path, "2").wait(PATIENCE) == 0
+    assert start(*TORCHRUN, f"--master-port={start.port}", script, tmp_path, "2").wait(PATIENCE) == 0
     assert start(sys.executable, script, tmp_path, "1").wait(PATIENCE) == 0
     first, second, alone = (torch.load(tmp_path / f"{name}.pt") for name in ("0-of-2", "1-of-2", "0-of-1"))
     torch.testing.assert_close(first["state"], second["state"], rtol=0, atol=0)
@@ -126,6 +123,33 @@ def test_a_signal_to_one_node_stops_both_with_a_checkpoint(start, tmp_path):
     assert [node.wait(PATIENCE) for node in nodes] == [75, 75]
     state = training_state(run)
     assert (len(state["random"]), state["clock"]["images"]) == (2, round(run.rows[-1]["kimg"] * 1000))
+
+
+@pytest.mark.parametrize("options", [[], ["--signals-to-handle=SIGTERM,SIGUSR1"]])
+def test_sigusr1_to_torchrun_saves_the_run(start, tmp_path, options):
+    run = Run(tmp_path)
+    torchrun = [*TORCHRUN, f"--master-port={start.port}", *options, "-m", "sgan_lightning"]
+    process = start(*torchrun, "train", *tiny(), *ENDLESS, "train.batch=8", "trainer.devices=2", "--out", run)
+    wait_until(lambda: run.rows, process)
+    ranks = psutil.Process(process.pid).children()
+    process.send_signal(signal.SIGUSR1)
+    try:
+        wait_until(lambda: "Stopped, unfinished" in (run.path / "console.log").read_text(encoding="utf-8"))
+    finally:
+        for rank in ranks:  # torchrun starts them in sessions of their own
+            with suppress(psutil.NoSuchProcess):
+                rank.kill()
+    assert len(training_state(run)["random"]) == 2
+
+
+def test_a_launcher_like_windows_sgan_exe_starts_a_second_rank(start, tmp_path):
+    """It is a zip file with a __main__.py, which cuts the .exe from its own name."""
+    (script,) = entry_points(group="console_scripts", name="sgan")
+    with zipfile.ZipFile(tmp_path / "sgan.exe", "w") as exe:
+        rename = "import sys; sys.argv[0] = sys.argv[0].removesuffix('.exe')"
+        exe.writestr("__main__.py", f"{rename}; import {script.module} as cli; cli.{script.attr}()")
+    arguments = [*tiny(), "train.batch=8", "trainer.devices=2", "--out", tmp_path / "run"]
+    assert start(sys.executable, tmp_path / "sgan.exe", "train", *arguments).wait(PATIENCE) == 0
 
 
 def test_a_dead_rank_ends_the_run(start, tmp_path):

@@ -4,8 +4,10 @@ import errno
 import json
 import shutil
 import signal
+from unittest.mock import Mock
 
 import pytest
+import torch
 from PIL import Image
 
 from sgan_lightning import load, resume, train
@@ -75,7 +77,7 @@ def test_a_failed_last_model_is_an_error_that_resuming_mends(run, monkeypatch, c
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+    with monkeypatch.context() as patch, pytest.raises(UserError, match="No space"):
         patch.setattr(SafetensorsFormat, "write", full)
         resume(run, "train.kimg=0.012")
     assert not run.finished and "Finished" not in capsys.readouterr().err
@@ -94,7 +96,7 @@ def test_damaged_models_are_written_again(run, reference):
 
 def test_a_failed_last_score_is_an_error_that_resuming_mends(reference, cheap_metric, tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(UserError, match="final score failed"):
-        patch.setattr(Evaluator, "score", lambda *_: 1 / 0)
+        patch.setattr(Evaluator, "score", Mock(side_effect=torch.OutOfMemoryError))
         train(*tiny(), *SHORT, cheap_metric, out=tmp_path)
     run = resume(tmp_path)
     assert run.finished and scores(run) == {0.008: scores(reference)[0.008]}

@@ -30,7 +30,7 @@ def timelapse(
     scale: int = 1,
     overwrite: bool = False,
 ) -> Path:
-    """Fade through the grids, each under its kimg. `out`, which it returns, is as for `interpolate`."""
+    """Write a video that fades through a run's grids, and return its path. `out` is as for `interpolate`."""
     folder = user_path(run)
     grids = Run(folder).samples
     if not grids:
@@ -60,6 +60,6 @@ def timelapse(
             yield torch.from_numpy(np.array(frame)).permute(2, 0, 1)
             advance(1)
 
-    with progress("Rendering frames", count) as advance:
+    with progress("Rendering", count, "frames") as advance:
         video.write(frames())
     return video.path

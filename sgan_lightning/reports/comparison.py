@@ -1,5 +1,6 @@
 """Runs side by side: what differs, and their scores over seeds at equal kimg."""
 
+import json
 import re
 import statistics
 from collections import Counter, defaultdict
@@ -7,12 +8,89 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any, Literal, NamedTuple
 
 from sgan_lightning.config.paths import public_name
+from sgan_lightning.config.sections import COLLECTIONS
+from sgan_lightning.models.downloads import is_address
 from sgan_lightning.runs import Run
-from sgan_lightning.studies.history import History, Measure, Reading
 
 PAGE, CSV = "comparison.html", "comparison.csv"
+
+
+@dataclass(frozen=True)
+class Measure:
+    """A score under one protocol. Only values of equal measures are averaged or ranked together."""
+
+    name: str
+    better: Literal["higher", "lower"]
+    protocol: str
+
+
+class Reading(NamedTuple):
+    kimg: float  # when the score was due, which is equal in runs whose batches differ
+    seconds: float
+    value: float | None  # None if it was not finite
+    caveat: str | None
+    flattered: bool  # scored by a network that the run also trained against
+
+
+class History:
+    """What a comparison reads from one run folder."""
+
+    def __init__(self, run: Run, name: str) -> None:
+        self.run, self.name = run, public_name(name)
+        self.experiment, self.rows, self.finished = run.experiment, run.rows, run.finished
+        self.seed: int = self.experiment.config["seed"]
+        last = self.rows[-1] if self.rows else {}
+        self.kimg: float = last.get("kimg", 0)
+        self.seconds: float = last.get("seconds", 0)
+        self.warnings = [(row["kimg"], text) for row in self.rows for text in row.get("warnings", ())]
+
+    @cached_property
+    def readings(self) -> dict[Measure, list[Reading]]:
+        found: dict[Measure, dict[float, Reading]] = defaultdict(dict)
+        for row in self.rows:
+            for name in (key for key in row if f"{key}/protocol" in row):
+                measure, kimg = Measure(name, row[f"{name}/better"], row[f"{name}/protocol"]), row["due_kimg"]
+                found[measure][kimg] = Reading(
+                    kimg,
+                    row.get("seconds", 0),
+                    row[name],
+                    row.get(f"{name}/caveat"),
+                    row.get(f"{name}/flattered", False),
+                )
+        return {measure: sorted(by_kimg.values()) for measure, by_kimg in found.items()}
+
+    @cached_property
+    def identity(self) -> str:
+        """A key that is equal for runs that differ only in their seed, or in nothing that they learn from."""
+        digests = self.run.record.get("digests") or self.experiment.digests()
+        origin = self.experiment.train.init_from
+        # An address is recorded without its query, which may be what chose the model.
+        paths = [digests, self.run.record.get("origin") if origin and is_address(origin) else origin]
+        learning = self.experiment.learning_settings() | {"seed": None}
+        return json.dumps([learning, paths, self.run.record["data"]["fingerprint"]], sort_keys=True)
+
+    @cached_property
+    def settings(self) -> dict[str, str]:
+        """The settings by dotted path, as text with no local path. A collection is also listed as a whole."""
+        config, data = self.experiment.shareable(), self.run.record["data"]
+        settings = {"data": f"{data['images']:,} images, {data['fingerprint'][:8]}"}
+        for section in (section for section in config if section != "wandb"):
+            if section in COLLECTIONS:
+                settings[section] = ", ".join(config[section]) or "none"
+            for key, value in _leaves(section, config[section]):
+                settings[key] = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        return settings
+
+
+def _leaves(key: str, node: Any) -> list[tuple[str, Any]]:
+    """List a section's settings. One whose value is a mapping, such as a schedule, stays whole."""
+    depth = 2 if key.partition(".")[0] in COLLECTIONS else 1
+    if not isinstance(node, dict) or key.count(".") == depth:
+        return [(key, node)]
+    return [leaf for name, child in node.items() for leaf in _leaves(f"{key}.{name}", child)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +144,7 @@ class Result:
 
 
 class Comparison:
-    """What `compare` returns."""
+    """Runs grouped by experiment, with their results. `compare` returns one."""
 
     def __init__(self, runs: Sequence[Run], folder: Path) -> None:
         self.page_file, self.csv_file = folder / PAGE, folder / CSV
@@ -95,7 +173,7 @@ class Comparison:
 
     @cached_property
     def measures(self) -> dict[Measure, str]:
-        """Each with its title, which tells apart the protocols of one score. Flattered ones come last."""
+        """The scores, each with a title that tells its protocol from others. Flattered ones come last."""
         measures = list(dict.fromkeys(measure for run in self.runs for measure in run.readings))
         titles = _numbered((measure.name for measure in measures), "{} (protocol {})")
         flattered = {
@@ -118,12 +196,10 @@ class Comparison:
         return results
 
     def ranking(self, measure: Measure) -> tuple[list[Result], list[Result]]:
-        """The groups at one kimg, best first; and, unranked, those with no finite score there.
+        """Return the groups' results at one kimg, best first, and the results that cannot be ranked.
 
-        A flattered score is ranked only if the comparison has no other kind.
-
-        That kimg is the latest that the most groups share. Groups with a finished run count first, or
-        one that failed early would hold the rest back to its last score.
+        That kimg is the latest that the most groups share. Groups with a finished run count first, or one
+        that failed early would hold the rest back. A flattered score is ranked only if all of them are.
         """
         results = [result for result in self.results if result.measure == measure]
         settled = [result for result in results if result.group.unfinished < len(result.group.runs)]
@@ -145,7 +221,7 @@ def _shared_name(runs: Sequence[History]) -> str:
 
 
 def _numbered(names: Iterable[str], pattern: str = "{} ({})") -> list[str]:
-    """Names that repeat are numbered in order."""
+    """Number the names that repeat."""
     names, seen = list(names), Counter[str]()
     totals, distinct = Counter(names), []
     for name in names:

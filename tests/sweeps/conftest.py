@@ -6,7 +6,7 @@ import pytest
 from sgan_lightning import train
 from sgan_lightning.cli import main
 from sgan_lightning.evaluation import Evaluator, Score
-from sgan_lightning.studies import dispatch
+from sgan_lightning.sweeps import running
 from small import tiny
 
 
@@ -52,13 +52,13 @@ def commands(monkeypatch):
         started.append(command)
         *arguments, _, out = command[command.index("train") + 1 :]
         try:
-            status = 0 if train(*arguments, out=out).finished else 75
+            status = train(*arguments, out=out).exit_status
         except Exception as error:
             status = 1
             stderr.write(f"Error: {error}\n".encode())
         return SimpleNamespace(poll=lambda: status, send_signal=lambda _: None, wait=lambda: status)
 
     fake = SimpleNamespace(Popen=popen, DEVNULL=None)
-    monkeypatch.setattr(dispatch, "subprocess", fake)
-    monkeypatch.setattr(dispatch, "POLL_SECONDS", 0)
+    monkeypatch.setattr(running, "subprocess", fake)
+    monkeypatch.setattr(running, "POLL_SECONDS", 0)
     return started

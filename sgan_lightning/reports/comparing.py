@@ -1,4 +1,4 @@
-"""`compare`."""
+"""`compare`: finds the runs, and writes their page, their CSV file and their tables in W&B."""
 
 import os
 from dataclasses import replace
@@ -7,12 +7,12 @@ from pathlib import Path
 from sgan_lightning.console import say, warn
 from sgan_lightning.errors import UserError
 from sgan_lightning.files import out_folder, refuse_existing, user_path
+from sgan_lightning.reports import tables
+from sgan_lightning.reports.comparison import CSV, PAGE, Comparison
+from sgan_lightning.reports.page import write_page
 from sgan_lightning.runs import Run
-from sgan_lightning.runs.tracking import open_session
-from sgan_lightning.studies import tables
-from sgan_lightning.studies.comparison import CSV, PAGE, Comparison
-from sgan_lightning.studies.page import write_page
-from sgan_lightning.studies.planning import PLANNED
+from sgan_lightning.runs.folder import PLANNED
+from sgan_lightning.runs.tracking import import_wandb, open_session
 
 PRIVATE_FIRST = ("disabled", "offline", "online")
 
@@ -37,16 +37,13 @@ def compare(
     refuse_existing(files, overwrite or (is_own and is_replaceable(folder)))
     write_page(comparison)
     tables.write_csv(tables.results_table(comparison), comparison.csv_file)
-    try:
-        _log_to_wandb(comparison)
-    except Exception as error:  # a W&B failure must not fail a comparison that is already written
-        warn(f"W&B did not get the comparison: {error}")
+    _log_to_wandb(comparison)
     say(f"Page: {comparison.page_file}\nCSV: {comparison.csv_file}")
     return comparison
 
 
 def is_replaceable(folder: Path) -> bool:
-    """Whether any comparison there is as `compare` wrote it. A spreadsheet drops the header's quotes."""
+    """Return whether a comparison there is as we wrote it. A spreadsheet drops the header's quotes."""
     marks = {PAGE: b"<title>Comparison of ", CSV: b'"experiment","score",'}
     return all(
         mark in (folder / name).read_bytes()[:300]
@@ -74,16 +71,16 @@ def _log_to_wandb(comparison: Comparison) -> None:
     settings = min(
         (run.experiment.wandb for run in comparison.runs), key=lambda each: PRIVATE_FIRST.index(each.mode)
     )
-    folder = comparison.page_file.parent
-    session = open_session(replace(settings, name="comparison", tags=()), folder, job_type="comparison")
-    if session is None:
+    if settings.mode == "disabled":
         return
-    import wandb
-
-    logged = {
-        "comparison": tables.results_table(comparison),
-        "differences": tables.differences_table(comparison),
-    }
-    with session:
-        for key, table in logged.items():
-            session.log({key: wandb.Table(list(table.columns), [list(row) for row in table.rows])})
+    wandb, settings = import_wandb(), replace(settings, name="comparison", tags=())
+    try:
+        with open_session(settings, comparison.page_file.parent, job_type="comparison") as session:
+            for key, make in (
+                ("comparison", tables.results_table),
+                ("differences", tables.differences_table),
+            ):
+                table = make(comparison)
+                session.log({key: wandb.Table(list(table.columns), [list(row) for row in table.rows])})
+    except (OSError, UserError, wandb.Error) as error:  # the comparison is written already
+        warn(f"W&B did not get the comparison: {error}")

@@ -27,11 +27,11 @@ class Space:
     """The `sweep:` section of a sweep file.
 
     Args:
-        arms: By name, a mapping of settings, or CONFIGs and overrides as `sgan train` takes them.
+        arms: Named alternatives. Each is a mapping of settings, or arguments as `sgan train` takes them.
         grid: The values of each key. Every combination is run.
         random: For each key, a list of choices, or {uniform | log_uniform | integer: [LOW, HIGH]}.
         trials: How many times to draw from `random`.
-        seed: Of those draws. A run's own seed is the key `seed`.
+        seed: Fixes those draws. To vary the runs' own seeds, sweep the key `seed`.
     """
 
     arms: dict[Any, Arm] | None = None
@@ -98,7 +98,7 @@ def as_override(key: str, value: Any) -> str:
 
 
 def arm_arguments(arm: Arm) -> list[str]:
-    """An arm as arguments of `sgan train`."""
+    """Return an arm as arguments of `sgan train`."""
     if isinstance(arm, dict):
         return [as_override(key, value) for key, value in arm.items()]
     if not isinstance(arm, str):
@@ -112,7 +112,7 @@ def arm_arguments(arm: Arm) -> list[str]:
 
 
 def read_arm(option: str) -> tuple[str, str]:
-    """From `NAME: ARGUMENT...`."""
+    """Read `NAME: ARGUMENT...`."""
     name, colon, arguments = option.partition(":")
     if not colon or not name.strip() or "=" in name:
         raise UserError(f"'{option}' is not an arm. Write 'NAME: KEY=VALUE...', or 'NAME:' for no change.")
@@ -120,7 +120,7 @@ def read_arm(option: str) -> tuple[str, str]:
 
 
 def read_values(option: str) -> tuple[str, Any]:
-    """From `KEY=A,B,C` or `KEY=RANGE:LOW:HIGH`. Each value is read as an override of that key would be."""
+    """Read `KEY=A,B,C` or `KEY=RANGE:LOW:HIGH`. Each value is read as an override of that key would be."""
     key, _, text = option.partition("=")
     kind, *ends = text.split(":")
     if kind in RANGES:

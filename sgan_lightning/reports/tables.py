@@ -8,50 +8,51 @@ from pathlib import Path
 from typing import Any
 
 from rich.console import Group, RenderableType
-from rich.table import Column
-from rich.table import Table as TerminalTable
+from rich.table import Column, Table
 from rich.text import Text
 
 from sgan_lightning.files import replacing
-from sgan_lightning.studies.comparison import Comparison, Result
-from sgan_lightning.studies.history import History, Measure
+from sgan_lightning.reports.comparison import Comparison, Measure, Result
 
 NO_SCORES = "No run has a score yet. Scores come from the `metrics` of a run's config."
 
 
 @dataclass(frozen=True)
-class Table:
+class ReportTable:
     title: str
     columns: Sequence[str]
     rows: Sequence[Sequence[Any]]
     notes: Sequence[str] = ()
 
 
-def runs_table(comparison: Comparison) -> Table:
-    rows = [[run.name, _state(run), f"{run.kimg:g}", _duration(run.seconds)] for run in comparison.runs]
+def runs_table(comparison: Comparison) -> ReportTable:
+    rows = []
+    for run in comparison.runs:
+        state = "finished" if run.finished else f"unfinished, of {run.experiment.train.kimg:g} kimg"
+        rows.append([run.name, state, f"{run.kimg:g}", str(timedelta(seconds=round(run.seconds)))])
     rows += [[name, "not started", "", ""] for name in comparison.not_started]
     notes = [f"{run.name} at {kimg:g} kimg: {text}" for run in comparison.runs for kimg, text in run.warnings]
-    return Table("Runs", ["Run", "State", "kimg", "Time"], rows, notes)
+    return ReportTable("Runs", ["Run", "State", "kimg", "Time"], rows, notes)
 
 
-def differences_table(comparison: Comparison) -> Table:
-    """The settings that differ, with runs as rows or columns, whichever is narrower."""
+def differences_table(comparison: Comparison) -> ReportTable:
+    """List the settings that differ, with runs as rows or columns, whichever is narrower."""
     keys, runs = comparison.differences, comparison.runs
     if not keys:
-        return Table("What differs", [], [], ["Nothing."])
+        return ReportTable("What differs", [], [], ["The runs have the same settings."])
     lines = [["Run", *keys], *([run.name, *(run.settings.get(key, "–") for key in keys)] for run in runs)]
     if len(keys) > len(runs):
         lines[0][0] = "Setting"
         lines = [list(line) for line in zip(*lines, strict=True)]
-    return Table("What differs", lines[0], lines[1:])
+    return ReportTable("What differs", lines[0], lines[1:])
 
 
-def ranking_table(comparison: Comparison, measure: Measure) -> Table:
+def ranking_table(comparison: Comparison, measure: Measure) -> ReportTable:
     ranked, unranked = comparison.ranking(measure)
     rows = [[str(rank), *_cells(result)] for rank, result in enumerate(ranked, 1)]
     rows += [["–", *_cells(result)] for result in unranked]
     caveats = {reading.caveat or "" for result in ranked + unranked for reading in result.readings}
-    return Table(
+    return ReportTable(
         f"{comparison.measures[measure]}, {measure.better} is better",
         ["Rank", "Experiment", "kimg", "Mean", "Deviation", "Seeds", "Note"],
         rows,
@@ -59,8 +60,8 @@ def ranking_table(comparison: Comparison, measure: Measure) -> Table:
     )
 
 
-def results_table(comparison: Comparison) -> Table:
-    """Every score at every kimg, with numbers as numbers."""
+def results_table(comparison: Comparison) -> ReportTable:
+    """List every score at every kimg, with numbers as numbers."""
     numbers = ("kimg", "seconds", "mean", "deviation", "count", "not_finite")
     rows = [
         [
@@ -74,12 +75,12 @@ def results_table(comparison: Comparison) -> Table:
         ]
         for result in comparison.results
     ]
-    return Table(
+    return ReportTable(
         "Results", ["experiment", "score", *numbers, "unfinished", "better", "protocol", "flattered"], rows
     )
 
 
-def write_csv(table: Table, path: Path) -> None:
+def write_csv(table: ReportTable, path: Path) -> None:
     # Excel needs the byte-order mark to read UTF-8.
     with replacing(path) as scratch, scratch.open("w", encoding="utf-8-sig", newline="") as file:
         lines = ([_inert(cell) for cell in line] for line in (table.columns, *table.rows))
@@ -89,14 +90,14 @@ def write_csv(table: Table, path: Path) -> None:
 def for_terminal(comparison: Comparison) -> Group:
     rankings = [ranking_table(comparison, measure) for measure in comparison.measures]
     tables = [runs_table(comparison), differences_table(comparison)]
-    tables += rankings or [Table("Scores", [], [], [NO_SCORES])]
+    tables += rankings or [ReportTable("Scores", [], [], [NO_SCORES])]
     return Group(*(part for table in tables for part in _drawn(table)))
 
 
-def _drawn(table: Table) -> Iterator[RenderableType]:
+def _drawn(table: ReportTable) -> Iterator[RenderableType]:
     yield Text(table.title, style="bold underline")
     columns = (Column(Text(column), overflow="fold") for column in table.columns)
-    drawn = TerminalTable(*columns, box=None, pad_edge=False)
+    drawn = Table(*columns, box=None, pad_edge=False)
     for row in table.rows:
         drawn.add_row(*map(Text, row))
     if table.rows:
@@ -115,14 +116,6 @@ def _cells(result: Result) -> list[str]:
         str(result.count),
         ", ".join(notes),
     ]
-
-
-def _state(run: History) -> str:
-    return "finished" if run.finished else f"unfinished, of {run.experiment.train.kimg:g} kimg"
-
-
-def _duration(seconds: float) -> str:
-    return str(timedelta(seconds=round(seconds)))
 
 
 def _inert(cell: Any) -> Any:

@@ -4,11 +4,12 @@ import time
 from unittest.mock import MagicMock, call
 
 import pytest
+import torch
 
 from sgan_lightning import sweep, train
 from sgan_lightning.errors import UserError
 from sgan_lightning.runs import Run, launch
-from sgan_lightning.studies import dispatch
+from sgan_lightning.sweeps import running
 from small import SGAN, assert_same_training
 
 
@@ -56,8 +57,18 @@ def test_a_misspelt_best_by_stops_it_before_any_run(base, cheap_metric, commands
     assert not commands
 
 
+def test_a_token_reaches_its_run_but_no_file_or_name(base, commands, tmp_path, monkeypatch):
+    model, asked = train(*base, out=tmp_path / "first").model_file, []
+    monkeypatch.setattr("sgan_lightning.runs.transfer.locate", lambda name, **_: asked.append(name) or model)
+    address = "https://models.invalid/a.safetensors?token=s3cret"
+    assert sweep(*base, grid={"train.init_from": [address]}, out=tmp_path / "study").finished
+    assert set(asked) == {address}
+    for path in (tmp_path / "study").rglob("*"):
+        assert "s3cret" not in path.name and (path.is_dir() or b"s3cret" not in path.read_bytes())
+
+
 def test_each_gpu_gets_a_run(base, commands, tmp_path, monkeypatch):
-    monkeypatch.setattr("torch.cuda.device_count", lambda: 4)
+    monkeypatch.setattr(running, "choose_device", torch.device)
     monkeypatch.setattr(launch, "_launch", lambda experiment, run: run)
     sweep(*base, grid={"seed": [0, 1, 2]}, devices=[3, "cuda:1"], out=tmp_path)
     assert [command[-4:-2] for command in commands] == [
@@ -91,8 +102,8 @@ def test_real_processes_run_side_by_side_and_a_signal_saves_them_all(base, tmp_p
 def test_on_windows_a_run_is_asked_to_stop_with_ctrl_break(base, tmp_path, monkeypatch):
     process = MagicMock(**{"poll.side_effect": KeyboardInterrupt})
     popen = MagicMock(return_value=process)
-    monkeypatch.setattr(dispatch, "subprocess", MagicMock(Popen=popen, CREATE_NEW_PROCESS_GROUP=512))
-    monkeypatch.setattr(dispatch, "POLL_SECONDS", 0)
+    monkeypatch.setattr(running, "subprocess", MagicMock(Popen=popen, CREATE_NEW_PROCESS_GROUP=512))
+    monkeypatch.setattr(running, "POLL_SECONDS", 0)
     monkeypatch.setattr(signal, "CTRL_BREAK_EVENT", 1, raising=False)
     with pytest.raises(KeyboardInterrupt):
         sweep(*base, grid={"seed": [0]}, out=tmp_path)

@@ -3,6 +3,7 @@ import csv
 import io
 import json
 import math
+import re
 import shutil
 from html.parser import HTMLParser
 
@@ -11,7 +12,7 @@ from PIL import Image
 
 from sgan_lightning import compare, train
 from sgan_lightning.errors import UserError
-from sgan_lightning.studies.charts import Line, chart
+from sgan_lightning.reports.page import Line, chart
 
 
 class Page(HTMLParser):
@@ -126,11 +127,12 @@ def test_a_run_with_no_score_or_model_yet(base, tmp_path):
     ("values", "log"), [((0, 0), False), ((-3, 9), False), ((2, 400), True), ((1e-9, 1e9), True)]
 )
 def test_a_chart_draws_its_lines_and_says_when_its_scale_is_logarithmic(values, log):
-    figure = chart([Line("#0072b2", True, list(enumerate(values))), Line("#d55e00", False, [])], "kimg", "fd")
-    assert figure.find("figcaption").text == "fd" + ", log scale" * log
-    (line,) = (path for path in figure.iter("path") if "dasharray" in path.get("style", ""))
-    assert "#0072b2" in line.get("style")
-    assert len(list(figure.iter("text"))) > 5
+    lines = [Line("#0072b2", True, list(enumerate(values))), Line("#d55e00", False, [])]
+    caption, svg = chart(lines, "kimg", "fd")
+    assert caption == "fd" + ", log scale" * log
+    (line,) = re.findall(r'style="[^"]*dasharray[^"]*"', svg)
+    assert "#0072b2" in line
+    assert svg.count("<text") > 5
 
 
 def test_nothing_is_replaced_unasked_but_a_folders_own_comparison(scored, sgan, tmp_path):

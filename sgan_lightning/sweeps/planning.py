@@ -14,21 +14,22 @@ from sgan_lightning.config import schema
 from sgan_lightning.config.compose import compose, flatten, overrides
 from sgan_lightning.config.experiment import Experiment
 from sgan_lightning.config.layers import Config, ConfigSource, builtins, is_override, read_file, takes_text
+from sgan_lightning.config.paths import public_name
 from sgan_lightning.config.sections import COLLECTIONS
 from sgan_lightning.console import say
 from sgan_lightning.errors import UserError
 from sgan_lightning.files import user_path
 from sgan_lightning.interfaces import Held
 from sgan_lightning.runs import Run, transfer
-from sgan_lightning.runs.folder import kimg_of
-from sgan_lightning.studies.space import Arm, Point, Space, arm_arguments, as_override
+from sgan_lightning.sweeps.space import Arm, Point, Space, arm_arguments, as_override
 
-PLANNED = "planned.yaml"
 LONGEST_NAME = 80
 
 
 @dataclass(frozen=True)
-class Job:
+class PlannedRun:
+    """One run of a sweep: its folder, and the experiment that it is to train."""
+
     run: Run
     experiment: Experiment
 
@@ -45,12 +46,12 @@ class Job:
         wanted = self.experiment.continuing(recorded).train.last_kimg
         if wanted == recorded.train.last_kimg:
             return self.run.finished
-        return kimg_of(self.run.checkpoints[-1]) >= wanted
+        return self.run.kimg >= wanted and self.run.grown
 
 
 @dataclass
 class Design:
-    """A run is `sgan train CONFIGS ARM SHARED POINT`, so shared settings outlast an arm's recipe."""
+    """A sweep's arguments. Each run merges `configs`, its arm, `shared` and its point, in that order."""
 
     configs: list[ConfigSource] = field(default_factory=list)
     shared: list[ConfigSource] = field(default_factory=list)
@@ -59,7 +60,7 @@ class Design:
 
     @classmethod
     def read(cls, arguments: Sequence[ConfigSource], options: Mapping[str, Any]) -> Self:
-        """A sweep file is a config with a `sweep:` section. The options add to that, key by key."""
+        """Sort the arguments. A config with a `sweep:` section is the sweep file, and options add to that."""
         design = cls()
         for argument in arguments:
             if is_override(argument) or isinstance(argument, Mapping):
@@ -88,21 +89,21 @@ class Design:
         self.shared.append(config)
 
     def _near(self, name: str) -> str:
-        """Files that a sweep file names lie beside it, as they do for `extends`."""
+        """Look for a file beside the sweep file, as `extends` does."""
         beside = (self.file or Path()).parent / name
         return str(beside) if name not in builtins() and beside.is_file() else name
 
     def default_folder(self) -> Path:
-        """A name that depends only on the command, so that repeating it continues the sweep."""
+        """Return a name that depends only on the command, so that repeating it continues the sweep."""
         if self.file:
             return Path("runs", self.file.stem)
         space = self._space()
         varied = [*(space.arms or {}), *map(_last_word, (space.grid or {}) | (space.random or {}))]
         return Path("runs", _slug("-".join(["sweep", *map(str, varied)])))
 
-    def jobs(self, folder: Path) -> list[Job]:
+    def jobs(self, folder: Path) -> list[PlannedRun]:
         space, problems = self._space(), Problems()
-        jobs: dict[str, Job] = {}
+        jobs: dict[str, PlannedRun] = {}
         group = _slug(folder.resolve().name)
         for arm_name, arm in (space.arms or {"": None}).items():
             for point in space.points():
@@ -110,7 +111,9 @@ class Design:
                 with problems.of(name):
                     experiment = self._experiment(arm, point)
                     grouped = experiment.updated("wandb", group=experiment.wandb.group or group)
-                    first = jobs.setdefault(json.dumps(experiment.config), Job(Run(folder / name), grouped))
+                    first = jobs.setdefault(
+                        json.dumps(experiment.config), PlannedRun(Run(folder / name), grouped)
+                    )
                     if first.name != name:
                         say(f"{name} is left out: it is the same experiment as {first.name}.")
         problems.refuse()
@@ -187,13 +190,13 @@ def _refuse_misread_names(file: Path, section: Config) -> None:
 
 
 def _entries(value: Any) -> Any:
-    """`ada` and `[blur, ada]` are short for entries with the settings that the base gives them."""
+    """Expand `ada` or `[blur, ada]` to entries, which keep the settings that the base gives them."""
     names = [value] if isinstance(value, str) else value
     return {str(name): {} for name in names} if isinstance(names, list) else value
 
 
 def _name(arm: str, point: Point) -> str:
-    """Such as ada_loss-hinge_seed-0. It depends on no other run, so a sweep can grow."""
+    """Make a name such as ada_loss-hinge_seed-0. It depends on no other run, so a sweep can grow."""
 
     def spelled(spell: Callable[[Any], str]) -> str:
         words = [f"{_last_word(key)}-{spell(value)}" for key, value in point.items()]
@@ -206,10 +209,10 @@ def _name(arm: str, point: Point) -> str:
 
 
 def _brief(value: Any) -> str:
-    """Names reach W&B and the report, so a path gives only its last part, and a mapping its keys."""
+    """Shorten a value for a name that others see: a path to its last part, and a mapping to its keys."""
     if isinstance(value, dict | list):
         return "-".join(map(_brief, value))
-    return "none" if value is None else Path(str(value)).name
+    return "none" if value is None else Path(public_name(str(value))).name
 
 
 def _last_word(key: str) -> str:

@@ -4,8 +4,8 @@ import pytest
 
 from sgan_lightning import sweep
 from sgan_lightning.errors import UserError
-from sgan_lightning.studies.planning import Design
-from sgan_lightning.studies.space import Space, read_values
+from sgan_lightning.sweeps.planning import Design
+from sgan_lightning.sweeps.space import Space, read_values
 
 SWEEPS = Path(__file__).parents[2] / "docs" / "sweeps"
 
