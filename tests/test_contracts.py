@@ -101,6 +101,8 @@ def test_regularizer(name):
     if name in ("reconstruction", "overflow"):
         networks = [small(group, "aided", labelled) for group in ("generators", "discriminators")]
         networks[0].synthesis.b16.torgb.bias.data += 1  # so that some pixels overflow
+    if name == "labels":
+        networks.append(small("discriminators", "pggan", labelled))
     testing.check_regularizer(small("regularizers", name, labelled), *networks, extras=EXTRAS)
 
 

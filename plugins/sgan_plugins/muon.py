@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sgan_plugins.bfloat16 import quickest_dtype
+from sgan_lightning.nn import quickest_dtype
 
 NEWTON_SCHULZ = 3.4445, -4.775, 2.0315  # Jordan et al. (2024)
 

@@ -12,7 +12,7 @@ from lightning import LightningModule, Trainer
 from torch import Tensor
 
 from sgan_lightning.benchmark.arithmetic import FlopCounter, peak_flops_per_s
-from sgan_lightning.benchmark.stopwatch import Stopwatch, peak_memory_mb
+from sgan_lightning.benchmark.stopwatch import Stopwatch
 from sgan_lightning.config.compose import compose, merge
 from sgan_lightning.config.experiment import Experiment
 from sgan_lightning.config.layers import ConfigSource
@@ -25,10 +25,11 @@ from sgan_lightning.runs import transfer
 from sgan_lightning.runs.assembly import build_trainer, quiet_lightning
 from sgan_lightning.runs.checks import checked_module
 from sgan_lightning.training import GANModule
-from sgan_lightning.training.batches import Batch
-from sgan_lightning.training.eager import Eager
+from sgan_lightning.training.batches import Batch, unpack
 from sgan_lightning.training.phases import LATE, active, due
-from sgan_lightning.training.replayability import obstacles
+from sgan_lightning.training.speed.replay import obstacles
+from sgan_lightning.training.step import Step
+from sgan_lightning.training.trials import peak_memory_mb
 
 HELD_P = 0.5
 WARM_UP_ROUNDS, ROUNDS = 1, 3  # of generating
@@ -54,7 +55,9 @@ def benchmark(*configs: ConfigSource, steps: int = 32) -> dict[str, Any]:
     batch = round(value_at(settings.batch, module.clock))
     with quiet_lightning():
         trainer = build_trainer(experiment)
-        trainer.callbacks.append(watch := _Measurements(steps))  # type: ignore[attr-defined]
+        watch = _Measurements(steps, trainer.strategy.root_device)
+        trainer.callbacks.append(watch)  # type: ignore[attr-defined]
+        trainer.profiler = watch.phases  # type: ignore[attr-defined]
         trainer.fit(module, ImageDataModule(images, batch=batch, endless=True))
 
     device, per_second = watch.device, watch.images / watch.seconds
@@ -71,14 +74,14 @@ def benchmark(*configs: ConfigSource, steps: int = 32) -> dict[str, Any]:
         "seconds_per_step": watch.seconds_per_step(),
         "replayable": watch.replayable,
         "replayed": watch.replayed,
-        "compiled": watch.paths.eager.call is not call_eagerly,
+        "compiled": watch.compiled,
         "peak_memory_mb": watch.peak_memory_mb,
         "memory_above_imports_mb": watch.peak_memory_mb and watch.peak_memory_mb - (floor or 0),
         "gflop_per_image": flops_per_image / 1e9,
         "peak_gflop_per_s": peak / 1e9,
         "share_of_peak": flops_per_image * per_second / peak,
         "batch": batch,
-        "micro_batch": len(watch.micro_batch),
+        "micro_batch": watch.micro_batch,
         "size": [images.spec.channels, images.spec.height, images.spec.width],
         "device": torch.cuda.get_device_name(device)
         if device.type == "cuda"
@@ -89,39 +92,47 @@ def benchmark(*configs: ConfigSource, steps: int = 32) -> dict[str, Any]:
 
 
 class _Measurements(Stopwatch):
-    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        """While the module is still on its device."""
-        module, eager = cast(GANModule, pl_module), self.paths.eager
-        self.paths.release()
-        found = obstacles(eager, eager.with_learners(active(module.phases, module.clock)))
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *given: Any) -> None:
+        """After the last step, count its arithmetic and time the generator."""
+        super().on_train_batch_end(trainer, pl_module, *given)
+        if not trainer.should_stop:
+            return
+        module = cast(GANModule, pl_module)
+        step = module.step
+        assert step is not None
+        self.replayed, self.compiled = list(step.graphs), step.call is not call_eagerly
+        found = obstacles(step, step.with_learners(active(module.phases, module.clock)))
         self.replayable = {name: not parts for name, parts in found.items()}
-        self.flops = _flops_per_step(replace(eager, call=call_eagerly), self.micro_batch)
-        self.generate_images_per_s = _generating_rate(eager, self.micro_batch.labels, self.steps, self.now)
+        step.release()
+        self.micro_batch = module.clock.batch // step.micro_batches
+        batch = module.prepare(unpack(given[1], module.generator.spec)).split(self.micro_batch)[0]
+        with step.kernels:
+            self.flops = _flops_per_step(replace(step.plain(), call=call_eagerly), batch)
+            self.generate_images_per_s = _generating_rate(step, batch.labels, self.steps, self.now)
 
 
-def _flops_per_step(eager: Eager, batch: Batch) -> dict[torch.dtype, float]:
-    """Counted eagerly, because a compiler or a replay would hide the operators."""
-    module, flops = eager.module, defaultdict[torch.dtype, float](float)
-    for phase in eager.with_learners(due(module.phases, replace(module.clock, steps=0))):
+def _flops_per_step(step: Step, batch: Batch) -> dict[torch.dtype, float]:
+    """Count on a plain step, because a compiler or a replay would hide the operators."""
+    flops = defaultdict[torch.dtype, float](float)
+    for phase in step.with_learners(due(step.parts.phases, replace(step.parts.clock, steps=0))):
         with FlopCounter() as counter:
-            eager.accumulate(phase, batch)
+            step.accumulate(phase, batch)
         for dtype, count in counter.flops.items():
-            flops[dtype] += count * eager.count / phase.interval
+            flops[dtype] += count * step.micro_batches / phase.interval
     return flops
 
 
 @torch.no_grad()
-def _generating_rate(eager: Eager, labels: Tensor, steps: int, now: Callable[[], float]) -> float:
-    """With the kernels and the compiler that training used."""
-    generator, count = eager.module.average, max(steps // 4, 1)
+def _generating_rate(step: Step, labels: Tensor, steps: int, now: Callable[[], float]) -> float:
+    """Measure the images generated in a second, compiled if training was."""
+    generator, count = step.parts.average, max(steps // 4, 1)
     z = torch.randn(len(labels), generator.z_dim, device=labels.device)
     rates = []
-    with eager.kernels:
-        for _ in range(WARM_UP_ROUNDS + ROUNDS):
-            began = now()
-            for _ in range(count):
-                eager.call(_sample, generator, z, labels)
-            rates.append(count * len(z) / (now() - began))
+    for _ in range(WARM_UP_ROUNDS + ROUNDS):
+        began = now()
+        for _ in range(count):
+            step.call(_sample, generator, z, labels)
+        rates.append(count * len(z) / (now() - began))
     return median(rates[WARM_UP_ROUNDS:])
 
 

@@ -11,14 +11,14 @@ from sgan_lightning.interfaces.networks import (
     Generator,
     Growable,
     Judgement,
+    Loss,
     Network,
     Noise,
     Stage,
     StyleGenerator,
     TrunkDiscriminator,
 )
-from sgan_lightning.interfaces.objective import Augmentation, ImageKind, Loss, Pass, Player, Regularizer
-from sgan_lightning.interfaces.optimizer import Optimizer
+from sgan_lightning.interfaces.objective import Augmentation, ImageKind, Optimizer, Pass, Player, Regularizer
 from sgan_lightning.interfaces.part import Part, declares
 from sgan_lightning.interfaces.replay import device_scalar, fixed_shapes, guarded, may_read
 from sgan_lightning.interfaces.settings import Derived, Held, LocalPath

@@ -1,9 +1,9 @@
-"""Generators and discriminators."""
+"""Generators, discriminators and the adversarial loss between them."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import astuple, dataclass
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import torch
 from torch import Tensor, nn
@@ -12,9 +12,6 @@ from sgan_lightning.interfaces.clock import Clock
 from sgan_lightning.interfaces.part import Part
 from sgan_lightning.interfaces.replay import device_scalar, guarded
 from sgan_lightning.interfaces.spec import ImageSpec
-
-if TYPE_CHECKING:
-    from sgan_lightning.interfaces.objective import Loss
 
 Noise: TypeAlias = Literal["const", "random", "none"]
 
@@ -106,6 +103,22 @@ class Judgement:
         return torch.stack([head.mean(1) for head in self.logits.values()]).sum(0)
 
 
+class Loss(Part, nn.Module, ABC):
+    """An adversarial loss, from one head's logits [N, K] to values that the platform averages."""
+
+    relativistic: bool = False  # the generator's term needs the real logits too
+
+    @abstractmethod
+    def generator(self, real: Tensor | None, fake: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def discriminator(self, real: Tensor, fake: Tensor) -> Tensor: ...
+
+    def overfitting(self, real: Tensor, fake: Tensor) -> Tensor | None:
+        """A scalar from 0 (reals look like fakes) to 1 (all are recognised), if this loss has one."""
+        return None
+
+
 class Discriminator(Network):
     group_size: int = 1  # images judged together; micro-batches are multiples of it
     # Images affect each other only in `minibatch_stddev`, so reals and fakes may share a pass.
@@ -113,7 +126,7 @@ class Discriminator(Network):
     classifies: bool = False  # gives class logits instead of looking at the labels
 
     @property
-    def head_losses(self) -> Mapping[str, "Loss"]:
+    def head_losses(self) -> Mapping[str, Loss]:
         """The heads that bring a loss of their own, in place of the run's."""
         return {}
 
@@ -157,6 +170,7 @@ class Growable(Network):
     def __init__(self, spec: ImageSpec) -> None:
         super().__init__(spec)
         self.stage = Stage(spec.resolution)
+        self.register_load_state_dict_pre_hook(_fully_grown_by_default)
 
     @property
     def is_growing(self) -> bool:
@@ -177,3 +191,9 @@ class Growable(Network):
     def set_extra_state(self, state: Tensor) -> None:
         resolution, alpha, kimg = state.tolist()
         self.stage = Stage(int(resolution), alpha, kimg)
+
+
+def _fully_grown_by_default(network: Growable, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    """Read a state that has no stage, which was saved before its network could grow, as fully grown."""
+    whole = torch.tensor(astuple(Stage(network.spec.resolution)), dtype=torch.float64, device="cpu")
+    state.setdefault(f"{prefix}_extra_state", whole)

@@ -1,9 +1,10 @@
-"""Losses, regularisers and augmentations: the parts of what the two players optimise."""
+"""Regularisers, augmentations and optimisers: what shapes the two players' learning."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Literal, Protocol, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias
 
+import torch
 from torch import Tensor, nn
 
 from sgan_lightning.interfaces.clock import Clock
@@ -82,22 +83,6 @@ class Pass(Protocol):
         """The discriminator on `augment(images)`, with the extras that it takes."""
 
 
-class Loss(Part, nn.Module, ABC):
-    """An adversarial loss, from one head's logits [N, K] to values that the platform averages."""
-
-    relativistic: bool = False  # the generator's term needs the real logits too
-
-    @abstractmethod
-    def generator(self, real: Tensor | None, fake: Tensor) -> Tensor: ...
-
-    @abstractmethod
-    def discriminator(self, real: Tensor, fake: Tensor) -> Tensor: ...
-
-    def overfitting(self, real: Tensor, fake: Tensor) -> Tensor | None:
-        """A scalar from 0 (reals look like fakes) to 1 (all are recognised), if this loss has one."""
-        return None
-
-
 class Regularizer(Part, nn.Module, ABC):
     """A term of one player's loss. The platform logs it, saves its state and trains its parameters."""
 
@@ -146,3 +131,16 @@ class Augmentation(Part, nn.Module, ABC):
     def report(self, clock: Clock) -> dict[str, float]:
         """Values to log, such as p."""
         return {}
+
+
+class Optimizer(Part, ABC):
+    """Builds one player's torch optimiser. Rates and betas are the variant's, and follow the clock."""
+
+    @abstractmethod
+    def build(self, parameters: list[nn.Parameter]) -> torch.optim.Optimizer: ...
+
+    def tune(self, group: dict[str, Any], lr: float, betas: tuple[float, float]) -> None:
+        """Put the coming step's settings into one of the parameter groups."""
+        group["lr"] = lr
+        if "betas" in group:
+            group["betas"] = betas

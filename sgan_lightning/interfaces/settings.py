@@ -15,7 +15,8 @@ from sgan_lightning.interfaces.spec import ImageSpec
 class Derived:
     """Marks a setting, through `Annotated`, whose default is `rule(spec, batch)`.
 
-    After those two, a rule may name `images`, the size of the training set, and `kimg`, the run's length.
+    After those two, a rule may name `images` (the size of the training set), `kimg` (the run's length)
+    and `device` (the `torch.device` that it trains on).
     """
 
     rule: Callable[..., object]
@@ -24,10 +25,10 @@ class Derived:
     def needs(self) -> set[str]:
         return {"images", "kimg", "device"} & set(list(inspect.signature(self.rule).parameters)[2:])
 
-    def knows(self, **facts: float | None) -> bool:
+    def knows(self, **facts: object) -> bool:
         return all(facts.get(name) is not None for name in self.needs)
 
-    def apply(self, spec: ImageSpec, batch: int, **facts: float | None) -> object:
+    def apply(self, spec: ImageSpec, batch: int, **facts: object) -> object:
         return self.rule(spec, batch, **{name: facts[name] for name in self.needs})
 
 

@@ -83,9 +83,11 @@ def make_pass(
     spec = module.generator.spec
     reals = some_images(spec) if reals is None else reals
     module.clock = clock or Clock(batch=len(reals), resolution=spec.resolution)
-    derive_defaults(type(module), [regularizer], spec, module.clock.batch or len(reals))
+    derive_defaults(type(module), [regularizer], spec, module.clock.batch or len(reals), reals.device)
     phase = next(phase for phase in module.phases if regularizer in phase.terms.values())
-    return TrainingPass(module, phase, Batch(reals, some_labels(spec, len(reals)).to(reals), extras or {}))
+    return TrainingPass(
+        module.parts, phase, Batch(reals, some_labels(spec, len(reals)).to(reals), extras or {})
+    )
 
 
 @seeded()

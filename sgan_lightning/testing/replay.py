@@ -22,14 +22,14 @@ from sgan_lightning.interfaces import (
     Stage,
     declares,
 )
+from sgan_lightning.nn import MismatchError
 from sgan_lightning.testing.probes import BATCH, seeded, some_images, some_labels
 from sgan_lightning.testing.tape import TapeRecorder
 from sgan_lightning.testing.toys import SPEC, ToyDiscriminator, ToyGenerator, ToyLoss
 from sgan_lightning.training import Batch, GANModule
-from sgan_lightning.training.dry_run import MismatchError, compare, outcomes
-from sgan_lightning.training.eager import Eager
-from sgan_lightning.training.graphs import Replayed
 from sgan_lightning.training.phases import Phase, active
+from sgan_lightning.training.speed.dry_runs import compare, outcomes
+from sgan_lightning.training.speed.replay import ReplayedStep
 
 REPLAYS = 6
 ADVICE = (
@@ -99,21 +99,24 @@ def _put_on_schedules(part: nn.Module, clock: Clock) -> None:
             setattr(part, name, Schedule("kimg", {clock.kimg: value, clock.kimg + REPLAYS: value / 4}))
 
 
-def _runner(module: GANModule) -> tuple[Eager, list[Phase]]:
-    eager = Eager(module, dict(zip(module.players, module.configure_optimizers(), strict=True)))
-    return eager, eager.with_learners(active(module.phases, module.clock))
+def _step_of(module: GANModule) -> tuple[ReplayedStep, list[Phase]]:
+    step = ReplayedStep(module.parts, dict(zip(module.players, module.configure_optimizers(), strict=True)))
+    return step, step.with_learners(active(module.phases, module.clock))
 
 
 def _compare_replays(module: GANModule, batch: Batch) -> None:
-    (eager, phases), replayed = _runner(module), None
+    replayed, phases = _step_of(module)
     for step in range(REPLAYS):
+        replayed.parts = module.parts
         for network in (module.generator, module.discriminator):
             if isinstance(network, Growable):
                 network.stage = Stage(network.spec.resolution, (step + 1) / REPLAYS, step)
-        if replayed is None or not replayed.holds(module.clock):
-            replayed = Replayed(eager, phases, batch, TapeRecorder(batch.images.device))
+        if not (replayed.graphs and replayed.graphs_hold()):
+            replayed.capture(phases, batch, TapeRecorder(batch.images.device))
         batch = replace(batch, images=some_images(module.generator.spec, len(batch)))
-        compare(outcomes(replayed, phases, batch, step), outcomes(eager, phases, batch, step), 1e-4)
+        compare(
+            outcomes(replayed, phases, batch, step), outcomes(replayed.plain(), phases, batch, step), 1e-4
+        )
         for augmentation in module.augmentations.values():
             augmentation.observe(torch.ones([]))
             augmentation.update(replace(module.clock, batch=20_000))
@@ -123,9 +126,9 @@ def _compare_replays(module: GANModule, batch: Batch) -> None:
 def _run_off_the_host(module: GANModule, batch: Batch) -> None:
     """Run on the meta device, which unlike a CPU reveals reads and copies from the host."""
     meta = torch.device("meta")
-    eager, phases = _runner(module.to(meta))
+    step, phases = _step_of(module.to(meta))
     batch = batch.map(lambda tensor: tensor.to(meta))
     for first in (True, False):  # the first pass may copy its tables to the device
         with RefuseHostWork(meta, allow_copies=first):
             for phase in phases:
-                eager.accumulate(phase, batch)
+                step.accumulate(phase, batch)

@@ -3,6 +3,8 @@
 import inspect
 from typing import Any
 
+import torch
+
 from sgan_lightning.config import schema
 from sgan_lightning.testing.toys import SPEC
 from sgan_lightning.training import GANModule
@@ -21,9 +23,11 @@ def check_settings(plugin: type) -> None:
     for key, setting in schema.parameters(plugin).items():
         assert setting.annotation is not Any, f"{name}'s `{key}` needs a type, to validate configs by."
         defaults = [] if setting.default is schema.REQUIRED else [setting.default]
-        for default in defaults + (
-            [setting.derived.apply(SPEC, 32, images=1000, kimg=100)] if setting.derived else []
-        ):
+        if setting.derived:
+            defaults.append(
+                setting.derived.apply(SPEC, 32, images=1000, kimg=100, device=torch.device("cpu"))
+            )
+        for default in defaults:
             try:
                 setting.parse(schema.plain(default))
             except ValueError as error:

@@ -1,10 +1,20 @@
 """The training step that every variant shares, and what a variant may build on."""
 
-from sgan_lightning.training.acceleration import Acceleration
 from sgan_lightning.training.batches import Batch
 from sgan_lightning.training.growth import Growth
-from sgan_lightning.training.mixing import StyleMixing
 from sgan_lightning.training.module import GANModule
+from sgan_lightning.training.passes import StyleMixing
+from sgan_lightning.training.speed import Acceleration
 from sgan_lightning.training.strategy import GANStrategy
+from sgan_lightning.training.trials import check_against_cpu, measure_step
 
-__all__ = ["Acceleration", "Batch", "GANModule", "GANStrategy", "Growth", "StyleMixing"]
+__all__ = [
+    "Acceleration",
+    "Batch",
+    "GANModule",
+    "GANStrategy",
+    "Growth",
+    "StyleMixing",
+    "check_against_cpu",
+    "measure_step",
+]

@@ -1,20 +1,18 @@
 """Refuses parts that cannot work together, before any training."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
 
 import torch
-from torch import Tensor
 
 from sgan_lightning.errors import UserError
 from sgan_lightning.interfaces import Schedule, Scheduled
 from sgan_lightning.models.limits import MAX_CHANNELS
-
-if TYPE_CHECKING:
-    from sgan_lightning.training.module import GANModule
+from sgan_lightning.training.passes import Parts
 
 
-def check_parts(module: "GANModule") -> None:
-    generator, discriminator = module.generator, module.discriminator
+def check_parts(parts: Parts, variant: str, needs: Mapping[str, tuple[type, ...]]) -> None:
+    """Check the parts that a variant is given. `needs` holds the classes that each network must be."""
+    generator, discriminator = parts.generator, parts.discriminator
     if generator.spec != discriminator.spec:
         raise UserError(
             f"The generator makes {generator.spec}, but the discriminator takes {discriminator.spec}."
@@ -23,29 +21,24 @@ def check_parts(module: "GANModule") -> None:
         raise UserError(
             f"The images have {generator.spec.channels} channels; a model file holds at most {MAX_CHANNELS}."
         )
-    for role, needs in (("generator", module.generator_needs), ("discriminator", module.discriminator_needs)):
-        network = getattr(module, role)
-        for contract in needs:
+    for role, contracts in needs.items():
+        network = getattr(parts, role)
+        for contract in contracts:
             if not isinstance(network, contract):
                 raise UserError(
-                    f"The {type(module).__name__} variant needs a {role} that is a {contract.__name__}, and "
+                    f"The {variant} variant needs a {role} that is a {contract.__name__}, and "
                     f"{type(network).__name__} is not. Use that {role}'s own recipe, or another {role}.name."
                 )
-    for name, regularizer in module.regularizers.items():
+    for name, regularizer in parts.regularizers.items():
         try:
             regularizer.check(generator, discriminator)
         except UserError as error:
             raise UserError(f"{error} Remove it with regularizers.{name}=null.") from None
-    if discriminator.classifies and not any(term.uses_class_logits for term in module.regularizers.values()):
-        raise UserError(
-            f"{type(discriminator).__name__} conditions by predicting labels, which no term of the "
-            f"{type(module).__name__} variant trains. Change discriminator.name or variant.name."
-        )
-    adaptive = [name for name, augmentation in module.augmentations.items() if augmentation.adaptive]
-    if adaptive and module.loss.overfitting(torch.ones(2, 1), -torch.ones(2, 1)) is None:
+    adaptive = [name for name, augmentation in parts.augmentations.items() if augmentation.adaptive]
+    if adaptive and parts.loss.overfitting(torch.ones(2, 1), -torch.ones(2, 1)) is None:
         raise UserError(
             f"augmentations.{adaptive[0]} steers by the loss's overfitting statistic, and "
-            f"{type(module.loss).__name__} has none. Give it a fixed p (target=null) or change the loss."
+            f"{type(parts.loss).__name__} has none. Give it a fixed p (target=null) or change the loss."
         )
 
 
@@ -55,23 +48,18 @@ def check_betas(*betas: Scheduled) -> None:
             raise UserError(f"variant.beta{number} must be below 1.")
 
 
-def check_players(module: "GANModule") -> None:
-    """Check the players. Call it after the variant has added its own."""
-    for name, term in module.regularizers.items():
-        if term.player not in module.players:
+def check_terms(parts: Parts, variant: str) -> None:
+    """Check the terms and the players. Call it after the variant has added its own."""
+    for name, term in parts.regularizers.items():
+        if term.player not in parts.players:
             raise UserError(
                 f"The regulariser '{name}' trains the player '{term.player}', and the "
-                f"{type(module).__name__} variant has only {' and '.join(module.players)}."
+                f"{variant} variant has only {' and '.join(parts.players)}."
             )
-
-
-def matching_state(saved: dict[str, Tensor], fresh: dict[str, Tensor]) -> dict[str, Tensor]:
-    """A checkpoint's state for a module whose objective may have changed, though not its networks."""
-    for key in saved.keys() | fresh.keys():
-        fits = key in saved and key in fresh and saved[key].shape == fresh[key].shape
-        if not fits and key.startswith(("generator.", "discriminator.")):
-            raise UserError(
-                f"The checkpoint's networks differ from these, at {key}. "
-                "To carry weights into another architecture, use train.init_from."
-            )
-    return {key: saved.get(key, value) for key, value in fresh.items()}
+    if parts.discriminator.classifies and not any(
+        term.uses_class_logits for term in parts.regularizers.values()
+    ):
+        raise UserError(
+            f"{type(parts.discriminator).__name__} conditions by predicting labels, which no term of the "
+            f"{variant} variant trains. Change discriminator.name or variant.name."
+        )

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from sgan_lightning.errors import UserError
-from sgan_lightning.training.means import Values
+from sgan_lightning.training.step import Values
 
 MAX_STREAK = 5
 

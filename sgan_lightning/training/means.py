@@ -2,24 +2,14 @@
 
 from collections import defaultdict, deque
 from functools import partial
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from sgan_lightning import ranks
+from sgan_lightning.training.step import Values
 
 MAX_UNREAD = 20_000  # nobody may be reading
-
-
-class Values(NamedTuple):
-    """Scalars, stacked so that keeping them costs one copy."""
-
-    names: tuple[str, ...]
-    stack: Tensor
-
-    def get(self, name: str) -> Tensor:
-        return self.stack[self.names.index(name)]
 
 
 class Means:

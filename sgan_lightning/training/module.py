@@ -4,22 +4,20 @@ import math
 import os
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
-from dataclasses import asdict, replace
-from typing import Annotated, Any, Literal, Self, cast
+from dataclasses import asdict, fields, replace
+from typing import Any, Literal, Self, TypeVar, cast
 
 import torch
 from lightning import Callback, LightningModule
-from pydantic import PositiveFloat
 from torch import Tensor, nn
 
-from sgan_lightning import interfaces, ranks
+from sgan_lightning import ranks
 from sgan_lightning.devices import random_state, set_random_state
 from sgan_lightning.errors import UserError
 from sgan_lightning.files import user_path
 from sgan_lightning.interfaces import (
     Augmentation,
     Clock,
-    Derived,
     Discriminator,
     Generator,
     Growable,
@@ -31,38 +29,28 @@ from sgan_lightning.interfaces import (
     value_at,
 )
 from sgan_lightning.models.native import FORMAT_VERSION, HEADER, read_checkpoint
-from sgan_lightning.training.acceleration import Acceleration
 from sgan_lightning.training.batches import Batch, check_range, unpack
-from sgan_lightning.training.compatibility import check_betas, check_parts, check_players, matching_state
-from sgan_lightning.training.defaults import derive_defaults
+from sgan_lightning.training.compatibility import check_betas, check_parts, check_terms
+from sgan_lightning.training.defaults import VariantSettings, derive_defaults
 from sgan_lightning.training.divergence import SkippedSteps
 from sgan_lightning.training.growth import Growth, fit_to_stage
 from sgan_lightning.training.means import Means
-from sgan_lightning.training.mixing import StyleMixing
+from sgan_lightning.training.passes import Parts, StyleMixing
 from sgan_lightning.training.phases import ADVERSARIES, Phase, derive_phases, due, lazy_ratio
 from sgan_lightning.training.players import Player
-from sgan_lightning.training.running import RunningBuffers, half_life_decay, update_average
-from sgan_lightning.training.saving import describe_module, rebuild
-from sgan_lightning.training.step import Step
+from sgan_lightning.training.saving import describe_module, matching_state, rebuild
+from sgan_lightning.training.speed import Acceleration, FastStep
+from sgan_lightning.training.step import Hooks, RunningBuffers, Step, Values, half_life_decay
 from sgan_lightning.training.strategy import check_trainer, count_step
 
+Term = TypeVar("Term", bound=Regularizer)
 
-class GANModule(Part, LightningModule):
-    """The players, their objective and the one training step.
 
-    A variant sets `mixing` and `growth`, declares what its networks must be, and overrides a few hooks.
+class GANModule(VariantSettings, Part, LightningModule):
+    """Holds the players and their objective, and trains them by the one step in `step.py`.
 
-    Args:
-        generator_lr: The generator's learning rate, before the correction for lazy regularisers.
-        discriminator_lr: The discriminator's.
-        beta1: The optimisers' momentum.
-        beta2: Their decay of squared gradients.
-        first: The player that steps first.
-        discriminator_repeats: Its steps, each on fresh reals, for each of the generator's.
-        fresh_reals: The generator's phase draws reals and labels of its own.
-        share_fakes: Both players learn from one generator pass; needs the discriminator first.
-        ema_half_life_kimg: Of the averaged generator.
-        ema_rampup: Caps that half-life at this share of the images seen so far.
+    A variant changes the defaults of `VariantSettings`, sets `mixing` and `growth`, declares what its
+    networks must be, and overrides a few hooks.
     """
 
     generator_needs: tuple[type, ...] = ()
@@ -75,34 +63,22 @@ class GANModule(Part, LightningModule):
         loss: Loss,
         regularizers: Mapping[str, Regularizer] | None = None,
         augmentations: Mapping[str, Augmentation] | None = None,
-        *,
-        generator_lr: Scheduled = 0.002,
-        discriminator_lr: Scheduled = 0.002,
-        beta1: Scheduled = 0,
-        beta2: Scheduled = 0.99,
-        first: interfaces.Player = "generator",
-        discriminator_repeats: Scheduled = 1,
-        fresh_reals: bool = False,
-        share_fakes: bool = False,
-        ema_half_life_kimg: Annotated[Scheduled, Derived(lambda spec, batch: 10 * batch / 32)] = 10,
-        ema_rampup: PositiveFloat | None = 0.05,
+        **settings: Any,
     ) -> None:
         super().__init__()
+        if unknown := settings.keys() - self.class_settings().keys():
+            raise TypeError(f"{type(self).__name__} has no setting '{min(unknown)}'.")
+        vars(self).update(settings)
         self.automatic_optimization = False
         self.generator, self.discriminator, self.loss = generator, discriminator, loss
         self.regularizers = cast(Mapping[str, Regularizer], nn.ModuleDict(regularizers))
         ordered = sorted((augmentations or {}).items(), key=lambda item: not item[1].runs_first)
         self.augmentations = cast(Mapping[str, Augmentation], nn.ModuleDict(dict(ordered)))
-        check_parts(self)
-        check_betas(beta1, beta2)
-        if share_fakes and (first != "discriminator" or fresh_reals):
+        check_betas(self.beta1, self.beta2)
+        if self.share_fakes and (self.first != "discriminator" or self.fresh_reals):
             raise UserError("variant.share_fakes needs variant.first=discriminator and no fresh_reals.")
         self.average = deepcopy(generator).requires_grad_(False).eval()
         self.players = {name: Player(getattr(self, name)) for name in ADVERSARIES}
-        self.generator_lr, self.discriminator_lr, self.betas = generator_lr, discriminator_lr, (beta1, beta2)
-        self.first, self.discriminator_repeats = first, discriminator_repeats
-        self.fresh_reals, self.share_fakes = fresh_reals, share_fakes
-        self.ema_half_life_kimg, self.ema_rampup = ema_half_life_kimg, ema_rampup
         self.phases = self._derive_phases()
         self.mixing = StyleMixing()
         self.growth: Growth | None = None
@@ -116,8 +92,22 @@ class GANModule(Part, LightningModule):
         self.reals_drawn = 0
         self.means, self.skipped_steps = Means(), SkippedSteps()
         self.logs_metrics = True  # unless a callback calls `read_metrics` on a clock of its own
-        self.step: Step | None = None  # during a fit
+        self.step: FastStep | None = None  # during a fit
         self._saved_random: list[dict[str, Tensor]] = []
+        needs = {"generator": self.generator_needs, "discriminator": self.discriminator_needs}
+        check_parts(self.parts, type(self).__name__, needs)
+
+    @property
+    def parts(self) -> Parts:
+        """What the training step works with, as it stands now."""
+        return Parts(**{field.name: getattr(self, field.name) for field in fields(Parts)})
+
+    def add_term(self, name: str, term: Term) -> Term:
+        """Add a regulariser, unless the config has one of this name. Returns the one that will be used."""
+        if name not in self.regularizers:
+            cast(nn.ModuleDict, self.regularizers)[name] = term
+        self.phases = self._derive_phases()
+        return cast(Term, self.regularizers[name])
 
     def add_player(
         self,
@@ -127,12 +117,17 @@ class GANModule(Part, LightningModule):
         *,
         lr: Scheduled = 0.002,
     ) -> None:
-        """It steps after the other two, and learns from the regularisers whose `player` is this name."""
+        """Add a network that steps after the other two, and learns from the terms with this `player`."""
         self.add_module(name, network)
         setattr(self, f"{name}_lr", lr)
         self.players[name] = Player(network)
-        cast(nn.ModuleDict, self.regularizers).update(terms or {})
         self.phases = self._derive_phases()
+        for key, term in (terms or {}).items():
+            self.add_term(key, term)
+
+    def check(self) -> None:
+        """Refuse terms that have no player, and labels that no term trains, once the variant is built."""
+        check_terms(self.parts, type(self).__name__)
 
     def _derive_phases(self) -> list[Phase]:
         return derive_phases(
@@ -172,12 +167,12 @@ class GANModule(Part, LightningModule):
         assert self.step is not None
         reals = self.prepare(reals)
         reals = replace(reals, images=fit_to_stage(reals.images, spec, stage))
-        self.step.run(due(self.phases, self.clock), reals.split(size))
-
-        self._running.settle()
-        for augmentation in self.augmentations.values():
-            augmentation.update(self.clock)
-        update_average(self.average, self.generator, self.average_decay(self.clock))
+        for name, values, norm in self.step.run(
+            self.parts, reals.split(size), self.average_decay(self.clock)
+        ):
+            for each in (*values, Values((f"grad_norm/{name}",), norm[None])):
+                self.means.add(each)
+            self.skipped_steps.add(name, norm, values[-1])
         self.reals_drawn += count * self.clock.batch
         self.clock = self.clock_after(self.clock)
         self._tune_optimizers()
@@ -187,17 +182,33 @@ class GANModule(Part, LightningModule):
     def _start(self) -> None:
         """Finish setting up at the first batch, since some defaults depend on its size."""
         parts = [self, self.loss, *self.regularizers.values(), *self.augmentations.values()]
-        derive_defaults(type(self), parts, self.generator.spec, self.clock.batch)
+        derive_defaults(type(self), parts, self.generator.spec, self.clock.batch, self.device)
         self._tune_optimizers()
+        trainer: Any = self.trainer
+        if len(trainer.optimizers) != len(self.players):
+            raise UserError(f"configure_optimizers must give one optimiser each for {list(self.players)}.")
         averaged = set(self.average.buffers())
-        self._running = RunningBuffers(buffer for buffer in self.buffers() if buffer not in averaged)
-        self.step = Step(self)
+        plain = Step(
+            self.parts,
+            dict(zip(self.players, trainer.optimizers, strict=True)),
+            Hooks(self.manual_backward, self._before_update, trainer.profiler.profile),
+            RunningBuffers.by_type(buffer for buffer in self.buffers() if buffer not in averaged),
+        )
+        self.step = FastStep(
+            plain, self.acceleration, self.device, [self, *trainer.callbacks], self.remaining
+        )
+
+    def _before_update(self, optimizer: torch.optim.Optimizer) -> None:
+        """Call the hooks that Lightning's optimiser would call too late, and never in a replay."""
+        for callback in self.trainer.callbacks:  # type: ignore[attr-defined]
+            callback.on_before_optimizer_step(self.trainer, self, optimizer)
+        self.on_before_optimizer_step(optimizer)
 
     def _tune_optimizers(self) -> None:
         """Set the rates before the step, so that a callback reads those that it will use."""
         for name, player in self.players.items():
             ratio = lazy_ratio(self.phases, name)
-            beta1, beta2 = (value_at(beta, self.clock) ** ratio for beta in self.betas)
+            beta1, beta2 = (value_at(beta, self.clock) ** ratio for beta in (self.beta1, self.beta2))
             player.tune(value_at(getattr(self, f"{name}_lr"), self.clock) * ratio, (beta1, beta2))
 
     # Logging
@@ -205,6 +216,8 @@ class GANModule(Part, LightningModule):
     def read_metrics(self) -> dict[str, float]:
         """The means since the last call, and the present rates. All ranks must call this together."""
         self.skipped_steps.check()
+        if self.step:
+            self.step.report_other_ranks()
         metrics = {"kimg": self.clock.kimg, **self.means.read(), "non_finite_steps": self.skipped_steps.count}
         for name, optimizer in zip(self.players, self.trainer.optimizers, strict=True):
             metrics[f"lr/{name}"] = float(optimizer.param_groups[0]["lr"])
@@ -227,7 +240,7 @@ class GANModule(Part, LightningModule):
                 metrics[name] = self.means.latest[name].get(name)
         if interval and self.clock.steps % interval == 0:
             metrics |= {name: float(value) for name, value in self.read_metrics().items()}
-        elif self.clock.steps % 32 == 0:
+        elif self.clock.steps % (32 if self.device.type == "cpu" else 1024) == 0:  # a GPU would have to wait
             self.skipped_steps.check()
         if metrics:
             self.log_dict(metrics)
@@ -288,7 +301,7 @@ class GANModule(Part, LightningModule):
 
     def configure_callbacks(self) -> list[Callback]:
         check_trainer(self.trainer)  # the earliest hook: no rank has connected yet
-        check_players(self)
+        self.check()
         return []
 
     def configure_optimizers(self) -> list[torch.optim.Optimizer]:
@@ -336,7 +349,7 @@ class GANModule(Part, LightningModule):
         self.skipped_steps.check()
         checkpoint[HEADER] = {
             "format_version": FORMAT_VERSION,
-            **describe_module(self),
+            **describe_module(self, self.parts),
             "about": self.about | {"kimg": self.clock.kimg},
             "clock": asdict(self.clock),
             "reals_drawn": self.reals_drawn,

@@ -1,8 +1,9 @@
-"""One micro-batch on its way through one phase."""
+"""One micro-batch on its way through the networks, in one phase."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -10,35 +11,82 @@ from torch import Tensor, nn
 from sgan_lightning.errors import UserError
 from sgan_lightning.graphs import Call, call_eagerly
 from sgan_lightning.interfaces import (
+    Augmentation,
+    Clock,
     Discriminator,
     Generator,
     ImageKind,
     Judgement,
+    Loss,
     Network,
+    Regularizer,
+    Scheduled,
     StyleGenerator,
     TrunkDiscriminator,
     declares,
+    may_read,
 )
 from sgan_lightning.training.batches import Batch
-from sgan_lightning.training.pairing import judge_together
 from sgan_lightning.training.phases import Phase
+from sgan_lightning.training.players import Player
 
-if TYPE_CHECKING:
-    from sgan_lightning.training.module import GANModule
+
+@dataclass(frozen=True)
+class StyleMixing:
+    """Takes a micro-batch's later styles from second latents, by this chance (Karras et al., 2019)."""
+
+    probability: float = 0
+    replayable = True
+
+    def __call__(
+        self, generator: StyleGenerator, z: Tensor, labels: Tensor, track: bool = False, **extras: Tensor
+    ) -> Tensor:
+        ws = generator.broadcast(generator.map(z, labels, track=track, **extras))
+        if not self.probability or generator.active_ws < 2:
+            return ws
+        mixes = torch.rand([], device=z.device) < self.probability
+        cut, other = torch.randint(1, generator.active_ws, [], device=z.device), torch.randn_like(z)
+        if may_read(z) and not mixes:
+            return ws
+        later = mixes & (torch.arange(generator.num_ws, device=z.device) >= cut)
+        return generator.broadcast(generator.map(other, labels, track=False, **extras)).where(
+            later[:, None], ws
+        )
+
+
+@dataclass(frozen=True)
+class Parts:
+    """All that a step knows of a variant. `GANModule.parts` gathers them afresh for each step."""
+
+    generator: Generator
+    discriminator: Discriminator
+    average: Generator
+    loss: Loss
+    regularizers: Mapping[str, Regularizer]
+    augmentations: Mapping[str, Augmentation]
+    mixing: StyleMixing
+    players: Mapping[str, Player]
+    phases: Sequence[Phase]
+    share_fakes: bool
+    micro_batch: Scheduled | Literal["auto"] | None
+    clock: Clock
 
 
 class TrainingPass:
-    """Implements `interfaces.Pass`. It lives for one phase, so no result outlasts its weights."""
+    """Computes each result when a term first asks for it. `interfaces.Pass` describes the results.
 
-    def __init__(self, module: "GANModule", phase: Phase, batch: Batch, call: Call = call_eagerly) -> None:
-        self.module, self.phase, self.player, self._call = module, phase, phase.player, call
-        self.clock, self.generator, self.discriminator = module.clock, module.generator, module.discriminator
+    A pass lives for one phase, so no result outlasts the weights that made it.
+    """
+
+    def __init__(self, parts: Parts, phase: Phase, batch: Batch, call: Call = call_eagerly) -> None:
+        self.parts, self.phase, self.player, self._call = parts, phase, phase.player, call
+        self.clock, self.generator, self.discriminator = parts.clock, parts.generator, parts.discriminator
         self._differentiated = {kind for term in phase.terms.values() for kind in term.input_gradients}
         self.reals = batch.images.detach().requires_grad_("reals" in self._differentiated)
         self.labels, self.extras = batch.labels, batch.extras
 
     def network(self, player: str) -> nn.Module:
-        return self.module.players[player].network
+        return self.parts.players[player].network
 
     @cached_property
     def latents(self) -> Tensor:
@@ -78,12 +126,10 @@ class TrainingPass:
 
     def styles(self, z: Tensor, labels: Tensor, track: bool = False) -> Tensor:
         assert isinstance(self.generator, StyleGenerator)
-        return self.module.mixing(
-            self.generator, z, labels, track, **self._extras_for(self.generator, len(z))
-        )
+        return self.parts.mixing(self.generator, z, labels, track, **self._extras_for(self.generator, len(z)))
 
     def augment(self, images: Tensor, kind: ImageKind | None = None) -> Tensor:
-        for augmentation in self.module.augmentations.values():
+        for augmentation in self.parts.augmentations.values():
             images = augmentation.in_pass(images, self, kind)
         return images
 
@@ -93,6 +139,19 @@ class TrainingPass:
 
     def terms(self) -> dict[str, Tensor]:
         return {name: term(self) for name, term in self.phase.terms.items()}
+
+    @torch.no_grad()
+    def logit_statistics(self) -> dict[str, Tensor]:
+        """Return the mean logits, and the overfitting statistic that steers the augmentations."""
+        real, fake, own = self.real_judgement, self.fake_judgement, self.discriminator.head_losses
+        statistics = {"logits/real": real.score.mean(), "logits/fake": fake.score.mean()}
+        heads = [
+            own.get(head, self.parts.loss).overfitting(logits, fake.logits[head])
+            for head, logits in real.logits.items()
+        ]
+        if known := [head for head in heads if head is not None]:
+            statistics["logits/overfitting"] = torch.stack(known).mean()
+        return statistics
 
     def share(self) -> dict[str, Any]:
         """Compute now, with their graphs, the results that stay valid while the discriminator learns."""
@@ -134,10 +193,8 @@ class TrainingPass:
         pairs = declares(network, "judges_together") and not isinstance(network, TrunkDiscriminator)
         if not pairs or self.phase.name != "discriminator" or self._differentiated or len(self.reals) % group:
             return None
-        fakes, reals = (
-            self.augmented_fakes,
-            Batch(self.augmented_reals, self.labels, self._extras_for(network)),
-        )
+        fakes = self.augmented_fakes
+        reals = Batch(self.augmented_reals, self.labels, self._extras_for(network))
         return judge_together(
             lambda both: self._call(_judge, network, both.images, both.labels, both.extras),
             reals,
@@ -153,12 +210,38 @@ class TrainingPass:
         if missing := [name for name in network.extras if name not in self.extras]:
             raise UserError(
                 f"{type(network).__name__} needs '{missing[0]}' for each image, which neither the data nor "
-                f"the {type(self.module).__name__} variant gives. Use that network's own recipe."
+                "the variant gives. Use that network's own recipe."
             )
         return {name: self.extras[name][:count] for name in network.extras}
 
 
-# What is compiled. Each has its own code, because the compiler keeps only a few versions of one function.
+def judge_together(
+    judge: Callable[[Batch], Judgement], reals: Batch, fakes: Tensor, group: int
+) -> tuple[Judgement, Judgement]:
+    """Judge the reals, and the fakes under the same labels, in one call that gives the results of two.
+
+    The members of a `minibatch_stddev` group are evenly spread over a batch, so interleaving the two
+    batches in `group` runs leaves every group as it was.
+    """
+
+    def join(first: Tensor, second: Tensor) -> Tensor:
+        runs = group, len(first) // group
+        return torch.cat([first.unflatten(0, runs), second.unflatten(0, runs)], 1).flatten(0, 1)
+
+    extras = {name: join(extra, extra) for name, extra in reals.extras.items()}
+    both = judge(Batch(join(reals.images, fakes), join(reals.labels, reals.labels), extras))
+
+    def half(index: int) -> Judgement:
+        def take(x: Tensor) -> Tensor:
+            return x.unflatten(0, (group, 2, -1))[:, index].flatten(0, 1)
+
+        others = (None if x is None else take(x) for x in (both.class_logits, both.features))
+        return Judgement({head: take(logits) for head, logits in both.logits.items()}, *others)
+
+    return half(0), half(1)
+
+
+# These functions are compiled. Each has its own code, since the compiler keeps few versions of each.
 
 
 def _forward(generator: Generator, z: Tensor, labels: Tensor, extras: Mapping[str, Tensor]) -> Tensor:

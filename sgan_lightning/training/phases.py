@@ -3,9 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+import torch
+from torch import Tensor
+
 from sgan_lightning.errors import UserError
-from sgan_lightning.interfaces import Clock, Loss, Regularizer, Scheduled, value_at
-from sgan_lightning.training.adversarial import Adversarial
+from sgan_lightning.interfaces import Clock, Loss, Pass, Regularizer, Scheduled, value_at
 
 ADVERSARIES = ("generator", "discriminator")
 LATE = 10**12  # images: every schedule has ended and every network is fully grown
@@ -27,6 +29,28 @@ class Phase:
         return self.name == self.player
 
 
+class Adversarial(Regularizer):
+    """The loss as a term of one player. It is averaged within each head, and summed over the heads."""
+
+    replayable = True
+
+    def __init__(self, player: str, loss: Loss) -> None:
+        super().__init__()
+        self.player, self.loss = player, loss
+
+    def forward(self, batch: Pass) -> Tensor:
+        heads = []
+        for head, fake in batch.fake_judgement.logits.items():
+            loss = batch.discriminator.head_losses.get(head, self.loss)
+            if self.player == "discriminator":
+                heads.append(loss.discriminator(batch.real_judgement.logits[head], fake))
+            else:
+                heads.append(
+                    loss.generator(batch.real_judgement.logits[head] if loss.relativistic else None, fake)
+                )
+        return torch.stack([head.mean() for head in heads]).sum()
+
+
 def derive_phases(
     players: Sequence[str],
     loss: Loss,
@@ -35,7 +59,7 @@ def derive_phases(
     discriminator_repeats: Scheduled,
     fresh_reals: bool,
 ) -> list[Phase]:
-    """For each player in turn: its every-step terms together, then each lazy one alone."""
+    """Give each player in turn one phase for its every-step terms, then one for each lazy term."""
     for name, term in regularizers.items():
         if not isinstance(getattr(term, "player", None), str) or name in players:
             raise UserError(f"The regulariser '{name}' must name its player, and cannot be named after one.")

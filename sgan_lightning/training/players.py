@@ -59,6 +59,8 @@ def gradients_of(optimizer: torch.optim.Optimizer) -> list[Tensor]:
 
 def stays_on_device(optimizer: torch.optim.Optimizer) -> bool:
     """Whether it takes its rate, and `found_inf` to skip a step, as device tensors. Fused Adam does."""
+    if parameters_of(optimizer)[0].is_mps:  # there, fused Adam is not known to honour `found_inf`
+        return False
     if type(optimizer) in (torch.optim.Adam, torch.optim.AdamW):
         return all(group["fused"] for group in optimizer.param_groups)
     return declares(optimizer, "replayable")

@@ -1,32 +1,32 @@
 """A module's parts as names and settings in a checkpoint, and the module built again from them."""
 
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from torch import Tensor
 
 from sgan_lightning import registry
 from sgan_lightning.config import schema
 from sgan_lightning.errors import UserError
 from sgan_lightning.interfaces import ImageSpec, Part
 from sgan_lightning.models.saved import describe
+from sgan_lightning.training.passes import Parts
 from sgan_lightning.training.phases import ADVERSARIES
-
-if TYPE_CHECKING:
-    from sgan_lightning.training.module import GANModule
 
 COLLECTIONS = ("regularizers", "augmentations")
 
 
-def describe_module(module: "GANModule") -> dict[str, Any]:
+def describe_module(variant: Part, module: Parts) -> dict[str, Any]:
     """The networks as in a model file, and the other parts as in a config."""
     networks = {
         role: dict(zip(("name", "settings"), describe(getattr(module, role)), strict=True))
         for role in ADVERSARIES
     }
-    return {"spec": asdict(module.generator.spec), **networks, "parts": _describe_parts(module)}
+    return {"spec": asdict(module.generator.spec), **networks, "parts": _describe_parts(variant, module)}
 
 
-def _describe_parts(module: "GANModule") -> dict[str, Any]:
-    parts = {"variant": _describe("variants", module), "loss": _describe("losses", module.loss)}
+def _describe_parts(variant: Part, module: Parts) -> dict[str, Any]:
+    parts = {"variant": _describe("variants", variant), "loss": _describe("losses", module.loss)}
     for group in COLLECTIONS:
         parts[group] = {key: _describe(group, part) for key, part in getattr(module, group).items()}
     optimizers = {name: _describe("optimizers", player.optimizer) for name, player in module.players.items()}
@@ -44,7 +44,7 @@ def _describe(group: str, part: Part) -> dict[str, Any]:
         return {"name": None}
 
 
-def rebuild(cls: type["GANModule"], header: dict[str, Any], given: dict[str, Any]) -> "GANModule":
+def rebuild(cls: type, header: dict[str, Any], given: dict[str, Any]) -> Any:
     """`given` holds parts and settings of the variant, which replace the saved ones."""
     spec = ImageSpec(**header["spec"] | {"classes": tuple(header["spec"]["classes"])})
     saved, given = header.get("parts") or header["about"].get("config") or {}, dict(given)
@@ -84,3 +84,16 @@ def _needs(argument: str) -> UserError:
         f"The checkpoint does not name an installed plugin for its {argument}. Install it, or pass your "
         f"own: load_from_checkpoint(path, {argument}=...)."
     )
+
+
+def matching_state(saved: dict[str, Tensor], fresh: dict[str, Tensor]) -> dict[str, Tensor]:
+    """A checkpoint's state for a module whose objective may have changed, though not its networks."""
+    for key in saved.keys() | fresh.keys():
+        fits = key in saved and key in fresh and saved[key].shape == fresh[key].shape
+        now_grows = key not in saved and key.partition(".")[2] == "_extra_state"  # see `Growable`
+        if not (fits or now_grows) and key.startswith(("generator.", "discriminator.")):
+            raise UserError(
+                f"The checkpoint's networks differ from these, at {key}. "
+                "To carry weights into another architecture, use train.init_from."
+            )
+    return {key: saved.get(key, value) for key, value in fresh.items()}

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import numpy as np
 import pytest
+import torch
 from pydantic import BaseModel
 
 from sgan_lightning import registry
@@ -190,5 +191,5 @@ def test_a_python_object_travels_with_the_config_and_stays_out_of_files():
 
 def test_a_variants_rule_reaches_parts_that_were_built_in_python():
     parts = R1(), R1(gamma=10)
-    derive_defaults(StyleGAN3, parts, ImageSpec(3, 256, 256), 32)
+    derive_defaults(StyleGAN3, parts, ImageSpec(3, 256, 256), 32, torch.device("cpu"))
     assert [part.gamma for part in parts] == pytest.approx([2.048, 10])

@@ -9,8 +9,8 @@ from sgan_lightning import graphs as compiling
 from sgan_lightning import resume, train
 from sgan_lightning.errors import UserError
 from sgan_lightning.testing import Taped
-from sgan_lightning.training import GANModule, fast_paths
-from sgan_lightning.training.acceleration import Acceleration
+from sgan_lightning.training import Acceleration, GANModule
+from sgan_lightning.training.speed import fast_step
 from sgan_plugins.losses import Hinge
 from small import fit, networks, tiny, training_state
 
@@ -64,7 +64,7 @@ def test_graphs_are_made_once_after_growth_ends(monkeypatch, tmp_path, recipe, c
 @pytest.fixture
 def as_on_a_gpu(monkeypatch):
     """There, auto may compile."""
-    monkeypatch.setattr(fast_paths, "COMPILED_DEVICES", ("cpu",))
+    monkeypatch.setattr(fast_step, "COMPILED_DEVICES", ("cpu",))
 
 
 def no_compiler(graph, inputs):
@@ -75,9 +75,9 @@ def wrong_code(graph, inputs):
     return lambda *given: [3 * result for result in graph(*given)]
 
 
-@pytest.mark.parametrize(("backend", "cause"), [(no_compiler, "C compiler"), (wrong_code, "differs from")])
+@pytest.mark.parametrize(("backend", "cause"), [(no_compiler, "C compiler"), (wrong_code, "is off by")])
 def test_a_compiler_that_fails_costs_one_line(monkeypatch, capsys, as_on_a_gpu, backend, cause):
-    monkeypatch.setattr(fast_paths, "COMPILE_FROM_SECONDS", 0)
+    monkeypatch.setattr(fast_step, "COMPILE_FROM_SECONDS", 0)
     compile_with(monkeypatch, backend)
     modules = [plain := GANModule(*networks(size=4), Hinge()), deepcopy(plain), deepcopy(plain)]
     for module, setting in zip(modules, (False, "auto", True), strict=True):
@@ -105,7 +105,7 @@ def test_auto_compiles_a_run_that_is_long_enough_to_repay_it(
 
     compiled = []
     monkeypatch.setattr(torch, "compile", lambda function, **_: compiled.append(function) or function)
-    monkeypatch.setattr(fast_paths, "seconds_of", lambda *_: 0.1)
+    monkeypatch.setattr(fast_step, "seconds_of", lambda *_: 0.1)
     module = OneStep(*networks(), Hinge())
     module.acceleration, module.planned_kimg, module.planned_seconds = Acceleration(), kimg, seconds
     fit(module, -1, max_epochs=1)

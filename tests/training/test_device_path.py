@@ -45,7 +45,7 @@ def watch_every_phase(arguments, device, watch):
     for mode in (nullcontext(), watch):
         with mode:
             for phase in module.phases:
-                sum(TrainingPass(module, phase, batch).terms().values()).backward()
+                sum(TrainingPass(module.parts, phase, batch).terms().values()).backward()
     return module
 
 

@@ -4,7 +4,8 @@ import torch
 from sgan_lightning.errors import UserError
 from sgan_lightning.testing import Taped
 from sgan_lightning.testing.tape import TapeRecorder
-from sgan_lightning.training import GANModule, memory, step
+from sgan_lightning.training import GANModule
+from sgan_lightning.training.speed import fast_step
 from sgan_plugins.losses import Hinge
 from sgan_plugins.regularizers.path_length import PathLength
 from small import Probe, fit, networks
@@ -14,9 +15,9 @@ pytestmark = pytest.mark.filterwarnings("ignore:::lightning")
 
 @pytest.fixture(autouse=True)
 def as_on_a_gpu(monkeypatch):
-    monkeypatch.setattr(step, "PROBED_DEVICES", ("cpu",))
-    monkeypatch.setattr(memory, "_has_room_to_spare", lambda device: True)
-    monkeypatch.setattr(memory.gc, "collect", lambda: None)
+    monkeypatch.setattr(fast_step, "PROBED_DEVICES", ("cpu",))
+    monkeypatch.setattr(fast_step, "_has_room_to_spare", lambda device: True)
+    monkeypatch.setattr(fast_step.gc, "collect", lambda: None)
 
 
 def sizes_trained_with(room, **options):

@@ -6,7 +6,7 @@ import torch
 from sgan_lightning import registry
 from sgan_lightning.interfaces import ImageSpec, declares
 from sgan_lightning.training import Batch
-from sgan_lightning.training.pairing import judge_together
+from sgan_lightning.training.passes import judge_together
 
 SPEC = ImageSpec(3, 8, 8, ("a", "b", "c"))
 

@@ -34,7 +34,7 @@ class Normed(Probe):
 
 class Saving(GANModule):
     def on_train_end(self):
-        graphs = list(self.step.paths.replayed.graphs) if self.step.paths.replayed else []
+        graphs = list(self.step.graphs)
         torch.save((self.state_dict(), graphs), self.folder / f"{self.global_rank}.pt")
 
 

@@ -31,9 +31,8 @@ class Routes(Callback):
         self.phases, self.updates = [], []
 
     def on_train_batch_end(self, trainer, module, *_):
-        paths = module.step.paths
-        self.phases.append(set(paths.replayed.graphs) if paths.replayed else set())
-        self.updates.append({name for name, update in paths.updates.items() if update.holds()})
+        self.phases.append(set(module.step.graphs))
+        self.updates.append({name for name, update in module.step.updates.items() if update.holds()})
 
 
 def falling(start):
@@ -74,7 +73,7 @@ def assert_replays_equal_eager_steps(recipe, micro_batch):
     replayed, routes = train_recipe(recipe, micro_batch, taped=True)
     assert all(phases >= {"generator", "discriminator"} for phases in routes.phases)
     assert set().union(*routes.phases) == {phase.name for phase in replayed.phases}
-    if not any(isinstance(beta, Schedule) for beta in replayed.betas):
+    if not any(isinstance(beta, Schedule) for beta in (replayed.beta1, replayed.beta2)):
         assert routes.updates[-1] >= {"generator", "discriminator"}
     torch.testing.assert_close(replayed.state_dict(), eager.state_dict(), rtol=0, atol=0)
     assert replayed.read_metrics() == eager.read_metrics()
@@ -174,7 +173,7 @@ def break_the_replay(monkeypatch):
 
 @pytest.mark.parametrize(
     ("damage", "cause"),
-    [(break_the_capture, "stream is capturing."), (break_the_replay, "differs from the eager")],
+    [(break_the_capture, "stream is capturing."), (break_the_replay, "is off by")],
 )
 def test_a_failed_capture_costs_one_line_or_is_an_error_if_demanded(monkeypatch, capsys, damage, cause):
     damage(monkeypatch)

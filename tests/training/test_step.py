@@ -1,4 +1,5 @@
 from collections import Counter
+from copy import deepcopy
 
 import pytest
 import torch
@@ -7,12 +8,14 @@ from lightning.pytorch.loggers import CSVLogger
 from torch.utils.data import TensorDataset
 
 from sgan_lightning import load
+from sgan_lightning.config import schema
 from sgan_lightning.data.module import ImageDataModule
 from sgan_lightning.errors import UserError
-from sgan_lightning.interfaces import Clock, Loss, Schedule, Stage
-from sgan_lightning.training import GANModule, Growth, StyleMixing
+from sgan_lightning.interfaces import Clock, Loss, Schedule, Scheduled, Stage
+from sgan_lightning.training import Batch, GANModule, Growth, StyleMixing
 from sgan_lightning.training.growth import fit_to_stage
 from sgan_lightning.training.phases import due
+from sgan_lightning.training.step import Step
 from sgan_plugins.augmentations.ada import ADA
 from sgan_plugins.losses import Hinge, NonSaturating, Wasserstein
 from sgan_plugins.regularizers.path_length import PathLength
@@ -223,3 +226,43 @@ def test_trainer_settings_that_would_be_wrong_are_refused(options, reason):
     with pytest.raises(Exception, match=reason):
         fit(GANModule(*networks(), Hinge()), 1, **options)
     assert not torch.distributed.is_initialized()
+
+
+def test_the_plain_step_alone_trains_as_the_module_does():
+    torch.manual_seed(0)
+    module, reals = GANModule(*networks(), Hinge(), {"r1": R1(gamma=1)}), torch.rand(4, 1, 8, 8) * 2 - 1
+    plain = deepcopy(module)
+    torch.manual_seed(1)
+    fit(module, 1, reals)
+
+    optimizers = dict(zip(plain.players, plain.configure_optimizers(), strict=True))
+    for name, ratio in (("generator", 1), ("discriminator", 16 / 17)):
+        plain.players[name].tune(0.002 * ratio, (0.0, 0.99**ratio))
+    torch.manual_seed(1)
+    results = Step(plain.parts, optimizers).run(plain.parts, [Batch(reals, torch.zeros(4, 0))], 0)
+    assert [result.name for result in results] == ["generator", "discriminator", "r1"]
+    torch.testing.assert_close(plain.state_dict(), module.state_dict(), rtol=0, atol=0)
+
+
+def test_a_variant_changes_a_default_by_declaring_it():
+    class Slow(GANModule):
+        generator_lr: Scheduled = 0.5
+        ema_half_life_kimg: Scheduled = 3
+
+    assert (
+        schema.complete(Slow, {}, "variant", []).items()
+        >= {"generator_lr": 0.5, "ema_half_life_kimg": 3}.items()
+    )
+    assert [Slow(*networks(), Hinge(), **given).generator_lr for given in ({}, {"generator_lr": 0.002})] == [
+        0.5,
+        0.002,
+    ]
+    with pytest.raises(TypeError, match="no setting 'generator_rate'"):
+        Slow(*networks(), Hinge(), generator_rate=1)
+
+
+def test_a_term_from_the_config_takes_the_place_of_the_variants():
+    module = GANModule(*networks(), Hinge(), {"r1": (given := R1(gamma=1))})
+    assert module.add_term("r1", R1(gamma=2)) is given
+    module.add_term("path_length", PathLength())
+    assert [phase.name for phase in module.phases] == ["generator", "path_length", "discriminator", "r1"]

@@ -49,7 +49,7 @@ def test_paper_configs_have_the_published_sizes_and_schedules(name):
     schedules = [
         (module.generator_lr, 2e-4, 5e-5),
         (module.discriminator_lr, 2e-4, 5e-5),
-        (module.betas[1], 0.9, 0.99),
+        (module.beta2, 0.9, 0.99),
         (module.regularizers["r1_r2"].gamma, gamma, gamma / 10),
         (module.ema_half_life_kimg, 0, half_life),
         (module.augmentations["ada"].p, 0, p),

@@ -1,23 +1,32 @@
 """Conditioning through a discriminator that predicts labels (Odena et al., 2017)."""
 
-from collections.abc import Mapping
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from sgan_lightning.interfaces import Discriminator, Pass, Player, Regularizer
+from sgan_lightning.errors import UserError
+from sgan_lightning.interfaces import Discriminator, Generator, Pass, Player, Regularizer
 
 
 class LabelCrossEntropy(Regularizer):
-    """Both players want fakes classified as their labels; the discriminator learns from reals too."""
+    """Asks that fakes be classified as their labels. The discriminator learns from the reals too.
+
+    Args:
+        player: Which player learns from this term.
+    """
 
     uses_class_logits = True
     replayable = True
 
-    def __init__(self, player: Player, weight: float) -> None:
+    def __init__(self, *, player: Player = "discriminator") -> None:
         super().__init__()
-        self.player, self.weight = player, weight
+        self.player, self.weight = player, 1.0  # pggan sets the weight from `variant.label_weight`
+
+    def check(self, generator: Generator, discriminator: Discriminator) -> None:
+        if not discriminator.classifies:
+            raise UserError(
+                f"This term trains predicted labels, and {type(discriminator).__name__} gives none."
+            )
 
     def forward(self, batch: Pass) -> Tensor:
         judgements = [batch.fake_judgement]
@@ -27,11 +36,7 @@ class LabelCrossEntropy(Regularizer):
         return self.weight * torch.stack([F.cross_entropy(each, batch.labels) for each in logits]).sum()
 
 
-def with_label_terms(
-    regularizers: Mapping[str, Regularizer] | None, discriminator: Discriminator, weight: float = 1
-) -> dict[str, Regularizer]:
-    """The regularisers, and each player's cross-entropy if this discriminator conditions by classifying."""
+def label_terms(discriminator: Discriminator) -> dict[str, LabelCrossEntropy]:
+    """Make a term for each player, by name, if this discriminator conditions by predicting labels."""
     players: tuple[Player, ...] = ("generator", "discriminator") if discriminator.classifies else ()
-    return {f"{player}_labels": LabelCrossEntropy(player, weight) for player in players} | dict(
-        regularizers or {}
-    )
+    return {f"{player}_labels": LabelCrossEntropy(player=player) for player in players}

@@ -1,9 +1,8 @@
 """Settings for the shortest time to a good model."""
 
-from typing import Annotated, Any, cast
+from typing import Annotated, Any
 
 from pydantic import PositiveFloat
-from torch import nn
 
 from sgan_lightning.interfaces import Derived, ImageSpec, Player, Schedule, Scheduled, StyleGenerator
 from sgan_lightning.training import GANModule, StyleMixing
@@ -35,33 +34,17 @@ class Fast(GANModule):
     """
 
     generator_needs = (StyleGenerator,)
+    generator_lr: Annotated[Scheduled, Derived(lambda spec, batch: falling_rate(0.005, spec))] = 0.0025
+    discriminator_lr: Annotated[Scheduled, Derived(lambda spec, batch: falling_rate(0.02, spec))] = 0.01
+    first: Player = "discriminator"
+    share_fakes: bool = True
+    ema_half_life_kimg: Scheduled = 50
+    ema_rampup: PositiveFloat | None = 0.1
 
-    def __init__(
-        self,
-        *parts: Any,
-        mixing: Probability = 0.5,
-        generator_lr: Annotated[Scheduled, Derived(lambda spec, batch: falling_rate(0.005, spec))] = 0.0025,
-        discriminator_lr: Annotated[Scheduled, Derived(lambda spec, batch: falling_rate(0.02, spec))] = 0.01,
-        first: Player = "discriminator",
-        share_fakes: bool = True,
-        ema_half_life_kimg: Scheduled = 50,
-        ema_rampup: PositiveFloat | None = 0.1,
-        **settings: Any,
-    ) -> None:
-        super().__init__(
-            *parts,
-            generator_lr=generator_lr,
-            discriminator_lr=discriminator_lr,
-            first=first,
-            share_fakes=share_fakes,
-            ema_half_life_kimg=ema_half_life_kimg,
-            ema_rampup=ema_rampup,
-            **settings,
-        )
+    def __init__(self, *parts: Any, mixing: Probability = 0.5, **settings: Any) -> None:
+        super().__init__(*parts, **settings)
         self.mixing = StyleMixing(mixing)
         clips = isinstance(self.generator, FastGenerator) and self.generator.clip
-        frozen = isinstance(self.discriminator, ProjectedDiscriminator)
-        if clips and frozen and "overflow" not in self.regularizers:
+        if clips and isinstance(self.discriminator, ProjectedDiscriminator):
             # Frozen features drive pixels into the clipped range, where only the leak shows how far.
-            cast(nn.ModuleDict, self.regularizers)["overflow"] = Overflow(weight=10 / LEAK**2)
-            self.phases = self._derive_phases()
+            self.add_term("overflow", Overflow(weight=10 / LEAK**2))

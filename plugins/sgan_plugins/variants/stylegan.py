@@ -1,23 +1,13 @@
 """StyleGAN (Karras et al., 2019)."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import PositiveFloat, PositiveInt
 
-from sgan_lightning.interfaces import (
-    Augmentation,
-    Discriminator,
-    Generator,
-    Growable,
-    Loss,
-    Player,
-    Regularizer,
-    Scheduled,
-    StyleGenerator,
-)
+from sgan_lightning.interfaces import Growable, Player, Scheduled, StyleGenerator
 from sgan_lightning.training import GANModule, Growth, StyleMixing
-from sgan_plugins.regularizers.labels import with_label_terms
+from sgan_plugins.regularizers.labels import label_terms
+from sgan_plugins.variants.stylegan2 import Probability
 
 
 class StyleGAN(GANModule):
@@ -32,38 +22,23 @@ class StyleGAN(GANModule):
 
     generator_needs = (StyleGenerator, Growable)
     discriminator_needs = (Growable,)
+    generator_lr: Scheduled = 0.001
+    discriminator_lr: Scheduled = 0.001
+    first: Player = "discriminator"
+    ema_half_life_kimg: Scheduled = 10
+    ema_rampup: PositiveFloat | None = None
 
     def __init__(
         self,
-        generator: Generator,
-        discriminator: Discriminator,
-        loss: Loss,
-        regularizers: Mapping[str, Regularizer] | None = None,
-        augmentations: Mapping[str, Augmentation] | None = None,
-        *,
+        *parts: Any,
         start_resolution: PositiveInt | None = 8,
         fade_kimg: Scheduled = 600,
         stable_kimg: Scheduled = 600,
-        mixing: Annotated[float, Field(ge=0, le=1)] = 0.9,
-        generator_lr: Scheduled = 0.001,
-        discriminator_lr: Scheduled = 0.001,
-        first: Player = "discriminator",
-        ema_half_life_kimg: Scheduled = 10,
-        ema_rampup: PositiveFloat | None = None,
+        mixing: Probability = 0.9,
         **settings: Any,
     ) -> None:
-        super().__init__(
-            generator,
-            discriminator,
-            loss,
-            with_label_terms(regularizers, discriminator),
-            augmentations,
-            generator_lr=generator_lr,
-            discriminator_lr=discriminator_lr,
-            first=first,
-            ema_half_life_kimg=ema_half_life_kimg,
-            ema_rampup=ema_rampup,
-            **settings,
-        )
-        self.growth = Growth.starting_at(start_resolution, generator.spec, stable_kimg, fade_kimg)
+        super().__init__(*parts, **settings)
+        self.growth = Growth.starting_at(start_resolution, self.generator.spec, stable_kimg, fade_kimg)
         self.mixing = StyleMixing(mixing)
+        for name, term in label_terms(self.discriminator).items():
+            self.add_term(name, term)

@@ -21,15 +21,10 @@ class StyleGAN2(GANModule):
     """
 
     generator_needs = (StyleGenerator,)
+    ema_half_life_kimg: Scheduled = 10
 
-    def __init__(
-        self,
-        *parts: Any,
-        mixing: Probability = 0.9,
-        ema_half_life_kimg: Scheduled = 10,
-        **settings: Any,
-    ) -> None:
-        super().__init__(*parts, ema_half_life_kimg=ema_half_life_kimg, **settings)
+    def __init__(self, *parts: Any, mixing: Probability = 0.9, **settings: Any) -> None:
+        super().__init__(*parts, **settings)
         self.mixing = StyleMixing(mixing)
 
 
@@ -43,14 +38,9 @@ class StyleGAN2ADA(GANModule):
     """
 
     generator_needs = (StyleGenerator,)
+    generator_lr: AutoRate = 0.0025
+    discriminator_lr: AutoRate = 0.0025
 
-    def __init__(
-        self,
-        *parts: Any,
-        mixing: Probability = 0.9,
-        generator_lr: AutoRate = 0.0025,
-        discriminator_lr: AutoRate = 0.0025,
-        **settings: Any,
-    ) -> None:
-        super().__init__(*parts, generator_lr=generator_lr, discriminator_lr=discriminator_lr, **settings)
+    def __init__(self, *parts: Any, mixing: Probability = 0.9, **settings: Any) -> None:
+        super().__init__(*parts, **settings)
         self.mixing = StyleMixing(mixing)

@@ -1,7 +1,5 @@
 """StyleGAN3 (Karras et al., 2021)."""
 
-from typing import Any
-
 from sgan_lightning.interfaces import Derived, Scheduled, StyleGenerator
 from sgan_lightning.training import GANModule
 from sgan_plugins.regularizers.r1 import R1
@@ -14,5 +12,4 @@ class StyleGAN3(GANModule):
     # The authors' advice, five times StyleGAN2-ADA's: 2 at 256 px and 32 at 1024 px, with a batch of 32.
     derived_defaults = ((R1, "gamma", Derived(lambda spec, batch: spec.height * spec.width / batch / 1000)),)
 
-    def __init__(self, *parts: Any, generator_lr: Scheduled = 0.0025, **settings: Any) -> None:
-        super().__init__(*parts, generator_lr=generator_lr, **settings)
+    generator_lr: Scheduled = 0.0025

@@ -40,6 +40,7 @@ class StyleGANXL(GANModule):
     discriminator_needs = (Growable,)
     generator: StyleGANXLGenerator
     average: StyleGANXLGenerator
+    generator_lr: Scheduled = 0.0025
 
     def __init__(
         self,
@@ -48,10 +49,9 @@ class StyleGANXL(GANModule):
         freeze_input: bool = False,
         embedding: BackboneChoice | None = SMALL_CNN,
         embedding_images: PositiveInt = 64,
-        generator_lr: Scheduled = 0.0025,
         **settings: Any,
     ) -> None:
-        super().__init__(*parts, generator_lr=generator_lr, **settings)
+        super().__init__(*parts, **settings)
         spec = self.generator.spec
         self.growth = Growth(self.generator.resolutions, stage_kimg)
         self.freeze_input, self.embedding_images = freeze_input, embedding_images
