@@ -49,7 +49,6 @@ class Health(Periodic):
         rows, self.rows = self.rows, []
         if not trainer.is_global_zero or module.clock.steps < GRACE_STEPS:
             return
-        rows = rows or [{key: float(value) for key, value in trainer.callback_metrics.items()}]
         with warn_on_error("The health check", UserError, torch.OutOfMemoryError):
             findings = examine(*self._thumbnails(module), rows)
             new = [findings[kind] for kind in findings if kind not in self.warned]

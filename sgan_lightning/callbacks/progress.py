@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import timedelta
 from typing import Any
 
@@ -12,7 +12,7 @@ from rich import progress
 
 from sgan_lightning.callbacks.base import gan
 from sgan_lightning.callbacks.stop import stop_of
-from sgan_lightning.console import console, note, say, warn
+from sgan_lightning.console import LINE_SECONDS, console, note, say
 
 SHOWN = {
     "loss/generator": "G loss",
@@ -20,13 +20,18 @@ SHOWN = {
     "ada/p": "ADA p",
     "growth/resolution": "size",
 }
-SECONDS_PER_LINE, LONG_HOURS = 15, 3
 
 
 class Progress(ProgressBar):
-    """Shows a bar up to `Stop`'s kimg, with the values of `Stats`. Off a terminal it writes lines instead."""
+    """Shows a bar up to `Stop`'s kimg, with the values of `Stats`. Off a terminal it writes lines instead.
 
-    enabled, values = True, ""
+    Args:
+        slowdown: Gives for a kimg how much slower the rest of training will be, as when the networks grow.
+    """
+
+    def __init__(self, *, slowdown: Callable[[float], float] = lambda kimg: 1) -> None:
+        super().__init__()
+        self.slowdown, self.enabled, self.values = slowdown, True, ""
 
     def disable(self) -> None:
         self.enabled = False
@@ -57,21 +62,17 @@ class Progress(ProgressBar):
         if not (self.enabled and self.last_line):  # the first step is too slow to measure by
             self.last_line = now, kimg
             return
-        is_first, seconds = not self.speed, now - self.last_line[0]
-        if is_due := is_first or seconds > SECONDS_PER_LINE:
+        seconds = now - self.last_line[0]
+        if is_due := not self.speed or seconds > LINE_SECONDS:
             self.speed, self.last_line = 1000 * (kimg - self.last_line[1]) / seconds, (now, kimg)
-        left = max(self.total - kimg, 0) * 1000 / self.speed
+            self.speed_to_come = self.speed / self.slowdown(kimg)
+        left = max(self.total - kimg, 0) * 1000 / self.speed_to_come
         text = f"{self.speed:.1f} images/s  {self.values}".strip()
         if left < math.inf:
             text = f"{timedelta(seconds=round(left))} left  {text}"
         self.bar.update(self.task, completed=min(kimg, self.total), description=text)
         if is_due:
             (say if self.bar.disable else note)(f"{kimg:.5g}/{self.total:g} kimg  {text}")
-        if is_first and pl_module.device.type == "cpu" and LONG_HOURS * 3600 < left < math.inf:
-            warn(
-                f"On this CPU the run will take roughly {left / 3600:,.0f} hours. It is meant for a GPU. "
-                "On a CPU, demo/aided or demo/fast with data.resolution=64 takes minutes."
-            )
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if hasattr(self, "bar") and not self.bar.disable:

@@ -3,7 +3,7 @@
 import logging
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import fields
 from pathlib import Path
@@ -14,32 +14,20 @@ import torch.distributed as dist
 from lightning import Trainer
 from lightning.pytorch.plugins import environments
 
-from sgan_lightning import registry
 from sgan_lightning.config import schema
 from sgan_lightning.config.experiment import Experiment
-from sgan_lightning.config.sections import COMPONENTS
 from sgan_lightning.console import say
 from sgan_lightning.devices import choose_device
-from sgan_lightning.errors import UserError, suggest
+from sgan_lightning.errors import UserError
 from sgan_lightning.interfaces import ImageSpec
 from sgan_lightning.training import Acceleration, GANModule, GANStrategy
+from sgan_lightning.training.saving import assemble
 
 
 def build_module(experiment: Experiment, spec: ImageSpec) -> GANModule:
+    """Build the experiment's module, with first weights that follow its seed."""
     torch.manual_seed(experiment.config["seed"])
-    parts = [
-        schema.build(COMPONENTS[section], *experiment.plugin(section), spec)
-        for section in ("generator", "discriminator", "loss")
-    ]
-    parts += [build_collection(experiment, section, spec) for section in ("regularizers", "augmentations")]
-    name, settings = experiment.plugin("variant")
-    module = schema.construct(registry.load("variants", name), settings, *parts, path="variant")
-    for player, optimizer in build_collection(experiment, "optimizers", spec).items():
-        if player not in module.players:
-            raise UserError(
-                f"optimizers.{player}: there is no such player. {suggest(player, module.players)}"
-            )
-        module.players[player].optimizer = optimizer
+    module = assemble(GANModule, experiment.config, spec)
     module.acceleration, _ = _split_trainer(experiment)
     module.micro_batch = experiment.train.micro_batch
     return module
@@ -53,10 +41,14 @@ def build_collection(experiment: Experiment, section: str, context: ImageSpec | 
     }
 
 
-def build_trainer(experiment: Experiment, root: Path | None = None) -> Trainer:
+def build_trainer(
+    experiment: Experiment,
+    root: Path | None = None,
+    mps_check: Callable[[torch.device], object] | None = None,
+) -> Trainer:
     """Build a Trainer with its automatic features off, since callbacks decide when to log, save and stop."""
     acceleration, settings = _split_trainer(experiment)
-    settings["accelerator"] = kind = choose_device(settings["accelerator"]).type
+    settings["accelerator"] = kind = choose_device(settings["accelerator"], mps_check).type
     acceleration.check(kind)
     available = torch.cuda.device_count() if kind == "cuda" else 1
     devices = settings["devices"] = available if settings["devices"] == "auto" else settings["devices"]

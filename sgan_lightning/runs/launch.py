@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
 import torch.distributed as dist
 from lightning import Callback, Trainer
 from lightning.pytorch.utilities import rank_zero_only
@@ -30,12 +31,13 @@ from sgan_lightning.nn import choose_kernels
 from sgan_lightning.runs import checks, recovery, transfer
 from sgan_lightning.runs.assembly import build_collection, build_trainer, quiet_lightning
 from sgan_lightning.runs.best import BestModel
+from sgan_lightning.runs.estimate import Estimate, estimate
 from sgan_lightning.runs.folder import Run, kimg_of
 from sgan_lightning.runs.logs import ConsoleLog, JsonLines
 from sgan_lightning.runs.recorder import RunRecorder, early_stop, grown_kimg
 from sgan_lightning.runs.tracking import agent_run, open_logger, wandb_mode
-from sgan_lightning.training import GANModule
-from sgan_lightning.training.publishing import callbacks_of
+from sgan_lightning.training import GANModule, check_against_cpu
+from sgan_lightning.training.publishing import callbacks_of, warn_on_error
 
 
 def train(*configs: ConfigSource, out: str | os.PathLike[str] | None = None) -> Run:
@@ -117,12 +119,14 @@ def _launch(asked: Experiment, run: Run, parent: Path | None = None) -> Run:
             is_recorded = run.grown == (kimg >= grown_kimg(module))  # older runs did not note their growth
             if checkpoint == run.checkpoints[-1] and run.trained and run.scored and is_recorded:
                 return _conclude(run, trainer)
-        _say_start(run, experiment, module, trainer, kimg)
+        if trainer.world_size == 1 and torch.backends.mps.is_available():
+            trainer = build_trainer(asked, run.path, partial(check_against_cpu, module))
+        expected = _say_start(run, experiment, module, trainer, kimg)
         if experiment.train.init_from and not checkpoint:
             module.about["origin"] = transfer.initialize(module, experiment.train.init_from)
         evaluator = checks.checked_evaluator(experiment, images, module, trainer.strategy.root_device)
         recorder = RunRecorder(run, experiment, images, checkpoint)
-        callbacks_of(trainer).extend(_callbacks(recorder, stop, evaluator))
+        callbacks_of(trainer).extend(_callbacks(recorder, stop, evaluator, expected))
         trainer.loggers = [JsonLines(run), *build_collection(experiment, "loggers", run.path).values()]
         if trainer.is_global_zero:
             if not was_started:  # only now, so that a refused run leaves no folder
@@ -153,7 +157,7 @@ def _fit(trainer: Trainer, module: GANModule, recorder: RunRecorder) -> Run:
             raise
 
 
-def _callbacks(recorder: RunRecorder, stop: Stop, evaluator: Evaluator) -> list[Callback]:
+def _callbacks(recorder: RunRecorder, stop: Stop, evaluator: Evaluator, expected: Estimate) -> list[Callback]:
     """List the callbacks in order. The config's come first, so that a stop of theirs is saved."""
     run, settings = recorder.run, recorder.experiment.train
     rows = recovery.rows_until(recorder.checkpoint)
@@ -175,7 +179,7 @@ def _callbacks(recorder: RunRecorder, stop: Stop, evaluator: Evaluator) -> list[
         *scoring,
         Samples(every_kimg=every, folder=run.path / "samples", log_reals=log_reals),
         Health(every_kimg=every),
-        Progress(),
+        Progress(slowdown=expected.slowdown),
         recorder,
         Checkpoints(
             folder=run.path,
@@ -218,16 +222,27 @@ def _say_derived(asked: Experiment, settled: Experiment) -> None:
         say("Derived from the data: " + " ".join(derived))
 
 
-def _say_start(run: Run, experiment: Experiment, module: GANModule, trainer: Trainer, kimg: float) -> None:
+def _say_start(
+    run: Run, experiment: Experiment, module: GANModule, trainer: Trainer, kimg: float
+) -> Estimate:
+    """Say what will be trained, where, and for how long."""
+    device, ranks = trainer.strategy.root_device, trainer.world_size
     networks, end = (module.generator, module.discriminator), experiment.train.last_kimg
     sizes = [sum(parameter.numel() for parameter in network.parameters()) / 1e6 for network in networks]
     say(
         f"{f'Resuming at {kimg:g} kimg' if kimg else 'Training'} in {run.path}: "
-        f"{experiment.plugin('variant')[0]} on {trainer.world_size} × {trainer.strategy.root_device.type}, "
+        f"{experiment.plugin('variant')[0]} on {ranks} × {device.type}, "
         f"{sizes[0]:.2f}M generator and {sizes[1]:.2f}M discriminator parameters."
     )
     if end < (needed := grown_kimg(module)):
         warn(f"train.kimg={end:g} ends before the networks have grown, which takes {needed:,g} kimg.")
+    if trainer.is_global_zero:
+        # A trial works on a copy with no Trainer or data, which a plugin may not allow.
+        with warn_on_error(
+            "The estimate of the run's length", RuntimeError, TypeError, AttributeError, KeyError
+        ):
+            return estimate(module, experiment.train, kimg, device, ranks)
+    return Estimate()
 
 
 def _say_end(run: Run) -> None:

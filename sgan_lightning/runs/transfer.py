@@ -102,7 +102,7 @@ def apply_new_settings(module: GANModule, experiment: Experiment) -> None:
     """
     before, now = module.about.get("config", {}), experiment.shareable()
     if before.get("seed", now["seed"]) != now["seed"]:
-        module._saved_random = []
+        module.saved_random = []
         torch.manual_seed(now["seed"])
     for section in ("regularizers", "augmentations"):
         for key, old in before.get(section, {}).items():

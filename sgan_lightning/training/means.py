@@ -1,4 +1,4 @@
-"""Values gathered on the device, so that a step never waits to read one."""
+"""Gathers logged values on the device, so that a step never waits to read one."""
 
 from collections import defaultdict, deque
 from functools import partial
@@ -13,18 +13,24 @@ MAX_UNREAD = 20_000  # nobody may be reading
 
 
 class Means:
-    """The mean of each value since the last read, leaving out non-finite ones."""
+    """Keeps values until they are read as means. Non-finite ones are left out."""
 
     def __init__(self) -> None:
         self.unread: dict[tuple[str, ...], deque[Tensor]] = defaultdict(partial(deque, maxlen=MAX_UNREAD))
-        self.latest: dict[str, Values] = {}
 
     def add(self, values: Values) -> None:
         self.unread[values.names].append(values.stack)
-        self.latest |= dict.fromkeys(values.names, values)
+
+    def latest(self) -> dict[str, Tensor]:
+        """Return the newest of each unread value, still on its device."""
+        return {
+            name: value
+            for names, rows in self.unread.items()
+            for name, value in zip(names, rows[-1], strict=True)
+        }
 
     def read(self) -> dict[str, float]:
-        """All ranks must call this together."""
+        """Return each value's mean since the last read, over all ranks, which must call this together."""
         columns = defaultdict(list)
         for names, rows in self.unread.items():
             for name, column in zip(names, torch.stack(list(rows)).T, strict=True):

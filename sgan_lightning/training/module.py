@@ -38,6 +38,7 @@ from sgan_lightning.training.means import Means
 from sgan_lightning.training.passes import Parts, StyleMixing
 from sgan_lightning.training.phases import ADVERSARIES, Phase, derive_phases, due, lazy_ratio
 from sgan_lightning.training.players import Player
+from sgan_lightning.training.publishing import publish
 from sgan_lightning.training.saving import describe_module, matching_state, rebuild
 from sgan_lightning.training.speed import Acceleration, FastStep
 from sgan_lightning.training.step import Hooks, RunningBuffers, Step, Values, half_life_decay
@@ -93,7 +94,7 @@ class GANModule(VariantSettings, Part, LightningModule):
         self.means, self.skipped_steps = Means(), SkippedSteps()
         self.logs_metrics = True  # unless a callback calls `read_metrics` on a clock of its own
         self.step: FastStep | None = None  # during a fit
-        self._saved_random: list[dict[str, Tensor]] = []
+        self.saved_random: list[dict[str, Tensor]] = []
         needs = {"generator": self.generator_needs, "discriminator": self.discriminator_needs}
         check_parts(self.parts, type(self).__name__, needs)
 
@@ -214,7 +215,7 @@ class GANModule(VariantSettings, Part, LightningModule):
     # Logging
 
     def read_metrics(self) -> dict[str, float]:
-        """The means since the last call, and the present rates. All ranks must call this together."""
+        """Return the means since the last call, and the present rates. All ranks must call this together."""
         self.skipped_steps.check()
         if self.step:
             self.step.report_other_ranks()
@@ -229,21 +230,14 @@ class GANModule(VariantSettings, Part, LightningModule):
         return metrics
 
     def _log(self) -> None:
-        """Logging takes a third of a millisecond a value, so between rows only monitored ones are logged."""
+        """Publish a row every `log_every_n_steps`, and show Lightning's monitors each step's own values."""
         interval = self.logs_metrics and self.trainer.log_every_n_steps  # type: ignore[attr-defined]
-        metrics: dict[str, float | Tensor] = {}
-        for callback in self.trainer.callbacks if self.logs_metrics else []:  # type: ignore[attr-defined]
-            name = getattr(callback, "monitor", None)
-            if name == "kimg":
-                metrics[name] = self.clock.kimg
-            elif isinstance(name, str) and name in self.means.latest:
-                metrics[name] = self.means.latest[name].get(name)
+        if self.logs_metrics:
+            self.trainer.callback_metrics.update(self.means.latest(), kimg=torch.tensor(self.clock.kimg))
         if interval and self.clock.steps % interval == 0:
-            metrics |= {name: float(value) for name, value in self.read_metrics().items()}
+            publish(self.trainer, self.read_metrics())
         elif self.clock.steps % (32 if self.device.type == "cpu" else 1024) == 0:  # a GPU would have to wait
             self.skipped_steps.check()
-        if metrics:
-            self.log_dict(metrics)
 
     # The clock
 
@@ -316,12 +310,12 @@ class GANModule(VariantSettings, Part, LightningModule):
         self.step = None
         self.clock = replace(self.clock, resolution=self.stage_at(self.clock.images).resolution)
         self._tune_optimizers()
-        if self._saved_random:
-            same_ranks = len(self._saved_random) == ranks.count()
-            set_random_state(self._saved_random[ranks.rank() if same_ranks else 0], self.device)
-        if len(self._saved_random) != ranks.count() and ranks.count() > 1:
+        if self.saved_random:
+            same_ranks = len(self.saved_random) == ranks.count()
+            set_random_state(self.saved_random[ranks.rank() if same_ranks else 0], self.device)
+        if len(self.saved_random) != ranks.count() and ranks.count() > 1:
             torch.manual_seed(int(torch.randint(2**62, [])) + ranks.rank())
-        self._saved_random = []
+        self.saved_random = []
 
     def teardown(self, stage: str) -> None:
         if self.step:
@@ -335,14 +329,14 @@ class GANModule(VariantSettings, Part, LightningModule):
     def load_from_checkpoint(  # type: ignore[override]
         cls, checkpoint_path: str | os.PathLike[str], map_location: Any = "cpu", **given: Any
     ) -> Self:
-        """The module as it was saved. Keywords replace its parts, such as `loss`, or its settings."""
+        """Load the module as it was saved. Keywords replace its parts, such as `loss`, or its settings."""
         given.pop("weights_only", None)  # it always is
         checkpoint = read_checkpoint(user_path(checkpoint_path))
         with torch.random.fork_rng(devices=[]):
             module = cast(Self, rebuild(cls, checkpoint[HEADER], given))
         module.on_load_checkpoint(checkpoint)
         module.load_state_dict(checkpoint["state_dict"])
-        module._saved_random = []
+        module.saved_random = []
         return module.to(map_location or "cpu")
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -354,7 +348,7 @@ class GANModule(VariantSettings, Part, LightningModule):
             "clock": asdict(self.clock),
             "reals_drawn": self.reals_drawn,
             "non_finite_steps": self.skipped_steps.count,
-            "random": self._saved_random or ranks.gather(random_state(self.device)),
+            "random": self.saved_random or ranks.gather(random_state(self.device)),
         }
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -362,4 +356,4 @@ class GANModule(VariantSettings, Part, LightningModule):
         header = checkpoint[HEADER]
         self.about = {key: value for key, value in header["about"].items() if key != "kimg"}
         self.clock, self.reals_drawn = Clock(**header["clock"]), header["reals_drawn"]
-        self.skipped_steps, self._saved_random = SkippedSteps(header["non_finite_steps"]), header["random"]
+        self.skipped_steps, self.saved_random = SkippedSteps(header["non_finite_steps"]), header["random"]

@@ -1,4 +1,4 @@
-"""A module's parts as names and settings in a checkpoint, and the module built again from them."""
+"""Describes a module by its parts' names and settings, and builds one from such a description."""
 
 from dataclasses import asdict
 from typing import Any
@@ -7,7 +7,8 @@ from torch import Tensor
 
 from sgan_lightning import registry
 from sgan_lightning.config import schema
-from sgan_lightning.errors import UserError
+from sgan_lightning.config.sections import COMPONENTS
+from sgan_lightning.errors import UserError, suggest
 from sgan_lightning.interfaces import ImageSpec, Part
 from sgan_lightning.models.saved import describe
 from sgan_lightning.training.passes import Parts
@@ -17,7 +18,7 @@ COLLECTIONS = ("regularizers", "augmentations")
 
 
 def describe_module(variant: Part, module: Parts) -> dict[str, Any]:
-    """The networks as in a model file, and the other parts as in a config."""
+    """Describe the networks as a model file does, and the other parts as a config does."""
     networks = {
         role: dict(zip(("name", "settings"), describe(getattr(module, role)), strict=True))
         for role in ADVERSARIES
@@ -34,7 +35,7 @@ def _describe_parts(variant: Part, module: Parts) -> dict[str, Any]:
 
 
 def _describe(group: str, part: Part) -> dict[str, Any]:
-    """The name is None if it is no plugin, or has a setting that is not plain data."""
+    """Return a part's name and settings. The name is None unless it is a plugin with plain settings."""
     cls: type = type(part)
     known = schema.parameters(cls)
     settings = {name: part._keywords.get(name, parameter.default) for name, parameter in known.items()}
@@ -45,36 +46,48 @@ def _describe(group: str, part: Part) -> dict[str, Any]:
 
 
 def rebuild(cls: type, header: dict[str, Any], given: dict[str, Any]) -> Any:
-    """`given` holds parts and settings of the variant, which replace the saved ones."""
+    """Build the module that a checkpoint's header describes, without its weights."""
     spec = ImageSpec(**header["spec"] | {"classes": tuple(header["spec"]["classes"])})
-    saved, given = header.get("parts") or header["about"].get("config") or {}, dict(given)
+    saved = header.get("parts") or header["about"].get("config") or {}
+    networks = {role: {"name": header[role]["name"], **header[role]["settings"]} for role in ADVERSARIES}
+    return assemble(cls, saved | networks, spec, **given)
+
+
+def assemble(cls: type, config: dict[str, Any], spec: ImageSpec, /, **given: Any) -> Any:
+    """Build a module from its parts' names and settings, as a config or a checkpoint holds them.
+
+    The module is the config's variant if that is a `cls`. `given` replaces parts, or the variant's settings.
+    """
 
     def build(group: str, entry: dict[str, Any], key: str | None = None) -> Any:
         settings = dict(entry)
         name = settings.pop("name", key)
         return schema.build(group, name, settings, spec) if name in registry.names(group) else None
 
-    networks = {role: {"name": header[role]["name"], **header[role]["settings"]} for role in ADVERSARIES}
-    parts = []
-    for role, group in (("generator", "generators"), ("discriminator", "discriminators"), ("loss", "losses")):
-        parts.append(given.pop(role) if role in given else build(group, (saved | networks).get(role, {})))
+    parts, unknown = [], []
+    for role in (*ADVERSARIES, "loss"):
+        parts.append(given.pop(role) if role in given else build(COMPONENTS[role], config.get(role, {})))
         if parts[-1] is None:
             raise _needs(role)
-    own = [group for group in COLLECTIONS if group in given]
     for group in COLLECTIONS:
-        entries = {} if group in own else saved.get(group, {})
+        entries = {} if group in given else config.get(group, {})
         built = {key: build(group, entry, key) for key, entry in entries.items()}
+        unknown += [(group, key) for key, part in built.items() if part is None]
         parts.append(given.pop(group, {key: part for key, part in built.items() if part is not None}))
 
-    settings = dict(saved.get("variant", {}))
+    settings = dict(config.get("variant", {}))
     name = settings.pop("name", None)
     if name and issubclass(variant := registry.load("variants", name), cls):
         cls = variant
     module = schema.construct(cls, settings | given, *parts, path="variant")
-    for group in set(COLLECTIONS).difference(own):
-        if saved.get(group, {}).keys() - getattr(module, group).keys():  # after the variant has added its own
+    for group, key in unknown:
+        if key not in getattr(module, group):  # the variant may have added it itself
             raise _needs(group)
-    for player, entry in saved.get("optimizers", {}).items():
+    for player, entry in config.get("optimizers", {}).items():
+        if player not in module.players:
+            raise UserError(
+                f"optimizers.{player}: there is no such player. {suggest(player, module.players)}"
+            )
         module.players[player].optimizer = build("optimizers", entry) or module.players[player].optimizer
     return module
 
@@ -87,7 +100,7 @@ def _needs(argument: str) -> UserError:
 
 
 def matching_state(saved: dict[str, Tensor], fresh: dict[str, Tensor]) -> dict[str, Tensor]:
-    """A checkpoint's state for a module whose objective may have changed, though not its networks."""
+    """Fit a checkpoint's state to a module whose objective may have changed, though not its networks."""
     for key in saved.keys() | fresh.keys():
         fits = key in saved and key in fresh and saved[key].shape == fresh[key].shape
         now_grows = key not in saved and key.partition(".")[2] == "_extra_state"  # see `Growable`

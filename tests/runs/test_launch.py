@@ -1,7 +1,6 @@
 """What a run takes from its config and its surroundings, and what it says."""
 
 import json
-import re
 import signal
 from importlib.metadata import version
 
@@ -141,14 +140,6 @@ def test_a_run_that_ends_while_growing_fails_with_a_model_and_can_be_extended(tm
     assert load(tmp_path, "cpu").generate([0]).shape[-1] == 16
     assert resume(tmp_path).exit_status == 1
     assert resume(tmp_path, "train.kimg=0.024").exit_status == 0
-
-
-def test_a_long_run_on_a_cpu_says_how_long_after_two_steps(tmp_path, capsys):
-    stopping = "callbacks.early_stopping={monitor: kimg, stopping_threshold: 1}"
-    train(*tiny(), "train.kimg=1e6", stopping, "train.log_every_kimg=0.012", out=tmp_path)
-    said = capsys.readouterr().err
-    assert said.count("hours. It is meant for a GPU") == 1
-    assert re.search(r"0\.008/1e\+06 kimg .* left .* images/s", said)
 
 
 def test_a_token_in_the_address_of_the_model_is_written_nowhere(tmp_path, monkeypatch):

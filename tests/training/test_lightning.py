@@ -38,7 +38,7 @@ def test_the_rate_that_a_monitor_shows_is_the_one_that_is_used(tmp_path):
     monitor = LearningRateMonitor("step")
     trainer = fit(module, 3, callbacks=[monitor], logger=CSVLogger(tmp_path), log_every_n_steps=1)
     assert monitor.lrs == {"lr-Adam": pytest.approx([0.4, 0.3, 0.2]), "lr-Adam-1": [0.002] * 3}
-    assert {"lr/generator", "grad_norm/discriminator", "loss/generator"} <= trainer.logged_metrics.keys()
+    assert {"lr/generator", "grad_norm/discriminator", "loss/generator"} <= trainer.callback_metrics.keys()
 
 
 def test_hooks_run_for_each_pass_and_a_change_to_the_gradients_counts():

@@ -8,7 +8,8 @@ from types import SimpleNamespace
 import pytest
 import torch
 import torch.distributed as dist
-from lightning.pytorch.callbacks import Checkpoint, ModelCheckpoint
+from lightning import Trainer
+from lightning.pytorch.callbacks import Checkpoint, EarlyStopping, ModelCheckpoint
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
@@ -17,6 +18,7 @@ from sgan_lightning.interfaces import fixed_shapes
 from sgan_lightning.models.native import HEADER, read_checkpoint
 from sgan_lightning.testing import Taped
 from sgan_lightning.training import Acceleration, GANModule, GANStrategy
+from sgan_lightning.training.strategy import set_private_attributes
 from sgan_plugins.losses import Hinge
 from sgan_plugins.regularizers.r1 import R1
 from small import Probe, fit, networks
@@ -148,3 +150,11 @@ def test_a_failed_write_is_raised_on_both_ranks(tmp_path):
     saving.folder = tmp_path
     fit_two_ranks(tmp_path, [saving, Checkpoints()])
     assert sorted(path.name for path in tmp_path.glob("raised-*")) == ["raised-0", "raised-1"]
+
+
+def test_lightning_still_has_each_private_attribute_that_is_set():
+    trainer, monitors = Trainer(logger=False), [EarlyStopping("loss"), ModelCheckpoint(monitor="loss")]
+    changed = [trainer.fit_loop.epoch_loop, *monitors]
+    before = [set(dir(each)) for each in changed]
+    set_private_attributes(trainer, monitors)
+    assert [set(dir(each)) for each in changed] == before

@@ -1,0 +1,94 @@
+"""What a run says of its time and memory before it starts, and where it trains on a Mac."""
+
+import re
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from sgan_lightning import train
+from sgan_lightning.errors import UserError
+from sgan_lightning.interfaces import ImageSpec
+from sgan_lightning.runs import estimate as estimates
+from sgan_lightning.runs.assembly import build_module
+from sgan_lightning.runs.launch import preview
+from sgan_lightning.training.trials import StepCost
+from small import assert_same_training, tiny
+
+CPU, CUDA = torch.device("cpu"), torch.device("cuda")
+STOP = "callbacks.early_stopping={monitor: kimg, stopping_threshold: 1}"
+GROWING = [
+    "variant.start_resolution=4",
+    "variant.fade_kimg=0",
+    "variant.stable_kimg=1",
+    "train.kimg=4",
+    "train.batch={by: resolution, values: {4: 16, 16: 8}}",
+]
+
+
+@pytest.fixture
+def estimate(monkeypatch):
+    """Estimates 1 kimg at 4 px, 1 at 8 px and 2 at 16 px, given what each trial step costs."""
+    experiment = preview(*tiny("pggan"), *GROWING).derive(spec := ImageSpec(1, 16, 16), 32)
+
+    def estimate(cost, kimg=0, device=CPU, ranks=1):
+        monkeypatch.setattr(
+            estimates, "measure_step", lambda _, stage, size, __: cost(stage.resolution, size)
+        )
+        monkeypatch.setattr(estimates, "peak_memory_mb", lambda _: 1)
+        return estimates.estimate(build_module(experiment, spec), experiment.train, kimg, device, ranks)
+
+    return estimate
+
+
+@pytest.mark.parametrize(("kimg", "ranks", "minutes"), [(0, 1, 44), (2, 1, 32), (0, 2, 22)])
+def test_the_time_is_summed_over_the_stages_that_are_left(estimate, capsys, kimg, ranks, minutes):
+    expected = estimate(lambda side, size: StepCost(0.06 * side * size, None), kimg, ranks=ranks)
+    assert f"will take about {minutes} minutes" in capsys.readouterr().err
+    assert expected.slowdown(kimg) == pytest.approx(1 if kimg else 11 / 4, rel=0.01)
+
+
+def test_a_slow_step_is_tried_once_and_a_quick_one_again_on_the_whole_batch(estimate):
+    tried = []
+    estimate(lambda side, size: tried.append((side, size)) or StepCost(0.01 if side < 16 else 5, None))
+    assert tried == [(4, 2), (4, 16), (8, 2), (8, 16), (16, 2)]
+
+
+def test_a_gpu_too_small_for_the_last_stage_is_refused_and_one_for_micro_batches_is_not(estimate):
+    def fitting(pixels):
+        def cost(side, size):
+            if size * side**2 > pixels:
+                raise torch.OutOfMemoryError
+            return StepCost(0.01, 1)
+
+        return cost
+
+    assert estimate(fitting(4 * 16**2), device=CUDA).seconds_per_image
+    with pytest.raises(UserError, match="At 16 px, 4 images at a time do not fit"):
+        estimate(fitting(4 * 8**2), device=CUDA)
+
+
+def test_too_little_host_memory_for_the_last_stage_names_a_micro_batch(estimate, monkeypatch, capsys):
+    monkeypatch.setattr(estimates.psutil, "virtual_memory", lambda: SimpleNamespace(available=600 * 2**30))
+    estimate(lambda side, size: StepCost(5, 1024 * size * (100 if side == 16 else 10)))
+    (warning,) = re.findall(r"Warning: At .*", capsys.readouterr().err)
+    assert re.search(r"16 px .* about 79\d\.\d GB .* 600\.0 GB is free\. Set train\.micro_batch=4", warning)
+
+
+def test_a_long_run_says_so_before_its_first_step_and_keeps_its_weights(tmp_path, capsys):
+    settings = [*tiny(), STOP, "train.log_every_kimg=0.012"]
+    long = train(*settings, "train.kimg=1e6", out=tmp_path / "long")
+    said = capsys.readouterr().err
+    assert re.search(r"(?s)will take about [\d,]+ days.*meant for a GPU.*0\.008/1e\+06 kimg .* left", said)
+    assert_same_training(long, train(*settings, out=tmp_path / "short"))
+    assert "will take" not in capsys.readouterr().err
+
+
+def test_a_mac_is_tried_and_left_if_its_step_is_wrong(tmp_path, monkeypatch, capsys):
+    def check(module, device):
+        raise RuntimeError(f"{type(module).__name__} differs on {device}")
+
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    monkeypatch.setattr("sgan_lightning.runs.launch.check_against_cpu", check)
+    assert train(*tiny(), "trainer.accelerator=auto", "train.kimg=0.004", out=tmp_path).finished
+    assert "StyleGAN2ADA differs on mps" in capsys.readouterr().err
