@@ -11,6 +11,8 @@ from sgan_lightning.interfaces.spec import ImageSpec
 
 @dataclass(frozen=True)
 class SavedNetwork:
+    """All that is needed to build a network again."""
+
     name: str  # of its plugin
     settings: dict[str, Any]
     state: dict[str, Tensor]
@@ -18,6 +20,8 @@ class SavedNetwork:
 
 @dataclass(frozen=True)
 class Snapshot:
+    """The content of a model file, whatever its format."""
+
     spec: ImageSpec
     generator: SavedNetwork  # the average: the one to sample from
     training_generator: SavedNetwork | None = None
@@ -30,7 +34,7 @@ class Format:
     """A kind of model file. It may be readable, writable or both; reading never runs the file's code."""
 
     def read(self, path: Path) -> Snapshot | None:
-        """None if the file is of another kind; `UserError` if it is of this kind but unusable."""
+        """Return None for a file of another kind. Raise `UserError` for an unusable one of this kind."""
         return None
 
     def write(self, snapshot: Snapshot, path: Path) -> None:

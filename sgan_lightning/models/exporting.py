@@ -1,35 +1,65 @@
-"""From a MODEL to a file in another format."""
+"""Writes a MODEL in another format."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+
+import torch
+from torch import Tensor
 
 from sgan_lightning import registry
-from sgan_lightning.config.paths import public_name
+from sgan_lightning.config.paths import public_record
 from sgan_lightning.errors import UserError, suggest
-from sgan_lightning.files import user_path
+from sgan_lightning.files import claiming, user_path
 from sgan_lightning.interfaces import Format, Snapshot
+from sgan_lightning.models.labels import without_training_labels
 from sgan_lightning.models.model import Model
 from sgan_lightning.models.reading import RUN_MODEL, locate, read_snapshot, short_name
 from sgan_lightning.models.saved import save
+from sgan_lightning.nn import relative_error
 
 RUN_FILES = (RUN_MODEL, "best*.safetensors", "run.json", "config.yaml", "metrics.jsonl", "*.log")
 
 
-def export(model: str | Path | Model, format: str, out: str | Path, *, overwrite: bool = False) -> Path:
-    """Write the averaged generator as safetensors, onnx, rosinality, hub, or any other installed format."""
+def export(
+    model: str | Path | Model, format: str, out: str | Path, *, half: bool = False, overwrite: bool = False
+) -> Path:
+    """Write a model's averaged generator in another format, and return the path.
+
+    Args:
+        model: A MODEL, or a loaded one.
+        format: One of safetensors, hub, onnx and rosinality, or the name of a plugin's format.
+        out: The file to write, or for hub the folder.
+        half: Store the large weights as float16, which halves the file. They open as float32 again.
+        overwrite: Replace what is at `out`.
+    """
     writer, out = _writer(format), user_path(out)
+    if half and format not in ("safetensors", "hub"):
+        raise UserError(f"Only safetensors and hub can hold half-precision weights, and {format} cannot.")
     source = None if isinstance(model, Model) else locate(model)
     _check_place(out, source, overwrite)
+    with claiming([out / RUN_MODEL if format == "hub" or out.is_dir() else out], overwrite):
+        writer.write(_snapshot(model, half), out)
+    return out
+
+
+def _snapshot(model: str | Path | Model, half: bool) -> Snapshot:
+    """Gather what an export holds: the averaged generator, and a record with nothing private in it."""
     about = {}
     if not isinstance(model, Model):
-        snapshot = read_snapshot(source or model)
+        snapshot = read_snapshot(model)
         if "config" not in snapshot.about:  # trained elsewhere
             about = {"converted_from": short_name(model)}
         model = Model.from_snapshot(snapshot, "cpu")
-    writer.write(
-        Snapshot(model.spec, save(model.generator), about=_public(about | model.about), exported=True), out
-    )
-    return out
+    saved, about = save(model.generator), public_record(without_training_labels(about | model.about))
+    if half:
+        saved = replace(saved, state={name: _halved(value) for name, value in saved.state.items()})
+    return Snapshot(model.spec, saved, about=about, exported=True)
+
+
+def _halved(value: Tensor) -> Tensor:
+    """Convert to float16, unless the tensor is too small to matter or outside float16's range."""
+    worthwhile = value.dtype == torch.float32 and value.numel() >= 2048
+    return value.half() if worthwhile and relative_error(value.half(), value) < 1e-3 else value
 
 
 def _check_place(out: Path, source: Path | None, overwrite: bool) -> None:
@@ -46,23 +76,11 @@ def _check_place(out: Path, source: Path | None, overwrite: bool) -> None:
         raise UserError(f"{out} already exists. Choose another place, or give --overwrite.")
 
 
-def _public(node: Any) -> Any:
-    """Cut the local paths in plugins' settings out of a model's record."""
-    if isinstance(node, dict):
-        return {key: _public(value) for key, value in node.items()}
-    if isinstance(node, list):
-        return [_public(value) for value in node]
-    return public_name(node) if isinstance(node, str) else node
-
-
 def _writer(name: str) -> Format:
-    if (
-        name in registry.names("formats")
-        and (cls := registry.load("formats", name)).write is not Format.write
-    ):
+    names = registry.names("formats")
+    if name in names and (cls := registry.load("formats", name)).write is not Format.write:
         return cls()
-    writable = filter(_can_write, registry.names("formats"))
-    raise UserError(f"Models cannot be exported as '{name}'. {suggest(name, writable)}")
+    raise UserError(f"Models cannot be exported as '{name}'. {suggest(name, filter(_can_write, names))}")
 
 
 def _can_write(name: str) -> bool:

@@ -6,14 +6,14 @@ from sgan_lightning.models.limits import MAX_CLASSES
 
 
 def numbered_spec(channels: int, height: int, width: int, num_classes: int) -> ImageSpec:
-    """With no class names, each class goes by its number."""
+    """Describe the images of a file that has no class names, so that each class goes by its number."""
     if num_classes > MAX_CLASSES:
         raise UserError(f"The model claims {num_classes:,} classes; the limit is {MAX_CLASSES:,}.")
     return ImageSpec(channels, height, width, tuple(map(str, range(num_classes))))
 
 
 def unstated(code: str, terms: str) -> str:
-    """The licence note for a file in the layout of `code`, whose own weights are published on `terms`."""
+    """Write the licence note for a file in the layout of `code`, whose own weights come on `terms`."""
     return (
         f"Not stated in the file, which has the layout of {code}. The weights published with that code "
         f"are {terms}; other authors set their own terms."

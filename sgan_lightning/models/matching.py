@@ -1,4 +1,4 @@
-"""Matching a saved network's weights to a network for other images or classes."""
+"""Matches a saved network's weights to a network for other images or classes."""
 
 import re
 from dataclasses import replace
@@ -12,7 +12,7 @@ State = dict[str, Tensor]
 
 
 def match_weights(saved: State, classes: tuple[str, ...], network: Network) -> tuple[State, float]:
-    """The saved values that fit, under the network's names, and the share of the model that they make up.
+    """Return the saved values that fit, under the network's names, and their share of the model.
 
     `classes` are those that `saved` was trained on.
     """
@@ -34,7 +34,7 @@ def match_weights(saved: State, classes: tuple[str, ...], network: Network) -> t
 
 
 def _position(name: str) -> str:
-    """The name without an alias-free layer's size and channels, which change with the resolution."""
+    """Return the name without an alias-free layer's size and channels, which change with the resolution."""
     return re.sub(r"\b(L\d+)_\d+_\d+\b", r"\1", name)
 
 
@@ -70,13 +70,13 @@ def _by_class_name(values: State, classes: tuple[str, ...], network: Network) ->
 
 
 def _gain(network: Network, name: str) -> float:
-    """An equalised layer's scale, which depends on its inputs and so perhaps on the classes."""
+    """Return an equalised layer's scale, which depends on its inputs and so perhaps on the classes."""
     layer, _, kind = name.rpartition(".")
     return getattr(network.get_submodule(layer), "weight_gain", 1) if kind == "weight" else 1
 
 
 def _share(kept: set[str], whole: State) -> float:
-    """The share of weight matrices and kernels that fit, by size or by count, whichever is less."""
+    """Return the share of weight matrices and kernels that fit, by size or by count, whichever is less."""
     sizes = {name: value.numel() for name, value in whole.items() if value.ndim > 1}
     found = [size for name, size in sizes.items() if name in kept]
     return min(sum(found) / sum(sizes.values()), len(found) / len(sizes))

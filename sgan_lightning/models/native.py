@@ -19,13 +19,14 @@ from sgan_lightning.files import replacing, utf8_name
 from sgan_lightning.interfaces import Format, ImageSpec, SavedNetwork, Snapshot
 from sgan_lightning.models.limits import DamagedFileError as DamagedFileError
 from sgan_lightning.models.limits import check_archive, check_file_size, damage_reported
-from sgan_lightning.models.pickles.containers import is_safetensors
+from sgan_lightning.models.pickles import is_safetensors
 
 FORMAT_VERSION = 1
 HEADER = "sgan_lightning"  # the key of our description, in both formats
 
 
 def check_version(header: dict[str, Any], path: Path) -> None:
+    """Refuse a file that a later release wrote."""
     if header["format_version"] > FORMAT_VERSION:
         raise UserError(
             f"{path} has format version {header['format_version']}, and this sgan-lightning reads up to "
@@ -34,7 +35,7 @@ def check_version(header: dict[str, Any], path: Path) -> None:
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
-    """A whole checkpoint, verified against its checksums and loaded without running any code."""
+    """Load a whole checkpoint without running any code, after verifying its checksums."""
     check_file_size(path)
     with damage_reported(path):
         with zipfile.ZipFile(path) as archive:
@@ -52,7 +53,7 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
 
 
 def _is_foreign_checkpoint(path: Path) -> bool:
-    """Other projects use the suffix too. Ours is a zip whose pickle holds `HEADER`."""
+    """Whether a .ckpt file is another project's. Ours is a zip whose pickle holds `HEADER`."""
     with path.open("rb") as file:
         if file.read(2) != b"PK":
             return True
@@ -98,8 +99,9 @@ class SafetensorsFormat(Format):
                 return None
             header = json.loads(text)
             check_version(header, path)
-            generator = _network(header["generator"], {key: file.get_tensor(key) for key in keys})
-            return Snapshot(_spec(header), generator, about=dict(header["about"]))
+            stored = {key: file.get_tensor(key) for key in keys}
+            state = {key: x.float() if x.dtype == torch.float16 else x for key, x in stored.items()}
+            return Snapshot(_spec(header), _network(header["generator"], state), about=dict(header["about"]))
 
     def write(self, snapshot: Snapshot, path: Path) -> None:
         state = snapshot.generator.state
@@ -110,7 +112,7 @@ class SafetensorsFormat(Format):
 
 
 def header_of(snapshot: Snapshot) -> dict[str, Any]:
-    """All of a model but its weights, as JSON."""
+    """Describe all of a model but its weights, in values that JSON can hold."""
     name, settings = snapshot.generator.name, snapshot.generator.settings
     if snapshot.exported and name in registry.names("generators"):
         settings = shareable(registry.load("generators", name), settings)

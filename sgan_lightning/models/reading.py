@@ -1,22 +1,28 @@
-"""From a MODEL, as a user names it, to a snapshot."""
+"""Finds the file of a MODEL, as a user names it, and reads it in whichever format it has."""
 
+import hashlib
+import re
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from urllib.parse import unquote
 
 from sgan_lightning import registry
 from sgan_lightning.config.paths import public_name
 from sgan_lightning.console import warn
 from sgan_lightning.errors import UserError
-from sgan_lightning.files import user_path
+from sgan_lightning.files import cache_dir, user_path
 from sgan_lightning.interfaces import Snapshot
-from sgan_lightning.models.downloads import check_download, from_hub, from_web, is_address
+from sgan_lightning.models.downloads import from_hub, from_web, is_address
 from sgan_lightning.models.limits import check_file_size, check_network, check_spec, damage_reported
 from sgan_lightning.models.pickles import parsing_once
 from sgan_lightning.models.saved import MisfitError, restore
-from sgan_lightning.models.unsupported import describe_content
+from sgan_lightning.models.state_dicts import describe_content
 
 RUN_MODEL = "model.safetensors"
 SUFFIXES = (".safetensors", ".ckpt", ".pkl", ".pt", ".pth")
+OWN_FORMATS = ("safetensors", "checkpoint")
+DEMO = Path(__file__).parent / "demo" / "demo.safetensors"
 
 
 def is_model(name: str | Path) -> bool:
@@ -24,52 +30,84 @@ def is_model(name: str | Path) -> bool:
     if is_address(name):
         return not str(name).startswith("hf://datasets/")
     path = user_path(name)
-    return path.suffix.lower() in SUFFIXES or (path / RUN_MODEL).is_file() or (path / "run.json").is_file()
+    is_run = (path / RUN_MODEL).is_file() or (path / "run.json").is_file()
+    return is_run or path.suffix.lower() in SUFFIXES or (name == "demo" and not path.exists())
 
 
 def short_name(name: str | Path) -> str:
-    """For records that others may see: an address without its secrets, or a path's last name."""
+    """Name a model in a record that others may see: an address without its secrets, or a path's end."""
     return public_name(str(name)) if is_address(name) else public_name(str(user_path(name).absolute()))
 
 
 def locate(name: str | Path, *, for_training: bool = False) -> Path:
-    """The file itself. For a run folder that is its model or, to train on, its newest checkpoint."""
+    """Find a MODEL's file. For a run folder that is its model or, to train on, its newest checkpoint.
+
+    `demo` is the bundled model, unless the working folder has a model of that name.
+    """
+    if str(name).startswith("hf://"):
+        return from_hub(str(name), RUN_MODEL)
     if is_address(name):
-        return from_hub(str(name), RUN_MODEL) if str(name).startswith("hf://") else from_web(str(name))
+        read_snapshot(name)
+        return _cached(str(name))
     path = user_path(name)
-    if path.is_dir():
-        checkpoints, model = sorted(path.glob("checkpoints/*.ckpt")), path / RUN_MODEL
-        if checkpoints and (for_training or not model.is_file()):
-            return checkpoints[-1]
-        if not model.is_file():
-            raise UserError(f"{path} holds no {RUN_MODEL} and no checkpoint yet.")
+    if path.is_file():
+        return path
+    checkpoints, model = sorted(path.glob("checkpoints/*.ckpt")), path / RUN_MODEL
+    if checkpoints and (for_training or not model.is_file()):
+        return checkpoints[-1]
+    if model.is_file():
         return model
-    if not path.is_file():
-        raise UserError(
-            f"There is no model at {path}. Give a run folder, a model file, an https address or "
-            "hf://OWNER/REPO/FILE."
-        )
-    return path
+    if name == "demo" and not (path / "run.json").is_file():
+        return locate(DEMO)
+    if path.is_dir():
+        raise UserError(f"{path} holds no {RUN_MODEL} and no checkpoint yet.")
+    raise UserError(
+        f"There is no model at {path}. Give a run folder, a model file, an https address, "
+        "hf://OWNER/REPO/FILE or demo."
+    )
 
 
 def read_snapshot(name: str | Path, *, for_training: bool = False) -> Snapshot:
-    path = locate(name, for_training=for_training)
+    """Read any MODEL as plain data. With `for_training`, a run folder gives its newest checkpoint."""
+    if is_address(name) and not str(name).startswith("hf://"):
+        return from_web(str(name), _cached(str(name)), partial(_read, for_training=for_training))
+    return _read(locate(name, for_training=for_training), for_training)
+
+
+def _cached(address: str) -> Path:
+    name = re.sub(r"[^\w.-]", "_", unquote(re.split("[?#]", address)[0]).rpartition("/")[2], flags=re.ASCII)
+    return cache_dir("models") / f"{hashlib.sha256(ascii(address).encode()).hexdigest()[:16]}-{name[-100:]}"
+
+
+def _read(path: Path, for_training: bool) -> Snapshot:
     check_file_size(path)
-    check_download(path, path)
-    broken = []
+    formats, broken = sorted(registry.names("formats"), key=lambda name: name not in OWN_FORMATS), []
+    _refuse_placeholders(path)
     with parsing_once(), damage_reported(path):
-        for format_name in registry.names("formats"):
+        for name in formats:
             try:
-                reader = registry.load("formats", format_name)()
+                reader = registry.load("formats", name)()
             except UserError as error:
                 broken.append(str(error))
                 continue
             if (snapshot := reader.read(path)) is not None:
                 return _checked(snapshot, for_training)
         content = describe_content(path)
-    formats = ", ".join(registry.names("formats"))
     verdict = f"{path} holds {content}. It is" if content else f"{path} is"
-    raise UserError(" ".join([f"{verdict} in none of the installed model formats ({formats}).", *broken]))
+    message = f"{verdict} in none of the installed model formats ({', '.join(formats)})."
+    raise UserError(" ".join([message, *broken]))
+
+
+def _refuse_placeholders(path: Path) -> None:
+    """Refuse what a failed download leaves under a model's name."""
+    with path.open("rb") as file:
+        start = file.read(256).removeprefix(b"\xef\xbb\xbf").lstrip().lower()
+    if not start:
+        raise UserError(f"{path} is empty. Download it again.")
+    if start.startswith(b"version https://git-lfs"):
+        raise UserError(f"{path} is a Git LFS pointer, not the model. Run `git lfs pull`.")
+    if start.startswith((b"<!doctype", b"<html", b"<?xml", b"<head", b"<!--")):
+        raise UserError(f"{path} is a web page, not the model. Download the file that the page offers.")
 
 
 def _checked(snapshot: Snapshot, for_training: bool) -> Snapshot:

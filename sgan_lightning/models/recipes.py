@@ -1,4 +1,4 @@
-"""Which installed recipe trains a given model."""
+"""Finds the installed recipe that trains a given model."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -14,9 +14,9 @@ def name_in(config: Config, section: str) -> Any:
 
 
 def recipe_for(model: Config) -> tuple[str, Config] | None:
-    """The name and config of the recipe nearest to a model's generator, discriminator and variant.
+    """Return the name and config of the recipe nearest to a model's generator, discriminator and variant.
 
-    None if no recipe has its generator, as for a plugin that ships none.
+    The result is None if no recipe has its generator, as for a plugin that ships none.
     """
     generator, default = model["generator"], compose(["default"])
 
@@ -36,7 +36,7 @@ def recipe_for(model: Config) -> tuple[str, Config] | None:
 
 
 def _recipes() -> Iterator[tuple[str, Config]]:
-    """The installed configs that are outside any folder and leave the data to the user."""
+    """Yield the installed configs that are outside any folder and leave the data to the user."""
     for name in sorted(builtins()):
         if "/" not in name and name != "default":
             try:

@@ -1,4 +1,4 @@
-"""Between a live network and its plugin name, settings and weights."""
+"""Turns a network into its plugin's name, settings and weights, and back."""
 
 import torch
 from torch import Tensor
@@ -15,7 +15,7 @@ class MisfitError(UserError):
 
 
 def describe(network: Network) -> tuple[str, dict[str, object]]:
-    """Its plugin's name and all its settings, so that a changed default cannot alter a saved model."""
+    """Return its plugin's name and all its settings, so that a new default cannot alter a saved model."""
     cls = type(network)
     name = registry.name_of("generators" if isinstance(network, Generator) else "discriminators", cls)
     if name is None:
@@ -25,6 +25,7 @@ def describe(network: Network) -> tuple[str, dict[str, object]]:
 
 
 def save(network: Network) -> SavedNetwork:
+    """Return the network as plain data on the CPU."""
     return SavedNetwork(*describe(network), {key: value.cpu() for key, value in network.state_dict().items()})
 
 

@@ -172,11 +172,11 @@ def test_local_weights_are_used_with_the_models_own_normalisation(tmp_path):
 
 
 def test_a_failed_download_stops_the_run_and_says_how_to_supply_the_weights(monkeypatch, tmp_path):
-    def offline(origin):
+    def offline(*_, **__):
         raise ConnectionError("no route")
 
     monkeypatch.setattr(weights, "_in_cache", lambda origin: None)
-    monkeypatch.setattr(weights, "_download", offline)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
     with pytest.raises(UserError, match=r"could not be downloaded.*timm/efficientnet_b0.*`weights`"):
         train(*tiny()[:2], "discriminator.name=projected", out=tmp_path / "run")
     assert not (tmp_path / "run").exists()

@@ -75,7 +75,7 @@ def test_scores_equal_torch_fidelity(pixels, tmp_path):
 def test_weights_that_cannot_be_downloaded_stop_the_run_early(reals, tmp_path, monkeypatch):
     monkeypatch.setenv("SGAN_CACHE", str(tmp_path))
     evaluator = Evaluator({"fid": FID()}, reals, device="cpu")
-    offline = patch("torch.hub.download_url_to_file", side_effect=OSError("no network"))
+    offline = patch("urllib.request.OpenerDirector.open", side_effect=OSError("no network"))
     with offline, pytest.raises(UserError, match=r"'fid'.*no network.*\.pth.*`weights`.*metrics=null"):
         evaluator.check(Linear())
 

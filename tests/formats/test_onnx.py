@@ -65,3 +65,12 @@ def test_a_model_of_label_vectors_takes_one(tmp_path):
     z, label = model.latents([0]), torch.tensor([[3, 7.5]])
     (image,) = session.run(None, {"z": z.numpy(), "label": label.numpy(), "psi": torch.tensor([0.7]).numpy()})
     assert_matches(torch.from_numpy(image), model.forward(z, label, psi=0.7))
+
+
+def test_the_manuals_example_runs_on_a_conditional_model(tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs" / "models-and-formats.md").read_text(encoding="utf-8")
+    monkeypatch.chdir(tmp_path)
+    export(model := Model(small_generator(("cat", "dog"), side=4)), "onnx", "faces.onnx")
+    exec(page.partition("```python\n")[2].partition("```")[0], names := {})
+    expected = model.forward(model.latents([0]), model.labels([0], 0), psi=0.7)
+    assert_matches(torch.from_numpy(names["image"]), expected)

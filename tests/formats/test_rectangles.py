@@ -20,7 +20,7 @@ from sgan_lightning.interfaces import ImageSpec
 from sgan_lightning.models import Model, export, load, read_snapshot, restore
 from sgan_plugins.architectures.stylegan2.discriminator import StyleGAN2Discriminator
 from sgan_plugins.architectures.stylegan3.generator import StyleGAN3Generator
-from sgan_plugins.formats.rosinality.names import generator_names
+from sgan_plugins.formats.rosinality import generator_names
 from small import tiny
 
 ALIAS_FREE = {"z_dim": 4, "w_dim": 4, "channel_base": 128, "channel_max": 4, "layers": 5}

@@ -8,6 +8,7 @@ from formats.assembling import jittered, persistent, small_generator, write_pick
 from sgan_lightning.errors import UserError
 from sgan_lightning.interfaces import ImageSpec
 from sgan_lightning.models import Model, export, load, read_snapshot
+from sgan_plugins.architectures.stylegan2.generator import StyleGAN2Generator
 from sgan_plugins.architectures.stylegan3.generator import StyleGAN3Generator
 from small import networks
 
@@ -115,3 +116,20 @@ def test_a_changed_discriminator_does_not_prevent_fine_tuning(tmp_path, capsys):
     torch.save({"G_ema": generator, "D": critic | {"b8.attention.weight": torch.ones(2)}}, tmp_path / "a.pt")
     assert read_snapshot(tmp_path / "a.pt", for_training=True).discriminator is None
     assert "b8.attention.weight" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("rate", [0.01, 0.1, 1])
+@pytest.mark.parametrize("classes", [(), ("0", "1")])
+def test_the_mappings_rate_is_found_from_w_avg(tmp_path, rate, classes):
+    sizes = {"z_dim": 16, "w_dim": 16, "mapping_layers": 2, "channel_max": 8}
+    model = Model(StyleGAN2Generator(ImageSpec(3, 8, 8, classes), mapping_lr_multiplier=rate, **sizes).eval())
+    generator, seeds = model.generator, range(1000)
+    generator.mapping.w_avg.copy_(generator.map(model.latents(seeds), model.labels(seeds)).mean(0))
+    torch.save(generator.state_dict(), tmp_path / "model.pt")
+    assert torch.equal(load(tmp_path / "model.pt", "cpu").generate([0]), model.generate([0]))
+
+    generator.mapping.w_avg.zero_()
+    torch.save(generator.state_dict(), tmp_path / "model.pt")
+    if rate != 0.01:
+        with pytest.raises(UserError, match="not trained at the usual rate"):
+            load(tmp_path / "model.pt")

@@ -7,23 +7,32 @@ import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
+import torch
+from safetensors.torch import save
 
 from formats.assembling import pickled_stylegan2, small_generator, write_pickle
 from sgan_lightning.errors import UserError
+from sgan_lightning.evaluation.weights import Weights
 from sgan_lightning.files import cache_dir
-from sgan_lightning.models import Model, export, is_model, limits, load
+from sgan_lightning.models import Model, downloads, export, is_model, limits, load
 
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.requests.append(self.path)
         name, content = self.path.partition("?")[0], self.server.content
-        self.send_response({"/missing": 404, "/moved": 302}.get(name, 200))
-        self.send_header("Location", "/faces.pkl")
-        if name not in ("/page", "/unsized"):
+        first = len(self.server.requests) == 1
+        if name == "/cut-unsized" or (name == "/cut-once" and first):
+            content = content[: len(content) // 2]
+        statuses = {"/missing": 404, "/moved": 302, "/insecure": 302, "/busy-once": 503 if first else 200}
+        self.send_response(statuses.get(name, 200))
+        plain = self.server.url.replace("https", "http") if name == "/insecure" else ""
+        self.send_header("Location", f"{plain}/faces.pkl")
+        content = {"/page": b"<!DOCTYPE html>", "/error": b'{"error": "quota"}'}.get(name, content)
+        if name not in ("/page", "/unsized", "/cut-unsized", "/cut-once"):
             self.send_header("Content-Length", len(content) + (name == "/cut"))
         self.end_headers()
-        self.wfile.write(b"<!DOCTYPE html>" if name == "/page" else content)
+        self.wfile.write(content)
 
     def log_message(self, *_):
         pass
@@ -45,6 +54,7 @@ def server(tmp_path, monkeypatch, certificate):
     monkeypatch.setenv("SGAN_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("SSL_CERT_FILE", str(certificate / "cert"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(downloads, "WAITS_S", (0, 0), raising=False)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(certificate / "cert", certificate / "key")
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
@@ -58,7 +68,7 @@ def server(tmp_path, monkeypatch, certificate):
         server.shutdown()
 
 
-@pytest.mark.parametrize("name", ["faces.pkl", "moved", "unsized", "my faces é.pkl"])
+@pytest.mark.parametrize("name", ["faces.pkl", "moved", "unsized", "busy-once", "cut-once", "my faces é.pkl"])
 def test_a_model_is_downloaded_once(server, capsys, name):
     assert is_model(address := f"{server.url}/{name}")
     assert load(address, "cpu").fingerprint == server.model.fingerprint
@@ -73,7 +83,10 @@ def test_a_model_is_downloaded_once(server, capsys, name):
     [
         ("missing", "Not Found"),
         ("cut", "ended after"),
+        ("cut-unsized", "damaged"),
         ("page", "web page"),
+        ("error", "none of the installed model formats"),
+        ("insecure", "redirects to an address without https"),
         ("a", "limit"),
         ("unsized", "limit"),
     ],
@@ -97,3 +110,14 @@ def test_a_signed_address_keeps_its_secret(server, tmp_path, capsys):
     assert server.requests == ["/faces.pkl?token=hunter2"]
     assert load(out).about["converted_from"] == f"{server.url}/faces.pkl"
     assert "hunter2" not in capsys.readouterr().err
+
+
+def test_cut_weights_are_not_cached_and_an_old_cut_copy_is_replaced(server):
+    server.content = save({"weight": torch.ones(100)})
+    with pytest.raises(UserError, match="could not be downloaded"):
+        Weights("Inception", f"{server.url}/cut-unsized").path  # noqa: B018
+    assert len(server.requests) == 3 and not Weights("Inception", f"{server.url}/cut-unsized").cached
+
+    (cache_dir("weights") / "whole").write_bytes(server.content[:200])
+    with Weights("Inception", f"{server.url}/whole").loading() as state:
+        assert state["weight"].sum() == 100

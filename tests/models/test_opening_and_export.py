@@ -3,6 +3,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 from huggingface_hub import constants
 from typer.testing import CliRunner
 
@@ -10,8 +11,9 @@ from formats.assembling import pickled_stylegan2, small_generator, write_pickle
 from sgan_lightning import registry
 from sgan_lightning.cli import app
 from sgan_lightning.errors import UserError
+from sgan_lightning.files import claiming
 from sgan_lightning.interfaces import ImageSpec
-from sgan_lightning.models import Model, export, is_model, load
+from sgan_lightning.models import Model, export, has_label_vectors, is_model, load, reading
 from sgan_plugins.architectures.stylegan2.generator import StyleGAN2Generator
 
 
@@ -127,12 +129,10 @@ def test_an_export_cuts_the_paths_in_a_models_record(tmp_path, name):
 
 
 @pytest.mark.parametrize("name", ["safetensors", "hub"])
-def test_an_export_keeps_the_sample_of_label_vectors(model, tmp_path, name):
-    model.about["label_sample"] = [[5.0, 45.5], [21.0, 0.25]]
-    assert load(export(model, name, tmp_path / "out"), "cpu").labels([1, 2]).tolist() == [
-        [21, 0.25],
-        [5, 45.5],
-    ]
+def test_an_export_of_an_older_model_drops_its_training_labels(model, tmp_path, name):
+    model.about["label_sample"] = [[5, 45.5], [21, 0.25], [9, 7]]
+    opened = load(export(model, name, tmp_path / "out"), "cpu")
+    assert has_label_vectors(opened.about) and "45.5" not in str(opened.about)
 
 
 def test_an_export_cuts_a_generators_own_path_setting(tmp_path, monkeypatch):
@@ -154,3 +154,41 @@ def test_an_export_cuts_a_generators_own_path_setting(tmp_path, monkeypatch):
 def test_a_model_opens_from_a_folder_whose_name_is_not_utf8(model, tmp_path):
     path = export(model, "safetensors", tmp_path / "caf\udce9" / "model.safetensors")
     assert load(path, "cpu").fingerprint == model.fingerprint
+
+
+def test_half_precision_halves_the_file_and_opens_as_float32(tmp_path):
+    model = Model(StyleGAN2Generator(ImageSpec(3, 16, 16), z_dim=64, w_dim=64, channel_max=64).eval())
+    whole, half = export(model, "safetensors", tmp_path / "whole.safetensors"), tmp_path / "half.safetensors"
+    arguments = ["export", str(whole), "--format", "safetensors", "--half", "--out", str(half)]
+    assert CliRunner().invoke(app, arguments).exit_code == 0
+    assert half.stat().st_size < 0.55 * whole.stat().st_size
+    opened = load(half, "cpu")
+    assert {each.dtype for each in opened.generator.parameters()} == {torch.float32}
+    assert (opened.generate(range(4)).int() - model.generate(range(4)).int()).abs().max() <= 1
+    with pytest.raises(UserError, match="onnx cannot"):
+        export(model, "onnx", tmp_path / "a.onnx", half=True)
+
+
+def test_demo_is_the_bundled_model_unless_the_user_has_one_of_that_name(model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(reading, "DEMO", export(model, "safetensors", tmp_path / "bundled.safetensors"))
+    assert is_model("demo") and load("demo").fingerprint == model.fingerprint
+    Path("demo").mkdir()  # as after `sgan generate demo --out demo`
+    assert not is_model("demo") and load("demo").fingerprint == model.fingerprint
+    export(own := Model(small_generator()), "safetensors", "demo/model.safetensors")
+    assert load("demo").fingerprint == own.fingerprint
+
+
+def test_our_own_files_are_read_without_loading_other_formats(model, tmp_path, monkeypatch):
+    path, asked, real = export(model, "safetensors", tmp_path / "a.safetensors"), [], registry.load
+    monkeypatch.setattr(registry, "load", lambda group, name: asked.append(name) or real(group, name))
+    load(path)
+    assert set(asked) & set(registry.names("formats")) <= {"safetensors", "checkpoint"}
+
+
+def test_two_exports_cannot_share_a_place(model, tmp_path):
+    with (
+        claiming([out := tmp_path / "a.safetensors"], False),
+        pytest.raises(UserError, match="Another command"),
+    ):
+        export(model, "safetensors", out)

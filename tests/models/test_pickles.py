@@ -12,8 +12,8 @@ import torch
 
 from formats.assembling import pickled_stylegan2, small_generator, write_pickle
 from sgan_lightning.errors import UserError
-from sgan_lightning.models import load
-from sgan_lightning.models.pickles import Global, Instance, PickledModule, containers, machine, read_pickle
+from sgan_lightning.models import load, pickles
+from sgan_lightning.models.pickles import Global, Instance, PickledModule, machine, read_pickle
 
 
 class Touch:
@@ -90,7 +90,7 @@ def test_a_model_opens_with_nothing_beside_it_imported(tmp_path, monkeypatch):
 
 def test_the_formats_share_one_reading_and_the_next_load_reads_afresh(tmp_path, monkeypatch):
     readings = []
-    monkeypatch.setattr(containers, "_parse", lambda path: readings.append(path) or {})
+    monkeypatch.setattr(pickles, "_parse", lambda path: readings.append(path) or {})
     path = write_pickle(tmp_path / "model.pkl", {})
     for expected in (1, 2):
         with pytest.raises(UserError, match="none of the installed model formats"):

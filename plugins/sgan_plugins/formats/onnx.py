@@ -16,7 +16,7 @@ from sgan_lightning.console import say
 from sgan_lightning.errors import UserError
 from sgan_lightning.files import replacing
 from sgan_lightning.interfaces import Format, Snapshot, StyleGenerator
-from sgan_lightning.models import Model
+from sgan_lightning.models import Model, has_label_vectors
 from sgan_lightning.models.native import HEADER, header_of
 
 OPSET = 18
@@ -30,7 +30,7 @@ class OnnxFormat(Format):
         if not all(map(find_spec, ("onnx", "onnxruntime", "onnxscript"))):
             raise UserError("Exporting to ONNX needs an extra. In your clone, run: pip install '.[onnx]'")
         model = Model.from_snapshot(snapshot)
-        say("Tracing the generator")
+        say("Tracing the generator for ONNX.")
         graph = _trace(model)
         _strip_stack_traces(graph)
         graph.metadata_props.add(key=HEADER, value=json.dumps(header_of(snapshot)))
@@ -66,7 +66,7 @@ class Sampler(nn.Module):
 
 def _inputs(model: Model, seeds: range, psi: float) -> dict[str, Tensor]:
     inputs = {"z": model.latents(seeds)}
-    if "label_sample" in model.about:
+    if has_label_vectors(model.about):
         inputs["label"] = model.labels(seeds)
     elif model.spec.classes:
         inputs["class"] = model.labels(seeds).argmax(1)
@@ -105,17 +105,10 @@ def _quietly() -> Iterator[None]:
 
 
 def _strip_stack_traces(proto: Any) -> None:
-    """The exporter notes a stack trace, full of local paths, on every node."""
+    """Remove the stack trace, full of local paths, that the exporter leaves on every node."""
     graph = proto.graph
-    for part in (
-        proto,
-        graph,
-        *graph.node,
-        *graph.input,
-        *graph.output,
-        *graph.value_info,
-        *graph.initializer,
-    ):
+    values = *graph.input, *graph.output, *graph.value_info, *graph.initializer
+    for part in (proto, graph, *graph.node, *values):
         part.ClearField("metadata_props")
         part.ClearField("doc_string")
 
@@ -138,4 +131,4 @@ def _check(model: Model, content: bytes) -> None:
         raise UserError(
             f"The ONNX graph's images differ from PyTorch's by {error:.2g}, so it was not written."
         )
-    say(f"onnxruntime agrees with PyTorch to {error:.1e} on images in [-1, 1]")
+    say(f"onnxruntime draws the same images as PyTorch, to within {error * 127.5:.2g} of their 255 levels.")

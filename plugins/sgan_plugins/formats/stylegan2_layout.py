@@ -1,4 +1,4 @@
-"""StyleGAN2's networks from weights under their usual names, whichever file those came from.
+"""Builds StyleGAN2's networks from weights under their usual names, whichever file those came from.
 
 Files call the first block b4 whatever its grid. Ours go by their longer side, rounded up to a power of two.
 """
@@ -7,21 +7,24 @@ import re
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from sgan_lightning.errors import UserError
 from sgan_lightning.interfaces import ImageSpec, SavedNetwork
 from sgan_lightning.models.foreign import numbered_spec
 from sgan_lightning.models.limits import check_spec
-from sgan_lightning.nn import lowpass
-from sgan_plugins.formats.shapes import State, channel_settings, count, widths_of
+from sgan_lightning.nn import lowpass, relative_error
+from sgan_plugins.architectures.mapping import Mapping
+from sgan_plugins.formats.conversion import State, channel_settings, count, widths_of
 
 GENERATOR_WIDTHS = "synthesis.b{}.conv1.weight"
+USUAL_RATE, MAPPING_RATES = 0.01, (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1)
 _BLOCK = re.compile(r"(?<![^.])b(\d{1,5})(?=\.)")
 
 
 def image_spec(generator: State) -> ImageSpec:
-    """The constant's grid, doubled by each later block."""
+    """Work out the images' shape from the constant's grid, which each later block doubles."""
     first, *_ = blocks = _blocks(generator)
     height, width = (side << len(blocks) - 1 for side in generator[f"synthesis.b{first}.const"].shape[1:])
     channels = len(generator[f"synthesis.b{blocks[-1]}.torgb.weight"])
@@ -40,7 +43,7 @@ def mapping_sizes(state: State) -> dict[str, int]:
 
 
 def generator(state: State, **settings: Any) -> SavedNetwork:
-    """`settings` are those that shapes cannot tell, such as the clamp."""
+    """Describe the generator with these weights. `settings` are those that shapes cannot tell."""
     spec = image_spec(state)
     state, first = _renumbered(state, spec)
     architecture = "skip" if f"synthesis.b{first}.torgb.weight" in state else "plain"
@@ -76,7 +79,7 @@ def _blocks(state: State) -> list[int]:
 
 
 def _renumbered(state: State, spec: ImageSpec) -> tuple[State, int]:
-    """The weights under our blocks' names, and the first block's."""
+    """Return the weights under our blocks' names, and the first block's resolution."""
     blocks = _blocks(state)
     first = spec.resolution >> len(blocks) - 1
     ours = {theirs: f"b{first << level}" for level, theirs in enumerate(blocks)}
@@ -84,7 +87,7 @@ def _renumbered(state: State, spec: ImageSpec) -> tuple[State, int]:
 
 
 def _grid_settings(spec: ImageSpec, first: int) -> dict[str, int]:
-    """The first grid's settings. Empty for the default grid, so that it follows a new resolution."""
+    """Name the first grid, unless it is the default one, which should follow a new resolution."""
     is_smallest = first == 4 or (4 < first <= 16 and any(side % 2 for side in spec.size_at(first)))
     return {} if is_smallest else {"first_resolution": first}
 
@@ -105,11 +108,49 @@ def _missing_noise(state: State, spec: ImageSpec) -> State:
 
 
 def convolution(index: int) -> str:
-    """A file's name for the generator's convolution that takes this row of ws."""
+    """Return a file's name for the generator's convolution that takes this row of ws."""
     level, layer = divmod(index + 1, 2)
     return f"synthesis.b{4 << level}.conv{layer}"
 
 
-def check_filter(f: Tensor) -> None:
-    if f.shape != (4, 4) or not torch.allclose(f.float(), lowpass()):
-        raise UserError("The model resamples with another filter than StyleGAN2's [1, 3, 3, 1].")
+def without_filters(state: State) -> State:
+    """Drop the filters, which our networks build themselves. One that StyleGAN2 does not use is refused."""
+    for f in (f for name, f in state.items() if name.endswith(("resample_filter", ".kernel"))):
+        if f.shape != (4, 4) or not torch.allclose(f.float() / f.sum(), lowpass()):
+            raise UserError("The model resamples with another filter than StyleGAN2's [1, 3, 3, 1].")
+    return {name: value for name, value in state.items() if not name.endswith(("_filter", ".kernel"))}
+
+
+def mapping_rate(state: State) -> float:
+    """Find the mapping's rate multiplier, which a state dict omits although every picture depends on it.
+
+    The right one makes the mean of w equal the saved `w_avg`. Weights start with a deviation of 1/rate and
+    do not shrink, which rules out the lower rates, and confirms the usual one if `w_avg` cannot.
+    """
+    weights = [value for name, value in state.items() if re.fullmatch(r"mapping\.fc\d+\.weight", name)]
+    deviation = torch.cat([weight.float().flatten() for weight in weights]).std()
+    possible = [rate for rate in MAPPING_RATES if rate * deviation > 0.7]
+    if (w_avg := state.get("mapping.w_avg")) is not None and possible:
+        error, rate = min((relative_error(mean_w(state, rate, 256), w_avg), rate) for rate in possible)
+        if error < 0.5:  # the next rate is twice or half this one, in each of the layers
+            return rate
+    if USUAL_RATE not in possible:
+        raise UserError(
+            f"This state dict's mapping was not trained at the usual rate multiplier of {USUAL_RATE}, and "
+            "its w_avg does not tell which it was. Open the .pkl or the run that it came from."
+        )
+    return USUAL_RATE
+
+
+@torch.no_grad()
+def mean_w(state: State, rate: float, samples: int) -> Tensor:
+    """Estimate the centre of W from fixed latents, with the classes taken in turn."""
+    z_dim, w_dim, layers = mapping_sizes(state).values()
+    with torch.device("meta"):
+        mapping = Mapping(z_dim, num_classes(state), w_dim, layers=layers, lr_multiplier=rate)
+    mapping.load_state_dict(
+        {key: state[f"mapping.{key}"].float() for key in mapping.state_dict()}, assign=True
+    )
+    z = torch.randn(samples, z_dim, generator=torch.Generator().manual_seed(0))
+    labels = F.one_hot(torch.arange(samples) % max(num_classes(state), 1), max(num_classes(state), 1))
+    return mapping(z, labels.float()).double().mean(0).float()

@@ -61,7 +61,7 @@ def read_zip(archive: zipfile.ZipFile, folder: str) -> Any:
 
 
 def read_stream(file: IO[bytes], size: int) -> Any:
-    """What follows the magic number: a version, the writer's system, the content, and its storages."""
+    """Read what follows the magic number: a version, the writer's system, the content and its storages."""
     storages = _Storages(size)
     _, _, content, keys = unpickle(file), unpickle(file), unpickle(file, storages.declare), unpickle(file)
     if not all(isinstance(key, str) for key in keys) or sorted(keys) != sorted(storages.by_key):
@@ -73,7 +73,7 @@ def read_stream(file: IO[bytes], size: int) -> Any:
 
 
 def read_storage(data: bytes) -> Tensor:
-    """A storage inside a plain pickle, which PyTorch nests as a whole stream."""
+    """Read a storage inside a plain pickle, which PyTorch nests as a whole stream."""
     file = io.BytesIO(data)
     if unpickle(file) != STREAM_MAGIC or not isinstance(storage := read_stream(file, len(data)), Tensor):
         raise ValueError("it holds something else where a tensor's values belong")

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from sgan_lightning.devices import own_randomness
 from sgan_lightning.errors import UserError
 from sgan_lightning.interfaces import ImageSpec
+from sgan_lightning.nn import quickest_dtype
 from sgan_plugins.architectures.backbone import BackboneChoice, BackboneSettings, create_timm
-from sgan_plugins.bfloat16 import quickest_dtype
 
 DINOV2 = "vit_small_patch14_dinov2.lvd142m"
 

@@ -1,20 +1,52 @@
-"""The model card, written from the model's own record."""
+"""A folder that is ready to upload as a Hugging Face model, with a card written from the model's record."""
 
+import json
 import re
+import shutil
 from collections.abc import Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import yaml
 
-from sgan_lightning.interfaces import Snapshot
+from sgan_lightning.errors import UserError
+from sgan_lightning.files import replacing, write_text
+from sgan_lightning.interfaces import Format, Snapshot
+from sgan_lightning.models import Model, has_label_vectors, write_grid
+from sgan_lightning.models.limits import damage_reported
+from sgan_lightning.models.native import SafetensorsFormat, header_of
+from sgan_lightning.models.reading import RUN_MODEL
 
+GRID_SIDE = 2048
 MAX_LISTED_CLASSES = 100
-LABELS = "It takes label vectors of {} numbers. The model holds a sample of the training labels to draw from."
+LABELS = (
+    "It takes label vectors of {} numbers. It holds a distribution to draw them from, but no training label."
+)
 USE = """With sgan-lightning installed:
 
 ```
 sgan generate hf://OWNER/REPO/model.safetensors --seeds 0-63 --out images
 ```"""
+
+
+class HubFormat(Format):
+    """A Hugging Face model folder: weights, config, samples and a model card. Nothing is uploaded."""
+
+    def write(self, snapshot: Snapshot, path: Path) -> None:
+        if path.is_file():
+            raise UserError(f"{path} is a file, and a Hugging Face model is a folder. Choose another place.")
+        model = Model.from_snapshot(snapshot)
+        with damage_reported("The model's record of its training"):
+            card = model_card(snapshot, model.fingerprint)
+        texts = {"README.md": card, "config.json": json.dumps(header_of(snapshot), indent=2) + "\n"}
+        with TemporaryDirectory() as scratch:  # so that a failure leaves an earlier export whole
+            write_grid(model, scratch, range(min(max(GRID_SIDE // model.spec.resolution, 1), 8) ** 2))
+            SafetensorsFormat().write(snapshot, path / RUN_MODEL)
+            with replacing(path / "grid.png") as grid:
+                shutil.copyfile(Path(scratch, "grid.png"), grid)
+        for name, text in texts.items():
+            write_text(path / name, text)
 
 
 def model_card(snapshot: Snapshot, fingerprint: str) -> str:
@@ -28,7 +60,7 @@ def model_card(snapshot: Snapshot, fingerprint: str) -> str:
         "![Generated samples, from seed 0 on and not selected](grid.png)",
         f"Its images have {spec.channels} channel{'s' * (spec.channels > 1)}. Their metadata marks them as "
         f"synthetic and gives this model's fingerprint, {_code(fingerprint)}.",
-        *([LABELS.format(spec.num_classes)] if "label_sample" in about else _classes(spec.classes)),
+        *([LABELS.format(spec.num_classes)] if has_label_vectors(about) else _classes(spec.classes)),
         *("## Use", USE),
         *("## Data", _data(about)),
         *("## Scores", _scores(about.get("scores", {}))),
@@ -65,7 +97,7 @@ def _scores(scores: dict[str, Any]) -> str:
 
 
 def _lineage(about: dict[str, Any]) -> list[dict[str, Any]]:
-    """This model's record, then that of the one it was fine-tuned from, and so on."""
+    """List this model's record, then that of the one it was fine-tuned from, and so on."""
     return [about, *(_lineage(about["origin"]) if "origin" in about else [])]
 
 
@@ -93,7 +125,7 @@ def _recipe(about: dict[str, Any]) -> str:
 
 
 def _code(value: object) -> str:
-    """A code span, in which no name can be taken for Markdown or HTML."""
+    """Write the value as a code span, in which no name can be taken for Markdown or HTML."""
     text = " ".join(str(value).split())
     ticks, space = _backticks(text, least=1), " " if "`" in text else ""
     return f"{ticks}{space}{text}{space}{ticks}"

@@ -17,17 +17,14 @@ from sgan_lightning.models.state_dicts import discriminator_with, generators_wit
 from sgan_plugins.architectures.stylegan3.layers import LayerDesign
 from sgan_plugins.architectures.stylegan3.schedule import Band, crop_to, layer_schedule
 from sgan_plugins.formats import stylegan2_layout
-from sgan_plugins.formats.licences import NVIDIA
-from sgan_plugins.formats.nvidia import stylegan2, stylegan3
-from sgan_plugins.formats.optional import optional_discriminator
-from sgan_plugins.formats.shapes import State
+from sgan_plugins.formats.conversion import NVIDIA, State, optional_discriminator
 
 MAX_LAYERS = 100
 MAX_TAPS = 192
 USE_PICKLE = "Open the .pkl that it came from, which records them."
 
 
-def read(path: Path) -> Snapshot | None:
+def read_state_dict(path: Path) -> Snapshot | None:
     tensors = read_tensors(path)
     average, trained = generators_with(tensors, "synthesis.b4.const")
     convert = _stylegan2
@@ -36,21 +33,23 @@ def read(path: Path) -> Snapshot | None:
         convert = _stylegan3
     if average is None or "mapping.fc0.weight" not in average:
         return None
-    spec, saved = convert(average)
+    rate = stylegan2_layout.mapping_rate(average)
+    spec, saved = convert(average, rate)
     critic = optional_discriminator(_discriminator, discriminator_with(tensors, "b4.out.weight"), spec)
-    return Snapshot(spec, saved, convert(trained)[1] if trained else None, critic, {"licence": NVIDIA})
+    return Snapshot(spec, saved, convert(trained, rate)[1] if trained else None, critic, {"licence": NVIDIA})
 
 
-def _stylegan2(state: State) -> tuple[ImageSpec, SavedNetwork]:
-    return stylegan2_layout.image_spec(state), stylegan2_layout.generator(stylegan2.without_filters(state))
+def _stylegan2(state: State, rate: float) -> tuple[ImageSpec, SavedNetwork]:
+    saved = stylegan2_layout.generator(stylegan2_layout.without_filters(state), mapping_lr_multiplier=rate)
+    return stylegan2_layout.image_spec(state), saved
 
 
 def _discriminator(state: State, spec: ImageSpec) -> SavedNetwork:
-    return stylegan2_layout.discriminator(stylegan2.without_filters(state), spec)
+    return stylegan2_layout.discriminator(stylegan2_layout.without_filters(state), spec)
 
 
-def _stylegan3(state: State) -> tuple[ImageSpec, SavedNetwork]:
-    """The layers' names and filters depend on nearly every setting, so they confirm the guess."""
+def _stylegan3(state: State, rate: float) -> tuple[ImageSpec, SavedNetwork]:
+    """Find the settings that give these layers' names and filters, which depend on nearly all of them."""
     found = (re.fullmatch(r"(synthesis\.L(\d{1,3})_(\d{1,5})_\d+)\.weight", name) for name in state)
     layers = sorted((int(match[2]), match[1], int(match[3])) for match in found if match)
     names, sizes = [layer[1] for layer in layers], [layer[2] for layer in layers]
@@ -71,26 +70,26 @@ def _stylegan3(state: State) -> tuple[ImageSpec, SavedNetwork]:
         design["radial_filters"] = design["kernel"] == 1
     # Names give widths only. The second shape is StyleGAN-Human's, twice as high as wide.
     for height in (sizes[-1], 2 * sizes[-1]):
-        check_spec(
-            spec := numbered_spec(channels[-1], height, sizes[-1], stylegan2_layout.num_classes(state))
-        )
+        spec = numbered_spec(channels[-1], height, sizes[-1], stylegan2_layout.num_classes(state))
+        check_spec(spec)
         for schedule in _schedules(spec, channels):
             cropped = {"crop_margin": height != spec.width}
             bands = crop_to(spec, layer_schedule(spec.resolution, spec.channels, **schedule), **cropped)
-            same_shapes = [(band.shape[1], band.channels) for band in bands] == [
-                *zip(sizes, channels, strict=True)
-            ]
-            if same_shapes and _same_filters(LayerDesign(1, **design), bands, filters):
+            fits = [band.shape[1] for band in bands] == sizes and [
+                band.channels for band in bands
+            ] == channels
+            if fits and _same_filters(LayerDesign(1, **design), bands, filters):
                 settings = stylegan2_layout.mapping_sizes(state) | design | schedule | cropped
+                settings["mapping_lr_multiplier"] = rate
                 settings["w_dim"] = state["synthesis.input.affine.weight"].shape[1]
-                return spec, SavedNetwork("stylegan3", settings, stylegan3.without_filters(state))
+                return spec, SavedNetwork("stylegan3", settings, stylegan2_layout.without_filters(state))
     raise UserError(
         f"This StyleGAN3 state dict was built with unusual settings, which it omits. {USE_PICKLE}"
     )
 
 
 def _schedules(spec: ImageSpec, channels: list[int]) -> Iterator[dict[str, Any]]:
-    """Candidate settings. The last width is channel_base / resolution, rounded or cut at channel_max."""
+    """Yield settings to try. The last width is channel_base / resolution, rounded or cut at channel_max."""
     last, layers = channels[-2], len(channels) - 1
     for critical in (each for each in (2, 1, 3, 4) if each < layers):
         shared = {"layers": layers, "critical_layers": critical, "channel_max": max(channels[:-1])}
