@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from sgan_lightning.errors import UserError
+from sgan_lightning.nn import kernels
 from sgan_lightning.testing import Taped
 from sgan_lightning.testing.tape import TapeRecorder
 from sgan_lightning.training import GANModule
@@ -69,3 +70,10 @@ def test_measuring_leaves_no_trace():
         return module.state_dict(), torch.get_rng_state()
 
     torch.testing.assert_close(trained("auto"), trained(None), rtol=0, atol=0)
+
+
+def test_a_card_too_small_for_the_kernel_check_gets_the_same_advice(monkeypatch):
+    monkeypatch.setattr(kernels, "has_kernels", lambda device: True)
+    monkeypatch.setattr(fast_step, "PROBED_DEVICES", ())
+    with pytest.raises(UserError, match="channel_base"):
+        sizes_trained_with(3)
