@@ -20,7 +20,7 @@ from sgan_lightning.interfaces.networks import (
 )
 from sgan_lightning.interfaces.objective import Augmentation, ImageKind, Optimizer, Pass, Player, Regularizer
 from sgan_lightning.interfaces.part import Part, declares
-from sgan_lightning.interfaces.replay import device_scalar, fixed_shapes, guarded, may_read
+from sgan_lightning.interfaces.replay import device_scalar, fixed_shapes, guarded, host_sync_is_free
 from sgan_lightning.interfaces.settings import Derived, Held, LocalPath
 from sgan_lightning.interfaces.snapshot import Format, SavedNetwork, Snapshot
 from sgan_lightning.interfaces.spec import ImageSpec
@@ -61,6 +61,6 @@ __all__ = [
     "device_scalar",
     "fixed_shapes",
     "guarded",
-    "may_read",
+    "host_sync_is_free",
     "value_at",
 ]

@@ -123,7 +123,8 @@ class Discriminator(Network):
     group_size: int = 1  # images judged together; micro-batches are multiples of it
     # Images affect each other only in `minibatch_stddev`, so reals and fakes may share a pass.
     judges_together: bool = False
-    classifies: bool = False  # gives class logits instead of looking at the labels
+    classifies: bool = False  # it gives class logits instead of looking at the labels
+    augments: bool = False  # it augments on its own, unless `forward` is given `augment=False`
 
     @property
     def head_losses(self) -> Mapping[str, Loss]:

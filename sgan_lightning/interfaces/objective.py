@@ -80,7 +80,7 @@ class Pass(Protocol):
         """A fresh draw of every augmentation, in order."""
 
     def judge(self, images: Tensor, labels: Tensor, *, augment: bool = True) -> Judgement:
-        """The discriminator on `augment(images)`, with the extras that it takes."""
+        """Run the discriminator on these images. Without `augment`, even its own augmentations are off."""
 
 
 class Regularizer(Part, nn.Module, ABC):
@@ -110,7 +110,8 @@ class Augmentation(Part, nn.Module, ABC):
     """
 
     adaptive: bool = False  # needs the loss's overfitting statistic
-    runs_first: bool = False  # before the others, wherever it is listed
+    runs_first: bool = False  # it runs before the others, wherever it is listed
+    runs_early: bool = False  # it runs next after those
 
     @abstractmethod
     def forward(self, images: Tensor, clock: Clock) -> Tensor: ...

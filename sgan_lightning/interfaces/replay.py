@@ -82,6 +82,6 @@ def fixed_shapes() -> Iterator[None]:
         _Shortcuts.allowed = before
 
 
-def may_read(x: Tensor) -> bool:
+def host_sync_is_free(x: Tensor) -> bool:
     """Whether a shortcut may read tensors beside `x`. It must not change the draws or the result."""
     return x.device.type == "cpu" and _Shortcuts.allowed and HostInputs.current is None

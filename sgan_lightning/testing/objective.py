@@ -36,6 +36,7 @@ from sgan_lightning.training import Batch
 from sgan_lightning.training.defaults import derive_defaults
 from sgan_lightning.training.passes import TrainingPass
 from sgan_lightning.training.phases import ADVERSARIES
+from sgan_lightning.training.players import PlayerState
 
 FORGETFUL = "Restored from its state_dict, it gives other results. Keep running state in buffers."
 
@@ -113,9 +114,8 @@ def check_regularizer(
         try:
             penalty = regularizer(batch)
         except RuntimeError as error:
-            if "require grad" not in str(error):
-                raise
-            raise AssertionError("Name the images that it differentiates by in `input_gradients`.") from error
+            advice = "If it differentiates by the reals or the fakes, name them in `input_gradients`."
+            raise AssertionError(f"It failed: {error}. {advice}") from error
     assert_tensor(penalty, (), "The penalty")
     assert all(each.grad is None for each in everything.parameters()), "It must not call `backward`."
     learners = [*getattr(batch, regularizer.player).parameters(), *regularizer.parameters()]
@@ -129,25 +129,34 @@ def check_regularizer(
 
 @seeded()
 def check_optimizer(optimizer: Optimizer) -> None:
-    """It descends at the rate that it is given, skips parameters without a gradient, and can be saved."""
+    """Check that it descends at the given rate, skips parameters without a gradient, and resumes exactly."""
     assert isinstance(optimizer, Optimizer), "An optimiser must be a child of `Optimizer`."
-    layer, idle = torch.nn.Conv2d(4, 4, 3), torch.nn.Parameter(torch.ones(3))
-    built, images = optimizer.build([*layer.parameters(), idle]), torch.randn(BATCH, 4, 8, 8)
+    layer, images = torch.nn.Conv2d(4, 4, 3), torch.randn(BATCH, 4, 8, 8)
+    layer.idle = torch.nn.Parameter(torch.ones(3))
+    player = PlayerState(layer, optimizer)
+    built = player.build([])
 
-    def loss_after_a_step(lr: float) -> float:
-        for group in built.param_groups:
-            optimizer.tune(group, lr, (0.0, 0.99))
-        built.zero_grad()
-        layer(images).square().mean().backward()
-        built.step()
-        return layer(images).square().mean().item()
+    def loss_after_a_step(player: PlayerState, lr: float) -> float:
+        assert player.built is not None
+        player.tune(lr, (0.5, 0.99))
+        player.built.zero_grad()
+        player.network(images).square().mean().backward()
+        player.built.step()
+        return player.network(images).square().mean().item()
 
-    before = loss_after_a_step(1e-20)
-    assert loss_after_a_step(1e-20) == before, "It must take its rate from `tune`."
-    assert loss_after_a_step(1e-3) < before, "A small step must lower the loss."
-    assert idle.eq(1).all(), "It must leave parameters that have no gradient as they are."
+    before = loss_after_a_step(player, 1e-20)
+    assert loss_after_a_step(player, 1e-20) == before, "It must take its rate from `tune`."
+    assert loss_after_a_step(player, 1e-3) < before, "A small step must lower the loss."
+    assert layer.idle.eq(1).all(), "It must leave parameters that have no gradient as they are."
+
     torch.save(built.state_dict(), file := BytesIO())
-    built.load_state_dict(torch.load(BytesIO(file.getvalue()), weights_only=True))
+    resumed = PlayerState(deepcopy(layer), optimizer)
+    resumed.build([]).load_state_dict(torch.load(BytesIO(file.getvalue()), weights_only=True))
+    go_on = seeded(1)(lambda each: [loss_after_a_step(each, 1e-2) for _ in range(3)])
+    assert go_on(resumed) == go_on(player), (
+        "Resumed from its state_dict, it takes other steps. Keep what changes in `state`, or in the "
+        "parameter groups under keys that no constructor names."
+    )
 
 
 @seeded()

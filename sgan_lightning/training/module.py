@@ -37,7 +37,7 @@ from sgan_lightning.training.growth import Growth, fit_to_stage
 from sgan_lightning.training.means import Means
 from sgan_lightning.training.passes import Parts, StyleMixing
 from sgan_lightning.training.phases import ADVERSARIES, Phase, derive_phases, due, lazy_ratio
-from sgan_lightning.training.players import Player
+from sgan_lightning.training.players import PlayerState
 from sgan_lightning.training.publishing import publish
 from sgan_lightning.training.saving import describe_module, matching_state, rebuild
 from sgan_lightning.training.speed import Acceleration, FastStep
@@ -73,13 +73,13 @@ class GANModule(VariantSettings, Part, LightningModule):
         self.automatic_optimization = False
         self.generator, self.discriminator, self.loss = generator, discriminator, loss
         self.regularizers = cast(Mapping[str, Regularizer], nn.ModuleDict(regularizers))
-        ordered = sorted((augmentations or {}).items(), key=lambda item: not item[1].runs_first)
+        ordered = sorted((augmentations or {}).items(), key=lambda x: (-x[1].runs_first, -x[1].runs_early))
         self.augmentations = cast(Mapping[str, Augmentation], nn.ModuleDict(dict(ordered)))
         check_betas(self.beta1, self.beta2)
         if self.share_fakes and (self.first != "discriminator" or self.fresh_reals):
             raise UserError("variant.share_fakes needs variant.first=discriminator and no fresh_reals.")
         self.average = deepcopy(generator).requires_grad_(False).eval()
-        self.players = {name: Player(getattr(self, name)) for name in ADVERSARIES}
+        self.players = {name: PlayerState(getattr(self, name)) for name in ADVERSARIES}
         self.phases = self._derive_phases()
         self.mixing = StyleMixing()
         self.growth: Growth | None = None
@@ -121,7 +121,7 @@ class GANModule(VariantSettings, Part, LightningModule):
         """Add a network that steps after the other two, and learns from the terms with this `player`."""
         self.add_module(name, network)
         setattr(self, f"{name}_lr", lr)
-        self.players[name] = Player(network)
+        self.players[name] = PlayerState(network)
         self.phases = self._derive_phases()
         for key, term in (terms or {}).items():
             self.add_term(key, term)

@@ -24,11 +24,11 @@ from sgan_lightning.interfaces import (
     StyleGenerator,
     TrunkDiscriminator,
     declares,
-    may_read,
+    host_sync_is_free,
 )
 from sgan_lightning.training.batches import Batch
 from sgan_lightning.training.phases import Phase
-from sgan_lightning.training.players import Player
+from sgan_lightning.training.players import PlayerState
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class StyleMixing:
             return ws
         mixes = torch.rand([], device=z.device) < self.probability
         cut, other = torch.randint(1, generator.active_ws, [], device=z.device), torch.randn_like(z)
-        if may_read(z) and not mixes:
+        if host_sync_is_free(z) and not mixes:
             return ws
         later = mixes & (torch.arange(generator.num_ws, device=z.device) >= cut)
         return generator.broadcast(generator.map(other, labels, track=False, **extras)).where(
@@ -65,7 +65,7 @@ class Parts:
     regularizers: Mapping[str, Regularizer]
     augmentations: Mapping[str, Augmentation]
     mixing: StyleMixing
-    players: Mapping[str, Player]
+    players: Mapping[str, PlayerState]
     phases: Sequence[Phase]
     share_fakes: bool
     micro_batch: Scheduled | Literal["auto"] | None
@@ -135,7 +135,8 @@ class TrainingPass:
 
     def judge(self, images: Tensor, labels: Tensor, *, augment: bool = True) -> Judgement:
         extras = self._extras_for(self.discriminator, len(images))
-        return self.discriminator(self.augment(images) if augment else images, labels, **extras)
+        own = {"augment": False} if self.discriminator.augments and not augment else {}
+        return self.discriminator(self.augment(images) if augment else images, labels, **extras, **own)
 
     def terms(self) -> dict[str, Tensor]:
         return {name: term(self) for name, term in self.phase.terms.items()}

@@ -1,20 +1,23 @@
 """The networks that learn, and their optimisers' steps."""
 
+import inspect
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from sgan_lightning import registry
+from sgan_lightning.config import schema
 from sgan_lightning.interfaces import Clock, Optimizer, declares, device_scalar
 from sgan_lightning.interfaces.replay import HostInputs
 
 
 @dataclass
-class Player:
+class PlayerState:
     """A network and the plugin that builds its optimiser. Its terms' parameters learn with it."""
 
     network: nn.Module
@@ -26,7 +29,7 @@ class Player:
         self.built = self.optimizer.build(list(parameters))
         for group in self.built.param_groups:
             group["kind"] = type(self.built).__name__
-        self.built.register_load_state_dict_pre_hook(_keep_settings)
+        self.built.register_load_state_dict_pre_hook(partial(_keep_settings, type(self.optimizer)))
         return self.built
 
     def tune(self, lr: float, betas: tuple[float, float]) -> None:
@@ -35,14 +38,25 @@ class Player:
             self.optimizer.tune(group, lr, betas)
 
 
-def _keep_settings(optimizer: torch.optim.Optimizer, saved: dict[str, Any]) -> dict[str, Any]:
-    """A branch may change an optimiser's settings, or its kind, whose state then starts afresh."""
+def _keep_settings(plugin: type, optimizer: torch.optim.Optimizer, saved: dict[str, Any]) -> dict[str, Any]:
+    """Load an optimiser's state but not its settings, which a branch may change. Another kind starts afresh.
+
+    Parameter groups hold both. The settings are the keys that the plugin's or the optimiser's constructor
+    names, and the rest is state, such as schedule-free AdamW's count of steps.
+    """
     groups = optimizer.state_dict()["param_groups"]
     ours, theirs = (
         [(group.get("kind", "Adam"), len(group["params"])) for group in each]
         for each in (groups, saved["param_groups"])
     )
-    return {"state": saved["state"] if ours == theirs else {}, "param_groups": groups}
+    if ours != theirs:
+        return {"state": {}, "param_groups": groups}
+    settings = set(schema.parameters(plugin)).union(
+        *(inspect.signature(cls.__init__).parameters for cls in type(optimizer).__mro__)  # type: ignore[misc]
+    )
+    for group, before in zip(groups, saved["param_groups"], strict=True):
+        group |= {key: value for key, value in before.items() if key not in settings}
+    return {"state": saved["state"], "param_groups": groups}
 
 
 def parameters_of(optimizer: torch.optim.Optimizer) -> list[Tensor]:

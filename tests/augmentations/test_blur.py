@@ -1,9 +1,16 @@
+from itertools import permutations
+
 import pytest
 import torch
 
 from conformance import assert_matches
 from sgan_lightning.interfaces import Clock
+from sgan_lightning.training import GANModule
+from sgan_plugins.augmentations.ada import ADA
+from sgan_plugins.augmentations.apa import APA
 from sgan_plugins.augmentations.blur import FadingBlur
+from sgan_plugins.losses import Hinge
+from small import networks
 
 
 def test_an_impulse_becomes_the_taps_of_the_current_sigma():
@@ -25,3 +32,11 @@ def test_it_ends_on_time(kimg):
     blur, clock, images = FadingBlur(sigma=2, fade_kimg=300), Clock(1000 * kimg), torch.randn(1, 3, 8, 8)
     assert torch.equal(blur(images, clock), images)
     assert blur.report(clock) == {"sigma": 0}
+
+
+@pytest.mark.parametrize("listed", list(permutations(["apa", "blur", "ada"])))
+def test_the_blur_follows_apa_and_precedes_the_rest_however_they_are_listed(listed):
+    generator, discriminator = networks()
+    parts = {"apa": APA(), "blur": FadingBlur(), "ada": ADA(generator.spec)}
+    module = GANModule(generator, discriminator, Hinge(), {}, {name: parts[name] for name in listed})
+    assert list(module.augmentations) == ["apa", "blur", "ada"]

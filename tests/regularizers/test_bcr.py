@@ -5,6 +5,7 @@ import torch
 from torch import nn
 
 from sgan_lightning import train
+from sgan_lightning.config import schema
 from sgan_lightning.interfaces import Augmentation, Clock, Discriminator, ImageSpec, Judgement
 from sgan_lightning.testing import ToyDiscriminator, ToyGenerator, make_pass
 from sgan_plugins.regularizers.bcr import BalancedConsistency
@@ -90,3 +91,14 @@ def test_one_override_trains(recipe, tmp_path):
     last = json.loads((tmp_path / "run" / "metrics.jsonl").read_text().splitlines()[-1])
     assert last["loss/bcr"] > 0
     assert last["non_finite_steps"] == 0
+
+
+@pytest.mark.parametrize("name", ["projected", "san-projected"])
+def test_a_discriminators_own_augmentation_is_not_penalised(name):
+    backbone = {"model": "test_efficientnet", "size": 16, "taps": [0, 1], "pretrained": False}
+    settings = {"backbones": {"cnn": backbone}, "channel_base": 64, "group_size": 4}
+    discriminator = schema.build("discriminators", name, settings, ImageSpec(3, 16, 16))
+    still, shifting = BalancedConsistency(translation=0), BalancedConsistency()
+    for _ in range(5):  # spectral normalisation must settle first
+        shifted = shifting(make_pass(shifting, None, discriminator))
+    assert still(make_pass(still, None, discriminator)) < shifted / 100

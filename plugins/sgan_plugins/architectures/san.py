@@ -94,9 +94,9 @@ class SANProjected(ProjectedDiscriminator, Sliced):
             head.critics = nn.ModuleList(map(SlicedCritic, cast(Iterable[Critic], head.critics)))
         self.head_names = list(self.heads)
 
-    def forward(self, images: Tensor, labels: Tensor) -> Judgement:
+    def forward(self, images: Tensor, labels: Tensor, *, augment: bool = True) -> Judgement:
         logits = {}
-        for name, pair in super().forward(images, labels).logits.items():
+        for name, pair in super().forward(images, labels, augment=augment).logits.items():
             logits[name], logits[name + DIRECTION] = pair.unbind(2)
         return Judgement(logits)
 

@@ -10,7 +10,7 @@ from sgan_lightning.interfaces import Augmentation, Clock, Derived, device_scala
 
 
 class FadingBlur(Augmentation):
-    """Keeps the discriminator from fixing on high frequencies early on. List it before the others.
+    """Keeps the discriminator from fixing on high frequencies early on.
 
     Args:
         sigma: The width at the start, in pixels; the taps are 2^-(i/sigma)², narrower than a Gaussian's.
@@ -19,6 +19,7 @@ class FadingBlur(Augmentation):
     """
 
     replayable = True
+    runs_early = True  # otherwise it would blur the noise, cutouts and edges that the others add
 
     def __init__(
         self,

@@ -62,6 +62,8 @@ class BalancedConsistency(Regularizer):
         return penalty
 
     def inconsistency(self, batch: Pass, images: Tensor, before: Judgement) -> Tensor:
+        if batch.discriminator.augments:  # the loss's logits come from a draw that cannot be repeated
+            before = batch.judge(images.detach(), batch.labels, augment=False)
         after = batch.judge(self.transform(images.detach()), batch.labels, augment=False)
         changes = [after.logits[head] - logits for head, logits in before.logits.items()]
         return torch.stack([change.square().mean() for change in changes]).sum()

@@ -139,7 +139,7 @@ class ProjectedDiscriminator(Discriminator, Growable):
         half_precision: bool = True,
     ) -> None:
         super().__init__(spec)
-        self.group_size, self.augment = group_size, augment
+        self.group_size, self.augments = group_size, augment
         self.embed = ClassTable(spec.num_classes, embedding_dim) if spec.classes else None
         self.heads = nn.ModuleDict()
         for name, choice in backbones.items():
@@ -151,10 +151,10 @@ class ProjectedDiscriminator(Discriminator, Growable):
         if not self.heads:
             raise UserError("discriminator.backbones is empty. Name at least one timm model.")
 
-    def forward(self, images: Tensor, labels: Tensor) -> Judgement:
+    def forward(self, images: Tensor, labels: Tensor, *, augment: bool = True) -> Judgement:
         embeddings = None if self.embed is None else self.embed(labels)
         logits = {}
         for name, head in self.heads.items():
-            seen = diffaugment(images, cutout=0.2) if self.augment and self.training else images
+            seen = diffaugment(images, cutout=0.2) if augment and self.augments and self.training else images
             logits[name] = head(seen, embeddings)
         return Judgement(logits)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from sgan_lightning.interfaces import may_read
+from sgan_lightning.interfaces import host_sync_is_free
 from sgan_plugins.augmentations.ada.transforms import BANDS
 
 
@@ -42,7 +42,7 @@ def distributions(height: int, width: int) -> dict[str, list[Distribution]]:
     }
 
 
-class Table(NamedTuple):
+class ParameterTable(NamedTuple):
     """The distributions as tensors, with a row for each parameter."""
 
     rows: dict[str, slice]
@@ -59,7 +59,7 @@ class Table(NamedTuple):
 @torch.inference_mode(False)
 def tabulate(
     multipliers: tuple[tuple[str, float], ...], size: torch.Size, dtype: torch.dtype, device: torch.device
-) -> Table:
+) -> ParameterTable:
     rows: dict[str, slice] = {}
     entries: list[tuple[float, ...]] = []
     for name, parameters in distributions(*size).items():
@@ -68,7 +68,7 @@ def tabulate(
             gate, root = (len(entries), 0.5) if name == "rotate" else (rows[name].start, 1)
             entries.append((gate, dict(multipliers).get(name, 0), root, *parameter))
     gates, *numbers, normal, floored = torch.tensor(entries, dtype=dtype, device=device).T[..., None]
-    return Table(rows, gates[:, 0].long(), *numbers, normal.bool(), floored.bool())  # type: ignore[call-arg]
+    return ParameterTable(rows, gates[:, 0].long(), *numbers, normal.bool(), floored.bool())  # type: ignore[call-arg]
 
 
 class Draws:
@@ -80,7 +80,7 @@ class Draws:
             tuple(multipliers.items()), images.shape[2:], images.dtype, images.device
         )
         chance, uniform, normal = self.random_numbers((len(table.gate), len(images)), images.device)
-        self.idle = may_read(images) and p.item() == 0
+        self.idle = host_sync_is_free(images) and p.item() == 0
         if self.idle:
             self.values = images.new_zeros(chance.shape)
             return
@@ -105,7 +105,7 @@ class Draws:
 
 def apply_to(chosen: Tensor, transform: Callable[..., Tensor], images: Tensor, *parameters: Tensor) -> Tensor:
     """Transform the images marked in `chosen` with their rows of `parameters`. A CPU skips the others."""
-    if not may_read(images):
+    if not host_sync_is_free(images):
         return transform(images, *parameters).where(chosen[:, None, None, None], images)
     index = chosen.nonzero()[:, 0]
     if len(index) == 0:

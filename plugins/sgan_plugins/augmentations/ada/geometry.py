@@ -8,7 +8,7 @@ import torch
 from kornia.geometry.conversions import angle_to_rotation_matrix
 from torch import Tensor
 
-from sgan_lightning.interfaces import may_read
+from sgan_lightning.interfaces import host_sync_is_free
 from sgan_lightning.nn import use_reference
 from sgan_plugins.augmentations.ada.draws import Draws, apply_to
 from sgan_plugins.augmentations.ada.transforms import BLIT, GEOMETRIC
@@ -24,11 +24,13 @@ def transform_geometry(images: Tensor, draws: Draws, filtered: bool) -> Tensor:
     warp = filtered_warp if filtered else plain_warp
     height, width = images.shape[2:]
     dense = (
-        filtered and not use_reference() and not (may_read(images) and max(height, width) > LARGEST_UPRIGHT)
+        filtered
+        and not use_reference()
+        and not (host_sync_is_free(images) and max(height, width) > LARGEST_UPRIGHT)
     )
     if dense and not draws.uses(["rotate", "rotate90"]):
         warp, dense = upright_warp, False
-    if not may_read(images):
+    if not host_sync_is_free(images):
         return warp(images, to_source)
 
     # sym6 is orthogonal: going up and down through it returns an unmoved image to within rounding.

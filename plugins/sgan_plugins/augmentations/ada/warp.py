@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from kornia.geometry.transform import remap
 from torch import Tensor
 
-from sgan_lightning.interfaces import may_read
+from sgan_lightning.interfaces import host_sync_is_free
 from sgan_lightning.nn import use_reference
 from sgan_plugins.augmentations.ada.supersampling import (
     Margins,
@@ -31,10 +31,10 @@ def filtered_warp(images: Tensor, to_source: Tensor) -> Tensor:
     """Warp at twice the resolution, which keeps the high frequencies that bilinear sampling would blur."""
     height, width = images.shape[2:]
     whole = Margins(width - 1, width - 1, height - 1, height - 1)
-    margins = _needed(to_source, whole) if may_read(images) else whole
+    margins = _needed(to_source, whole) if host_sync_is_free(images) else whole
     centre = (width - 1 + 2 * margins.left, height - 1 + 2 * margins.top)
     x, y = _coordinates(2 * to_source, centre, _steps(width, images), _steps(height, images))
-    if may_read(images) or use_reference() or is_untiled(images) or min(height, width) <= 4 * REACH:
+    if host_sync_is_free(images) or use_reference() or is_untiled(images) or min(height, width) <= 4 * REACH:
         canvas = reflect_and_double(images, margins)
     else:
         canvas = double(_reflect_folded(_reflect_folded(images, 3), 2))
