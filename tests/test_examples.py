@@ -48,6 +48,8 @@ def test_the_example_plugins_meet_their_contracts_and_train_together():
     page, names = (ROOT / "docs" / "plugins.md").read_text(encoding="utf-8"), {}
     for block in re.findall(r"```python\n(.*?)```", page, re.S):
         exec(block.replace("from sgan_seeking", "# "), names)
+    names["test_networks"]()
+    testing.check_settings(names["Patient"])
     spec = ImageSpec(1, 8, 8)
     parts = {
         "generator": names["DenseGenerator"](spec),
