@@ -10,10 +10,9 @@ from conformance import assert_matches, read_vectors
 from sgan_lightning.interfaces import ImageSpec, fixed_shapes
 from sgan_lightning.nn import full_precision, reference_operators
 from sgan_plugins.augmentations.ada import ADA
-from sgan_plugins.augmentations.ada.bands import filter_bank
-from sgan_plugins.augmentations.ada.draws import Draws
+from sgan_plugins.augmentations.ada.appearance import filter_bank
+from sgan_plugins.augmentations.ada.draws import BANDS, PRESETS, Draws
 from sgan_plugins.augmentations.ada.supersampling import SYM6
-from sgan_plugins.augmentations.ada.transforms import BANDS, PRESETS
 
 CASES = [*PRESETS["bgcfnc"], "imgfilter", "bg", "color", "bgc", "bgcfnc", "bgc_gray", "bgc_wide"]
 

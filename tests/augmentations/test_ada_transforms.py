@@ -6,8 +6,8 @@ from sgan_lightning.errors import UserError
 from sgan_lightning.interfaces import Clock, ImageSpec, fixed_shapes
 from sgan_lightning.nn import full_precision, input_gradient, reference_operators
 from sgan_plugins.augmentations.ada import ADA, supersampling
-from sgan_plugins.augmentations.ada.transforms import PRESETS
-from sgan_plugins.augmentations.ada.warp import filtered_warp
+from sgan_plugins.augmentations.ada.draws import PRESETS
+from sgan_plugins.augmentations.ada.geometry import filtered_warp
 
 SPEC = ImageSpec(3, 32, 32)
 

@@ -1,16 +1,35 @@
-"""A second derivative for Kornia's warps: torch 2.11 has none, and later ones keep the image for it."""
+"""Derivatives of any order for linear maps of images, and above all for Kornia's warps.
 
-from typing import Any
+For `grid_sample`, torch 2.11 has no second derivative, and later versions keep the image for it.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from sgan_plugins.augmentations.adjoint import apply_linear
-
+LinearMap: TypeAlias = Callable[[Tensor], Tensor]
 # In the order in which ATen numbers them.
 MODES, PADDING_MODES = ("bilinear", "nearest", "bicubic"), ("zeros", "border", "reflection")
+
+
+def apply_linear(x: Tensor, operator: LinearMap, adjoint: LinearMap) -> Tensor:
+    """operator(x). The two maps are each other's backward pass, and autograd looks inside neither."""
+    return _Linear.apply(x, operator, adjoint)
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, operator: LinearMap, adjoint: LinearMap) -> Tensor:
+        ctx.operator, ctx.adjoint = operator, adjoint
+        return operator(x)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        return apply_linear(grad, ctx.adjoint, ctx.operator), None, None
 
 
 class twice_differentiable_sampling(TorchFunctionMode):

@@ -9,12 +9,15 @@ from torch import Tensor, nn
 
 from sgan_lightning.errors import UserError
 from sgan_lightning.interfaces import Clock, ImageSpec
-from sgan_plugins.augmentations.ada.bands import SMALLEST_SIDE, amplify_bands
-from sgan_plugins.augmentations.ada.color import transform_color
-from sgan_plugins.augmentations.ada.corruptions import add_noise, cut_out
-from sgan_plugins.augmentations.ada.draws import Draws, apply_to
+from sgan_plugins.augmentations.ada.appearance import (
+    SMALLEST_SIDE,
+    add_noise,
+    amplify_bands,
+    cut_out,
+    transform_color,
+)
+from sgan_plugins.augmentations.ada.draws import BANDS, Draws, Preset, Transform, apply_to, multipliers
 from sgan_plugins.augmentations.ada.geometry import transform_geometry
-from sgan_plugins.augmentations.ada.transforms import BANDS, Preset, Transform, multipliers
 from sgan_plugins.augmentations.kornia_module import KorniaModule
 from sgan_plugins.augmentations.steering import Steered
 

@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from sgan_lightning.nn import fir, upsample, use_reference
-from sgan_plugins.augmentations.adjoint import apply_linear
+from sgan_plugins.augmentations.sampling import apply_linear
 
 # Daubechies' least asymmetric wavelet with six vanishing moments, scaled to sum 1.
 SYM6 = (
