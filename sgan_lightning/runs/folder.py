@@ -10,6 +10,7 @@ from safetensors import SafetensorError, safe_open
 
 from sgan_lightning.callbacks.base import kimg_of as kimg_of
 from sgan_lightning.callbacks.checkpoints import checkpoint_file, checkpoints_in
+from sgan_lightning.config import schema
 from sgan_lightning.config.experiment import Experiment
 from sgan_lightning.config.layers import read_file
 from sgan_lightning.errors import UserError
@@ -89,8 +90,8 @@ class Run:
     def experiment(self) -> Experiment:
         if not self.started:
             raise UserError(f"{self.path} is not a run folder: it lacks config.yaml or run.json.")
-        self.record  # noqa: B018  # a newer version is refused before its config is misread
-        return _read_experiment(self.config_file.resolve(), self.config_file.read_bytes())
+        added = self.record.get("added_terms", {})  # this also refuses a newer version before it is misread
+        return _read_experiment(self.config_file.resolve(), self.config_file.read_bytes(), json.dumps(added))
 
     @property
     def record(self) -> dict[str, Any]:
@@ -164,8 +165,12 @@ class Run:
 
 
 @lru_cache(maxsize=16)
-def _read_experiment(path: Path, content: bytes) -> Experiment:
+def _read_experiment(path: Path, content: bytes, added_terms: str) -> Experiment:
+    """Read config.yaml without the terms that the variant adds itself, unless they have been edited."""
     config = read_file(path)
+    for key, entry in schema.plain(json.loads(added_terms)).items():
+        if isinstance(terms := config.get("regularizers"), dict) and terms.get(key) == entry:
+            del terms[key]
     try:
         return Experiment.recorded(config)
     except UserError as error:

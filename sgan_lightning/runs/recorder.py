@@ -28,6 +28,7 @@ from sgan_lightning.runs.folder import Run
 from sgan_lightning.runs.tracking import agent_run
 from sgan_lightning.training import GANModule
 from sgan_lightning.training.publishing import warn_on_error
+from sgan_lightning.training.saving import describe_part
 
 
 class RunRecorder(Callback):
@@ -47,8 +48,10 @@ class RunRecorder(Callback):
             return
         start = {"kimg": module.clock.kimg, **provenance(experiment)}
         module.about["versions"] = start["versions"]
+        added = added_terms(module, experiment)
         run.update_record(
             config=module.about["config"],
+            added_terms=added,
             digests=experiment.digests(),
             data=describe_data(self.images),
             origin=module.about.get("origin"),
@@ -57,7 +60,8 @@ class RunRecorder(Callback):
             stopped_early=early_stop(run, experiment),
             starts=[*run.record.get("starts", []), start],
         )
-        write_text(run.config_file, transfer.without_secrets(experiment).to_yaml())
+        shown = transfer.without_secrets(experiment).updated("regularizers", **added)
+        write_text(run.config_file, shown.to_yaml())
         recovery.rewind(run, self.checkpoint)
         with warn_on_error("Writing the model"):
             recovery.mend_models(run)
@@ -85,6 +89,13 @@ class RunRecorder(Callback):
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         ranks.gather(None)  # the first rank has written everything
+
+
+def added_terms(module: GANModule, experiment: Experiment) -> dict[str, Any]:
+    """Describe the regularisers that the variant has added itself, so that config.yaml shows them too."""
+    entries = {key: describe_part("regularizers", term) for key, term in module.regularizers.items()}
+    given = experiment.config["regularizers"]
+    return {key: entry for key, entry in entries.items() if key not in given and entry["name"]}
 
 
 def early_stop(run: Run, experiment: Experiment) -> float | None:

@@ -27,14 +27,16 @@ def describe_module(variant: Part, module: Parts) -> dict[str, Any]:
 
 
 def _describe_parts(variant: Part, module: Parts) -> dict[str, Any]:
-    parts = {"variant": _describe("variants", variant), "loss": _describe("losses", module.loss)}
+    parts = {"variant": describe_part("variants", variant), "loss": describe_part("losses", module.loss)}
     for group in COLLECTIONS:
-        parts[group] = {key: _describe(group, part) for key, part in getattr(module, group).items()}
-    optimizers = {name: _describe("optimizers", player.optimizer) for name, player in module.players.items()}
+        parts[group] = {key: describe_part(group, part) for key, part in getattr(module, group).items()}
+    optimizers = {
+        name: describe_part("optimizers", player.optimizer) for name, player in module.players.items()
+    }
     return parts | {"optimizers": optimizers}
 
 
-def _describe(group: str, part: Part) -> dict[str, Any]:
+def describe_part(group: str, part: Part) -> dict[str, Any]:
     """Return a part's name and settings. The name is None unless it is a plugin with plain settings."""
     cls: type = type(part)
     known = schema.parameters(cls)

@@ -6,9 +6,10 @@ from dataclasses import replace
 
 import pytest
 import torch
+import yaml
 from torch import nn
 
-from sgan_lightning import testing
+from sgan_lightning import resume, testing, train
 from sgan_lightning.errors import UserError
 from sgan_lightning.interfaces import (
     Augmentation,
@@ -24,7 +25,7 @@ from sgan_plugins.architectures.pggan.discriminator import ProgressiveDiscrimina
 from sgan_plugins.losses import Hinge, Wasserstein
 from sgan_plugins.regularizers.r1 import R1
 from sgan_plugins.regularizers.wgan_gp import GradientPenalty
-from small import Probe, fit, networks
+from small import Probe, assert_same_training, fit, networks, tiny
 
 pytestmark = pytest.mark.filterwarnings("ignore:::lightning")
 SPEC = ImageSpec(1, 8, 8)
@@ -192,3 +193,15 @@ def test_batch_norms_statistics_are_repaired_too():
     probe.norm = norm
     fit(GANModule(*networks(), Hinge(), {"probe": probe}), 3)
     assert norm.running_mean.isfinite().all() and norm.running_var.isfinite().all() and norm.running_mean != 0
+
+
+def test_the_terms_that_a_variant_adds_show_in_the_config_and_the_run_goes_on(tmp_path):
+    arguments = [*tiny("pggan"), "data.conditional=true", "variant.start_resolution=null"]
+    run = train(*arguments, "train.kimg=0.008", out=tmp_path / "run")
+    resume(run, "train.kimg=0.016")
+    train(*arguments, "train.kimg=0.024", out=run)
+    shown = yaml.safe_load(run.config_file.read_text())["regularizers"]
+    assert shown["generator_labels"] == {"name": "labels", "player": "generator"}
+    logged = {key.removeprefix("loss/") for row in run.rows for key in row if key.startswith("loss/")}
+    assert logged == {"generator", "discriminator", *shown}
+    assert_same_training(run, train(run.config_file, out=tmp_path / "again"))

@@ -17,6 +17,7 @@ from sgan_lightning.callbacks import Checkpoints, Health, Progress, Samples, Sta
 from sgan_lightning.interfaces import fixed_shapes
 from sgan_lightning.models.native import HEADER, read_checkpoint
 from sgan_lightning.testing import Taped
+from sgan_lightning.testing.tape import TapeRecorder
 from sgan_lightning.training import Acceleration, GANModule, GANStrategy
 from sgan_lightning.training.strategy import set_private_attributes
 from sgan_plugins.losses import Hinge
@@ -158,3 +159,21 @@ def test_lightning_still_has_each_private_attribute_that_is_set():
     before = [set(dir(each)) for each in changed]
     set_private_attributes(trainer, monitors)
     assert [set(dir(each)) for each in changed] == before
+
+
+class FailsOnTheSecondRank(Taped):
+    def recorder(self, device):
+        class Failing(TapeRecorder):
+            def record(self, function):
+                raise RuntimeError("this card cannot capture")
+
+        return Failing if dist.get_rank() == 1 else TapeRecorder
+
+
+def test_the_first_rank_reports_a_fallback_on_another(tmp_path, capfd):
+    module = GANModule(*networks(), Hinge())
+    module.acceleration = FailsOnTheSecondRank()
+    strategy = GANStrategy(start_method="fork")
+    fit(module, 2, devices=2, strategy=strategy, default_root_dir=tmp_path, log_every_n_steps=1)
+    (line,) = [line for line in capfd.readouterr().err.splitlines() if line.startswith("Rank 1:")]
+    assert "without trainer.cuda_graphs" in line
