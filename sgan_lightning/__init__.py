@@ -9,10 +9,11 @@ if TYPE_CHECKING:
     from sgan_lightning.latent import directions as directions
     from sgan_lightning.latent import drag as drag
     from sgan_lightning.latent import edit as edit
-    from sgan_lightning.latent import generate as generate
     from sgan_lightning.latent import interpolate as interpolate
     from sgan_lightning.latent import mix as mix
     from sgan_lightning.latent import project as project
+    from sgan_lightning.models import generate as generate
+    from sgan_lightning.models import info as info
     from sgan_lightning.models import load as load
     from sgan_lightning.reports import compare as compare
     from sgan_lightning.reports.timelapse import timelapse as timelapse
@@ -28,7 +29,8 @@ _HOMES = {
     "drag": "latent",
     "edit": "latent",
     "evaluate": "evaluation",
-    "generate": "latent",
+    "generate": "models",
+    "info": "models",
     "interpolate": "latent",
     "load": "models",
     "mix": "latent",

@@ -133,7 +133,9 @@ def replacing(path: Path, *, overwrite: bool = True, sync: bool = True) -> Itera
                 try:
                     path.touch(exist_ok=False)
                 except FileExistsError:
-                    raise UserError(f"Another command has just written {path}. Choose another place.") from None
+                    raise UserError(
+                        f"Another command has just written {path}. Choose another place."
+                    ) from None
             scratch.replace(path)
     finally:
         with suppress(OSError):

@@ -10,20 +10,14 @@ import typer
 
 from sgan_lightning.allocator import keep_freed_memory
 from sgan_lightning.cli.benchmark import benchmark
-from sgan_lightning.cli.blend import blend
 from sgan_lightning.cli.compare import compare
 from sgan_lightning.cli.data import data
-from sgan_lightning.cli.directions import directions
 from sgan_lightning.cli.download import download
-from sgan_lightning.cli.drag import drag
-from sgan_lightning.cli.edit import edit
+from sgan_lightning.cli.drawing import generate, info, interpolate, mix
+from sgan_lightning.cli.editing import blend, directions, drag, edit, project
 from sgan_lightning.cli.evaluate import evaluate
 from sgan_lightning.cli.export import export
-from sgan_lightning.cli.generate import generate
 from sgan_lightning.cli.inspect import config, plugins
-from sgan_lightning.cli.interpolate import interpolate
-from sgan_lightning.cli.mix import mix
-from sgan_lightning.cli.project import project
 from sgan_lightning.cli.studio import studio
 from sgan_lightning.cli.sweep import sweep
 from sgan_lightning.cli.timelapse import timelapse
@@ -46,6 +40,7 @@ for command in (
     plugins,
     data,
     download,
+    info,
     generate,
     mix,
     interpolate,

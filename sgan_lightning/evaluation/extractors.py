@@ -11,6 +11,7 @@ from torch import Tensor
 
 from sgan_lightning.errors import UserError, suggest
 from sgan_lightning.evaluation.weights import Weights
+from sgan_lightning.images import to_rgb
 from sgan_lightning.interfaces import ImageSpec
 from sgan_lightning.interfaces.metric import Extractor
 
@@ -65,14 +66,6 @@ def families_in(settings: Any) -> set[str]:
     if isinstance(settings, list):
         return set().union(*map(families_in, settings))
     return {family(settings)} if isinstance(settings, str) else set()
-
-
-def to_rgb(images: Tensor, white: float) -> Tensor:
-    """Repeat grey, and lay transparency over white. Values run from 0 to `white`."""
-    if images.shape[1] == 4:
-        alpha = images[:, 3:] / white
-        return images[:, :3] * alpha + white * (1 - alpha)
-    return images.expand(-1, 3, -1, -1)
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from sgan_lightning.errors import UserError
-from sgan_lightning.evaluation.extractors import to_rgb
 from sgan_lightning.evaluation.weights import Weights
+from sgan_lightning.images import to_rgb
 
 SMALLEST_SIDE = 16  # VGG-16 halves an image four times
 STAGES = ((0, 4), (4, 9), (9, 16), (16, 23), (23, 30))  # its layers, up to the last ReLU at each size

@@ -1,10 +1,10 @@
-"""Blending two related generators layer by layer (Pinkney and Adler, 2020)."""
+"""Blends two related generators layer by layer (Pinkney and Adler, 2020)."""
 
 from contextlib import ExitStack
 from copy import deepcopy
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import torch
 import torch.nn.functional as F
@@ -13,9 +13,9 @@ from torch import Tensor, nn
 from sgan_lightning.console import warn
 from sgan_lightning.errors import UserError
 from sgan_lightning.files import refuse_existing, user_path
-from sgan_lightning.latent.points import AnyModel, opened
-from sgan_lightning.models import Model, export
+from sgan_lightning.models import export
 from sgan_lightning.models.layers import Layers, rows_of
+from sgan_lightning.models.model import AnyModel, Loading, Model, load
 
 LEAST_SIMILARITY = 0.1  # the cosine between the weights of separate runs is about 0
 
@@ -28,18 +28,19 @@ def blend(
     *,
     out: str | Path | None = None,
     overwrite: bool = False,
+    **loading: Unpack[Loading],
 ) -> Model:
-    """`base`, with the weights of `layers` moved towards `other`'s by `amount`, from 0 to 1.
+    """Return `base` with the weights of `layers` moved towards those of `other`, by an `amount` from 0 to 1.
 
-    The mapping network and the classes stay `base`'s, unless all the layers are taken. `out` is a
-    .safetensors file.
+    The mapping network and the classes stay those of `base`, unless all the layers are taken. If `out` is
+    given, the blend is also saved there as a .safetensors file.
     """
     if not 0 <= amount <= 1:
         raise UserError("The amount runs from 0, which is the first model, to 1.")
     path = None if out is None else user_path(out)
     if path and path.suffix.lower() != ".safetensors":
         raise UserError(f"A blend is saved as a model file, so {path.name} must end in .safetensors.")
-    base, other = opened(base), opened(other)
+    base, other = load(base, **loading), load(other, **loading)
     refuse_existing(filter(None, [path]), overwrite, filter(None, [base.path, other.path]))
     generator = base.style_generator("blending by layer")
     rows = rows_of(generator, layers)
@@ -53,7 +54,7 @@ def blend(
     blended.load_state_dict(ours | {name: _lerp(ours[name], theirs[name], amount) for name in taken})
     about = {key: value for key, value in base.about.items() if key not in ("scores", "tuned_from")}
     recipe = {"base": base.fingerprint, "other": other.fingerprint, "layers": rows, "amount": float(amount)}
-    model = Model(blended, about | {"blend": recipe})
+    model = Model(blended, about | {"blend": recipe}, base.precision)
     if path:
         export(model, "safetensors", path, overwrite=overwrite)
     return model
@@ -61,7 +62,7 @@ def blend(
 
 @torch.no_grad()
 def _rows_of_tensors(model: Model) -> dict[str, int]:
-    """The row of ws for each tensor of the synthesis network, found by watching it run.
+    """Find the row of ws for each tensor of the synthesis network, by watching it run.
 
     A layer that is handed one row belongs to it. Any other tensor goes with the row that was last used
     when its module finished, as a constant input or a residual branch does.

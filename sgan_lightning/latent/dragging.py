@@ -1,35 +1,36 @@
-"""Dragging points of an image to targets (Pan et al., 2023)."""
+"""Drags points of an image to targets (Pan et al., 2023)."""
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias, Unpack
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from PIL import Image, ImageDraw
-from torch import Tensor
+from PIL import Image, ImageDraw, ImageOps
+from torch import Tensor, nn
 
-from sgan_lightning import images
 from sgan_lightning.console import progress
 from sgan_lightning.errors import UserError
-from sgan_lightning.files import refuse_existing, user_path
-from sgan_lightning.latent.discovery.sampling import draw_sample
-from sgan_lightning.latent.feature_map import FeatureMap
-from sgan_lightning.latent.latents import Latents, render
-from sgan_lightning.latent.masks import Mask, read_mask
-from sgan_lightning.latent.points import AnyModel, Points, gather, opened
-from sgan_lightning.latent.sheets import save_picture
-from sgan_lightning.models import Model
-from sgan_lightning.models.layers import Layers, rows_of
-from sgan_lightning.models.model import Label
-from sgan_lightning.nn import full_precision
+from sgan_lightning.files import claiming, user_path
+from sgan_lightning.images import to_picture
+from sgan_lightning.models.archive import check_file
+from sgan_lightning.models.conditioning import Label
+from sgan_lightning.models.latents import Latents, sample_latents
+from sgan_lightning.models.layers import Layers, NoiseMaps, rows_of
+from sgan_lightning.models.limits import damage_reported
+from sgan_lightning.models.model import AnyModel, Loading, Model, load, render
+from sgan_lightning.models.outputs import save_picture
+from sgan_lightning.models.points import Points, gather
 
 Pixel: TypeAlias = tuple[float, float]  # x and y, from the top left
 Move: TypeAlias = tuple[Pixel, Pixel]  # a handle and its target
+Mask: TypeAlias = str | Path | Image.Image | Tensor | np.ndarray
 
+MAP_SIDES = 64, 256  # the feature map has half the image's resolution, within these
 STEPS = 200
 MOST_MOVES = 32
 # In standard deviations of W. The rate rises, since a drag that is still going needs larger changes.
@@ -52,7 +53,7 @@ class DragStep:
 
     @property
     def distance(self) -> float:
-        """In pixels, of the handle that is furthest from its target."""
+        """How many pixels the furthest handle is from its target."""
         return max(map(math.dist, self.handles, self.targets))
 
 
@@ -68,39 +69,40 @@ def drag(
     psi: float = 1,
     out: str | Path | None = None,
     overwrite: bool = False,
+    **loading: Unpack[Loading],
 ) -> DragStep:
-    """Change an image so that each handle moves to its target. Returns the step that came nearest.
+    """Change an image so that each handle moves to its target, and return the step that came nearest.
 
     Args:
         model: A MODEL, or a loaded one.
         point: One seed or latent.
         moves: Each is ((x, y), (x, y)): a handle and its target, in pixels from the top left.
         mask: A picture, or a file of one, that is white where the image may change.
-        layers: Those whose styles change; by default the first 40%.
-        steps: The most to take.
+        layers: The layers whose styles change. The default is the first 40%.
+        steps: The most steps to take.
         label: The seed's class.
         psi: The seed's truncation.
         out: A folder for dragged.png, its latent dragged.npz, and before-after.png.
         overwrite: Replace those files.
     """
-    model = opened(model)
-    names = () if out is None else ("dragged.png", "dragged.npz", "before-after.png")
+    model = load(model, **loading)
+    names = () if out is None else ("before-after.png", "dragged.png", "dragged.npz")
     paths = [user_path(out or "") / name for name in names]
-    refuse_existing(paths, overwrite)
-    taken = drag_steps(model, point, moves, mask=mask, layers=layers, steps=steps, label=label, psi=psi)
-    first = best = next(taken)
-    with progress("Dragging", steps) as advance:
-        for step in taken:
-            best = min(step, best, key=lambda each: each.distance)
-            advance(1)
-    if paths:
-        pixels = torch.cat([render(model, step.latent) for step in (first, best)])
-        save_picture(model, images.to_picture(pixels[1]), paths[0])
-        best.latent.save(paths[1])
-        sheet = Image.new("RGB", (2 * model.spec.width, model.spec.height))
-        for index, step in enumerate((first, best)):
-            sheet.paste(marked(images.to_picture(pixels[index]), step), (index * model.spec.width, 0))
-        save_picture(model, sheet, paths[2])
+    with claiming(paths, overwrite):
+        taken = drag_steps(model, point, moves, mask=mask, layers=layers, steps=steps, label=label, psi=psi)
+        first = best = next(taken)
+        with progress("Dragging", steps, "steps") as advance:
+            for step in taken:
+                best = min(step, best, key=lambda each: each.distance)
+                advance(1)
+        if paths:
+            before, after = (to_picture(render(model, step.latent)[0]) for step in (first, best))
+            sheet = Image.new("RGB", (2 * before.width, before.height))
+            sheet.paste(marked(before, first))
+            sheet.paste(marked(after, best), (before.width, 0))
+            save_picture(model, sheet, paths[0])
+            save_picture(model, after, paths[1])
+            best.latent.save(paths[2])
     return best
 
 
@@ -115,8 +117,8 @@ def drag_steps(
     label: Label = None,
     psi: float = 1,
 ) -> Iterator[DragStep]:
-    """As `drag`, but the start and then each step, until all handles arrive. Stop whenever you like."""
-    model = opened(model)
+    """Yield the start of a `drag` and then each step, until all handles arrive. The caller may stop early."""
+    model = load(model)
     generator = model.style_generator("dragging")
     rows = rows_of(generator, range(math.ceil(0.4 * generator.active_ws)) if layers is None else layers)
     handles, targets = _checked(model, moves).unbind(1)
@@ -132,7 +134,7 @@ def drag_steps(
 
 
 def marked(picture: Image.Image, step: DragStep) -> Image.Image:
-    """A copy with a red dot on each handle, and a line to a blue ring at its target."""
+    """Return a copy with a red dot on each handle, and a line to a blue ring at its target."""
     picture, radius = picture.convert("RGB"), max(max(picture.size) / 80, 1)
     draw = ImageDraw.Draw(picture)
     for handle, target in zip(step.handles, step.targets, strict=True):
@@ -143,9 +145,10 @@ def marked(picture: Image.Image, step: DragStep) -> Image.Image:
 
 
 class _Drag:
-    """The paper supervises and tracks with one cell's features, and supervises with their latest values.
+    """One drag in progress.
 
-    Here both use a patch of the first image's, so that a handle cannot slowly turn into something else.
+    The paper compares the latest features of one cell. This compares a patch of the first image's features,
+    so that a handle cannot slowly turn into something else.
     """
 
     def __init__(
@@ -157,11 +160,10 @@ class _Drag:
         rows: list[int],
         free: Tensor | None,
     ) -> None:
-        assert start.ws is not None
         self.start, self.handles, self.targets, self.rows = start, handles, targets, rows
-        self.ws = start.ws.to(model.device)
+        self.ws = start.inputs.to(model.device)
         self.styles = self.ws[:, rows].clone().requires_grad_()
-        self.adam = torch.optim.Adam([self.styles], LAST_RATE * draw_sample(model, 1000).deviation)
+        self.adam = torch.optim.Adam([self.styles], LAST_RATE * sample_latents(model, 1000).deviation)
         self.schedule = torch.optim.lr_scheduler.LinearLR(self.adam, FIRST_RATE / LAST_RATE, 1, RISING_STEPS)
         self.map = FeatureMap(model, self.ws, start.noise)
         cell = self.map.stride
@@ -188,7 +190,7 @@ class _Drag:
     def _draw(self) -> None:
         self.ws = self.ws.detach().clone()
         self.ws[:, self.rows] = self.styles
-        with full_precision():
+        with self.map.model.gradient_precision():
             self.features = self.map(self.ws)
 
     @torch.enable_grad()
@@ -201,7 +203,7 @@ class _Drag:
         if self.held is not None:
             loss = loss + MASK_WEIGHT * ((self.features - self.original).abs() * self.held).mean()
         self.adam.zero_grad()
-        with full_precision():
+        with self.map.model.gradient_precision():
             loss.backward(inputs=[self.styles])
         self.adam.step()
         self.schedule.step()
@@ -219,7 +221,7 @@ class _Drag:
 
 
 def _disc(radius: float, spacing: float) -> Tensor:
-    """Offsets [N, 2], the nearest first, so that a handle stays where it is on a tie."""
+    """Return offsets [N, 2] within a circle, the nearest first, so that a handle stays put on a tie."""
     axis = torch.arange(-radius, radius + spacing / 2, spacing)
     offsets = torch.cartesian_prod(axis, axis)
     lengths, order = offsets.norm(dim=1).sort(stable=True)
@@ -227,7 +229,7 @@ def _disc(radius: float, spacing: float) -> Tensor:
 
 
 def _checked(model: Model, moves: Sequence[Move]) -> Tensor:
-    """[N, 2, 2]."""
+    """Return the moves as [N, 2, 2], if they all lie within the image."""
     try:
         points = np.array(moves, np.float32)
     except (TypeError, ValueError):
@@ -242,3 +244,92 @@ def _checked(model: Model, moves: Sequence[Move]) -> Tensor:
                 f"x runs from 0 at the left to {right}, and y from 0 at the top to {bottom}."
             )
     return torch.from_numpy(points).to(model.device)
+
+
+class _Reached(Exception):  # no error: it skips the layers after the map
+    pass
+
+
+class FeatureMap:
+    """The output of a layer inside any style generator, found by watching its layers run.
+
+    It works on a copy of the generator, so that other threads can draw with the model meanwhile.
+    """
+
+    def __init__(self, model: Model, ws: Tensor, noise: NoiseMaps) -> None:
+        self.model, self.noise = model.copy(), noise
+        self.size = model.spec.height, model.spec.width
+        shapes = self._output_shapes(ws)
+        if not shapes:
+            raise UserError("This generator has no layer that gives a feature map, which dragging needs.")
+        wanted = min(max(model.spec.resolution // 2, MAP_SIDES[0]), MAP_SIDES[1])
+        strides = {layer: self._stride(shape) for layer, shape in shapes.items()}
+        stride = min(strides.values(), key=lambda stride: abs(model.spec.resolution / stride - wanted))
+        self.layer, self.stride = [layer for layer in strides if strides[layer] == stride][-1], stride
+
+    def __call__(self, ws: Tensor) -> Tensor:
+        """Return [1, C, H / stride, W / stride], without the margin that alias-free layers keep."""
+        found = []
+
+        def stop(_: nn.Module, __: Any, output: Tensor) -> None:
+            found.append(output)
+            raise _Reached
+
+        with self.layer.register_forward_hook(stop), suppress(_Reached):
+            self.model.synthesize(ws, maps=self.noise)
+        (features,) = found
+        rows, columns = (
+            (has - side // self.stride) // 2 for has, side in zip(features.shape[2:], self.size, strict=True)
+        )
+        return F.pad(features.float(), (-columns, -columns, -rows, -rows))
+
+    def at(self, features: Tensor, points: Tensor) -> Tensor:
+        """Return the features [A, B, C] at points [A, B, 2], which are x and y in the image's pixels."""
+        places = (2 * points + 1) / points.new_tensor(self.size[::-1]) - 1
+        sampled = F.grid_sample(features, places[None], padding_mode="border", align_corners=False)
+        return sampled[0].permute(1, 2, 0)
+
+    def _stride(self, shape: torch.Size) -> int:
+        """Return how many pixels a cell spans: the least power of two at which the image fits the map."""
+        return 1 << (-(-self.size[0] // shape[2]) - 1).bit_length()
+
+    @torch.no_grad()
+    def _output_shapes(self, ws: Tensor) -> dict[nn.Module, torch.Size]:
+        """Return the output shapes of the layers with more channels than an image, as they finish."""
+        shapes = {}
+
+        def watch(layer: nn.Module, _: Any, output: Any) -> None:
+            if isinstance(output, Tensor) and output.ndim == 4 and output.shape[1] > self.model.spec.channels:
+                shapes[layer] = output.shape
+
+        with ExitStack() as hooks:
+            for layer in self.model.generator.modules():
+                hooks.enter_context(layer.register_forward_hook(watch))
+            self.model.synthesize(ws)
+        return shapes
+
+
+def read_mask(model: Model, mask: Mask) -> Tensor:
+    """Read a mask of any size as bool [H, W]. It is true where light, or where painted on transparency."""
+    height, width = model.spec.height, model.spec.width
+    if isinstance(mask, str | Path):
+        check_file(path := user_path(mask))
+        with damage_reported(path), Image.open(path) as picture:
+            mask = ImageOps.exif_transpose(picture)
+    values = torch.as_tensor(_painted(mask) if isinstance(mask, Image.Image) else mask).float().cpu()
+    if values.ndim != 2 or abs(values.shape[1] * height - values.shape[0] * width) > max(height, width):
+        raise UserError(
+            f"The mask has the shape {list(values.shape)}. It needs the proportions of [{height}, {width}]."
+        )
+    values = torch.nn.functional.adaptive_avg_pool2d(values[None], (height, width))[0]
+    if values.max() <= 0:
+        raise UserError("The mask is all black. Paint in white what may change.")
+    return (values > values.max() / 2).to(model.device)
+
+
+def _painted(picture: Image.Image) -> np.ndarray:
+    if picture.has_transparency_data:
+        alpha = np.array(picture.convert("RGBA"))[..., 3]
+        if alpha.min() < alpha.max():
+            return alpha
+    return np.array(picture.convert("F"))

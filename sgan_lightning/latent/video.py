@@ -1,8 +1,9 @@
-"""Frames to a video, through the ffmpeg that imageio-ffmpeg brings, or to a folder of PNGs."""
+"""Writes frames to a video, through the ffmpeg that imageio-ffmpeg brings, or to a folder of PNGs."""
 
 import signal
 import subprocess
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,9 +11,9 @@ from pathlib import Path
 from torch import Tensor
 
 from sgan_lightning.errors import UserError
-from sgan_lightning.evaluation.extractors import to_rgb
-from sgan_lightning.files import out_folder, refuse_existing, replacing
-from sgan_lightning.models.output.provenance import Provenance, generated_files, png_writer
+from sgan_lightning.files import claiming, out_folder, replacing
+from sgan_lightning.images import to_picture, to_rgb
+from sgan_lightning.models.outputs import Record, png_writer, remove_earlier
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ MAX_FRAMES = 1_000_000
 
 
 class Video:
-    """Frames of `size`, a height and a width, enlarged by a whole `scale`. Making one checks its settings."""
+    """A video of frames whose height and width are `size`, enlarged by a whole `scale`."""
 
     def __init__(
         self, path: Path, size: tuple[int, int], fps: float, scale: int = 1, overwrite: bool = False
@@ -69,29 +70,26 @@ class Video:
         self.scale = max(scale, -(-container.min_side // min(size)))
         if scale < 1 or self.scale * max(size) > MAX_SIDE:
             raise UserError(f"The scale must be 1 or more, and keep the video within {MAX_SIDE} px a side.")
-        frames = out_folder(path).glob(f"frame{'[0-9]' * 6}.png") if container is FRAMES else [path]
-        refuse_existing(frames, overwrite)
+        self.overwrite = overwrite
 
     def count_frames(self, seconds: float) -> int:
         if not 1.5 <= seconds * self.fps <= MAX_FRAMES:
             raise UserError(f"The seconds and the frame rate must give from 2 to {MAX_FRAMES:,} frames.")
         return round(seconds * self.fps)
 
-    def write(self, frames: Iterable[Tensor], made_by: Provenance | None = None) -> None:
-        """uint8 [C, H, W] each. A video lays transparency over white, and PNGs keep it."""
-        if self.container is FRAMES:
-            self._write_pngs(frames, made_by or {})
-        else:
-            self._encode(frames)
-
-    def _write_pngs(self, frames: Iterable[Tensor], made_by: Provenance) -> None:
-        # First, so that an interrupted job is never continued by an earlier one's frames.
-        for path in generated_files(self.path, r"frame\d{6}\.png"):
-            path.unlink()
-        with png_writer() as save:
+    def write(self, frames: Iterable[Tensor], record: Record | None = None) -> None:
+        """Write uint8 [C, H, W] frames. A video lays transparency over white, and PNGs keep it."""
+        if self.container is not FRAMES:
+            with claiming([self.path], self.overwrite):
+                self._encode(frames)
+            return
+        paths = [self.path / "frame000000.png", *out_folder(self.path).glob(f"frame{'[0-9]' * 6}.png")]
+        with claiming(paths, self.overwrite), png_writer() as save:
+            # First, so that an interrupted job is never continued by an earlier one's frames.
+            remove_earlier(self.path, r"frame\d{6}\.png")
             for index, frame in enumerate(frames):
                 enlarged = frame.repeat_interleave(self.scale, 1).repeat_interleave(self.scale, 2)
-                save(enlarged, self.path / f"frame{index:06d}.png", made_by)
+                save(to_picture(enlarged), self.path / f"frame{index:06d}.png", record or {})
 
     def _encode(self, frames: Iterable[Tensor]) -> None:
         with replacing(self.path) as scratch:
@@ -99,10 +97,17 @@ class Video:
                 self._command(scratch), stdin=subprocess.PIPE, stderr=subprocess.PIPE
             ) as ffmpeg:
                 assert ffmpeg.stdin is not None
-                with suppress(BrokenPipeError):  # it has stopped, and says why below
+                # Another thread waits for the pipe, while this one draws the next frame.
+                with (
+                    suppress(BrokenPipeError),
+                    ThreadPoolExecutor(1) as pool,
+                ):  # if it stops, it says why below
+                    sent = pool.submit(ffmpeg.stdin.write, b"")
                     for frame in frames:
-                        rgb = to_rgb(frame[None].float(), 255)[0].round().byte()
-                        ffmpeg.stdin.write(rgb.permute(1, 2, 0).numpy().tobytes())
+                        rgb = frame if len(frame) == 3 else to_rgb(frame[None].float(), 255)[0].round().byte()
+                        sent.result()
+                        sent = pool.submit(ffmpeg.stdin.write, to_picture(rgb).tobytes())
+                    sent.result()
                 _, complaint = ffmpeg.communicate()
             # It reports some failed writes and still exits with 0, and a signal leaves no report.
             if (status := ffmpeg.returncode) or complaint:

@@ -1,8 +1,10 @@
-"""Smooth walks through latents, as videos."""
+"""Films smooth walks through latents."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from typing import Unpack
 
 import numpy as np
 import torch
@@ -12,11 +14,13 @@ from sgan_lightning import images
 from sgan_lightning.console import progress
 from sgan_lightning.errors import UserError
 from sgan_lightning.files import user_path
-from sgan_lightning.latent.latents import Latents, render
-from sgan_lightning.latent.points import AnyModel, Points, gather, opened
 from sgan_lightning.latent.video import Video
-from sgan_lightning.models import Model
-from sgan_lightning.models.model import Label
+from sgan_lightning.models.conditioning import Label
+from sgan_lightning.models.drawing import to_device
+from sgan_lightning.models.latents import Latents
+from sgan_lightning.models.model import AnyModel, Loading, Model, Saved, load
+from sgan_lightning.models.options import DrawOptions
+from sgan_lightning.models.points import Points, gather
 
 KEYS_PER_CELL = 4
 SECONDS_PER_STEP = 2
@@ -33,8 +37,10 @@ class Spline:
         self.curve, self.device = CubicSpline(range(values.shape[1]), values, 1, ends), keys.device
 
     def __call__(self, times: np.ndarray) -> Tensor:
-        """[len(times) × cells, ...]: all the cells at each time in turn."""
-        return torch.from_numpy(self.curve(times)).transpose(0, 1).flatten(0, 1).float().to(self.device)
+        """Return [len(times) × cells, ...], which holds all the cells at each time in turn."""
+        return to_device(
+            torch.from_numpy(self.curve(times)).transpose(0, 1).flatten(0, 1).float(), self.device
+        )
 
 
 class Walk:
@@ -70,7 +76,7 @@ class Walk:
         self.noise = {name: spline(maps) for name, maps in keys.noise.items()}
 
     def frames(self, count: int) -> Iterator[Latents]:
-        """In batches of whole frames. A loop leads back into its first, and others end on the last key."""
+        """Yield batches of whole frames. A loop leads back to its start, and other walks end on a key."""
         times = np.linspace(0, self.steps, count, endpoint=not self.loop)
         size = max(self.model.batch_size // self.cells, 1)
         return (self.at(times[start : start + size]) for start in range(0, count, size))
@@ -101,43 +107,48 @@ def interpolate(
     psi: float = 1,
     noise: str = "const",
     overwrite: bool = False,
+    **loading: Unpack[Loading],
 ) -> Path:
-    """Write a walk to `out`, which it returns.
+    """Film a smooth walk through seeds or latents, and return the path that was written.
 
     Args:
         model: A MODEL, or a loaded one.
-        through: Seeds and latents; by default four seeds for each cell.
-        out: An .mp4, .webm or .gif, or a folder for the frames.
-        space: z or w, where the path runs; by default in W if there is one.
-        seconds: Of the whole video; by default two from each key to the next.
-        fps: Frames a second.
-        grid: Columns and rows of walks. Each takes the next equal share of `through`.
+        through: The seeds and latents to pass through. The default is four seeds for each cell.
+        out: An .mp4, .webm or .gif file, or a folder for the frames.
+        space: Whether the path runs in z or in w. The default is w if the model has one.
+        seconds: The length of the whole video. The default is two seconds from each point to the next.
+        fps: How many frames there are in a second.
+        grid: The columns and rows of walks side by side. Each takes the next equal share of `through`.
         loop: Return to the start.
         scale: Enlarge each pixel this many times.
-        label: The seeds' class.
-        psi: The seeds' truncation.
-        noise: As for `Model.generate`.
+        label: The class of the seeds.
+        psi: The truncation of the seeds.
+        noise: The noise, as in `DrawOptions`.
         overwrite: Replace `out`.
     """
-    model, (columns, rows) = opened(model), grid
+    model, (columns, rows) = load(model, **loading), grid
     space = space or ("w" if model.has_w else "z")
     if space not in ("z", "w") or min(grid) < 1:
         raise UserError("The space is z or w, and a grid has one or more columns and rows.")
     if space == "w":
         model.style_generator("a walk in W")
-    model.check_options(noise=noise)
+    options = DrawOptions(noise=noise).checked(model)
     size = rows * model.spec.height, columns * model.spec.width
     video = Video(user_path(out), size, fps, scale, overwrite)
     through = range(KEYS_PER_CELL * columns * rows) if through is None else through
     walk = Walk(model, gather(model, through, label=label, psi=psi), columns * rows, space, loop, psi)
     count = video.count_frames(SECONDS_PER_STEP * walk.steps if seconds is None else seconds)
 
-    def frames() -> Iterator[Tensor]:
-        for index, latents in enumerate(walk.frames(count)):
-            for cells in render(model, latents, noise=noise, seed=index).split(walk.cells):
-                yield images.grid(cells, columns)
-                advance(1)
+    def frames() -> Generator[Tensor, None, None]:
+        parts = (Saved(latents, index) for index, latents in enumerate(walk.frames(count)))
+        with progress("Rendering", count, "frames") as advance:
+            for pixels in model.draw(
+                parts, count * walk.cells // model.batch_size, options, may_compile=True
+            ):
+                for cells in pixels.split(walk.cells):
+                    yield images.grid(cells, columns)
+                    advance(1)
 
-    with progress("Rendering frames", count) as advance:
-        video.write(frames(), {"model": model.fingerprint})
+    with closing(frames()) as drawn:
+        video.write(drawn, {"model": model.fingerprint})
     return video.path

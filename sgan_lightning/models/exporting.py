@@ -11,7 +11,7 @@ from sgan_lightning.config.paths import public_record
 from sgan_lightning.errors import UserError, suggest
 from sgan_lightning.files import claiming, user_path
 from sgan_lightning.interfaces import Format, Snapshot
-from sgan_lightning.models.labels import without_training_labels
+from sgan_lightning.models.conditioning import without_training_labels
 from sgan_lightning.models.model import Model
 from sgan_lightning.models.reading import RUN_MODEL, locate, read_snapshot, short_name
 from sgan_lightning.models.saved import save

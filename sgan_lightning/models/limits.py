@@ -48,7 +48,7 @@ def check_file_size(path: Path) -> None:
 
 
 def check_archive(archive: zipfile.ZipFile, path: Path) -> None:
-    """`torch.save` does not compress, and weights that someone has zipped again shrink little."""
+    """Refuse a zip that unpacks to far more than its size, since weights hardly compress."""
     if (size := sum(member.file_size for member in archive.infolist())) > 4 * path.stat().st_size:
         raise DamagedFileError(f"{path} would unpack to {size:,} bytes, too many for a model of its size.")
 
@@ -69,7 +69,7 @@ def check_spec(spec: ImageSpec) -> None:
 
 
 def check_network(saved: SavedNetwork) -> None:
-    """Settings must be plain values, and small enough that building from them ends quickly."""
+    """Require settings that are plain values, and small enough that building from them ends quickly."""
     if not isinstance(saved.name, str) or not all(map(torch.is_tensor, saved.state.values())):
         raise ValueError("it holds something else where a network belongs")
     pending = list(saved.settings.items())
@@ -85,7 +85,7 @@ def check_network(saved: SavedNetwork) -> None:
 
 
 def _magnitude(value: float | str | None) -> float:
-    """A setting's size. Text counts, since validation turns "1000000000" into a number."""
+    """Return a setting's size. Text counts too, since validation turns it into a number."""
     try:
         return abs(float(value or 0))
     except ValueError:

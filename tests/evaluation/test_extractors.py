@@ -7,7 +7,7 @@ from torchmetrics.functional.image.lpips import _LPIPS
 
 from sgan_lightning.errors import UserError
 from sgan_lightning.evaluation import LPIPS, find_extractor
-from sgan_lightning.evaluation.extractors import to_rgb
+from sgan_lightning.images import to_rgb
 from sgan_lightning.interfaces import ImageSpec
 
 CPU = torch.device("cpu")

@@ -6,9 +6,9 @@ from latent.subjects import KINDS, make_model
 from sgan_lightning import directions, edit
 from sgan_lightning.errors import UserError
 from sgan_lightning.latent import latents_of, render
-from sgan_lightning.latent.discovery import classifiers
-from sgan_lightning.latent.discovery.boundaries import Labelled, interfacegan
-from sgan_lightning.latent.discovery.labels import read_labels
+from sgan_lightning.latent.discovery import interfacegan as module
+from sgan_lightning.latent.discovery.annotations import read_labels
+from sgan_lightning.latent.discovery.interfacegan import Labelled, interfacegan
 from sgan_lightning.models import write_images
 from sgan_lightning.testing.toys import ToyExtractor
 
@@ -86,7 +86,7 @@ def test_two_steps_lead_from_one_of_a_models_classes_to_another():
 
 
 def test_a_classifier_is_fitted_to_labelled_images(tmp_path, monkeypatch):
-    monkeypatch.setattr(classifiers, "find_extractor", lambda *_: ToyExtractor())
+    monkeypatch.setattr(module, "find_extractor", lambda *_: ToyExtractor())
     model = make_model()
     order = brightness(model.generate(range(60))).argsort().tolist()
     write_images(model, tmp_path / "dark", order[:20])

@@ -12,8 +12,7 @@ from latent.subjects import KINDS, assert_same_pixels, make_model
 from sgan_lightning.errors import UserError
 from sgan_lightning.interfaces import ImageSpec, StyleGenerator
 from sgan_lightning.latent import drag, drag_steps, load_latents, render
-from sgan_lightning.latent.feature_map import FeatureMap
-from sgan_lightning.latent.masks import read_mask
+from sgan_lightning.latent.dragging import FeatureMap, read_mask
 from sgan_lightning.models import Model
 
 

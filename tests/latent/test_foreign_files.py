@@ -12,9 +12,9 @@ from latent.subjects import make_model
 from sgan_lightning import directions, edit
 from sgan_lightning.errors import UserError
 from sgan_lightning.latent import latents_of, load_direction, load_latents, render
-from sgan_lightning.latent.archive import note_other_model
-from sgan_lightning.latent.points import gather
 from sgan_lightning.models import Model, write_images
+from sgan_lightning.models.latents import note_other_model
+from sgan_lightning.models.points import gather
 
 WRITERS = {
     "a.npy": lambda path, x: np.save(path, x.double().numpy()),

@@ -9,11 +9,10 @@ from PIL import Image
 
 from formats.assembling import small_generator
 from latent.subjects import assert_same_pixels, make_model
-from sgan_lightning.cli.options import parse_points
 from sgan_lightning.errors import UserError
-from sgan_lightning.latent import generate, interpolate, latents_of, render
-from sgan_lightning.latent.points import gather
-from sgan_lightning.models import Model, write_dataset, write_images
+from sgan_lightning.latent import interpolate, latents_of, render
+from sgan_lightning.models import Model, generate, write_dataset, write_images
+from sgan_lightning.models.points import gather, list_points
 
 SAMPLE = [[5, 45], [1.1, 0], [21, 150]]
 
@@ -32,7 +31,7 @@ def test_each_kind_of_point_gets_a_file_of_its_own(tmp_path, monkeypatch):
     model = make_model("conditional")
     for path, seeds in (("me/latent.npz", [1]), ("you/latent.npz", [2]), ("walk.npz", [3, 4])):
         latents_of(model, seeds).save(path)
-    points = parse_points("7,7-8:OWL,me/latent.npz,you/latent.npz,walk.npz,7")
+    points = list_points("7,7-8:OWL,me/latent.npz,you/latent.npz,walk.npz,7")
     assert generate(model, points, out="out", psi=0.5) == (7, 0)
     truncated = model.generate([7, 7, 8], label=[None, "owl", "owl"], psi=0.5)
     expected = torch.cat([truncated, model.generate([1, 2, 3, 4])])
@@ -49,7 +48,7 @@ def test_each_kind_of_point_gets_a_file_of_its_own(tmp_path, monkeypatch):
 
 def test_a_class_morph_keeps_its_seed(tmp_path):
     model = make_model("conditional")
-    interpolate(model, parse_points("7:cat,7:owl"), seconds=1, fps=3, loop=False, out=tmp_path)
+    interpolate(model, "7:cat,7:owl", seconds=1, fps=3, loop=False, out=tmp_path)
     frames = torch.stack([pixels_of(path) for path in sorted(tmp_path.iterdir())])
     assert_same_pixels(frames[::2], model.generate([7, 7], label=["cat", "owl"]))
 
@@ -58,7 +57,7 @@ def test_seeds_take_labels_like_the_training_sets(measured):
     assert measured.labels(range(4)).equal(torch.tensor([*SAMPLE, SAMPLE[0]]))
     for label in ("3,-7.5", "[3, -7.5]", (3, -7.5), np.array([3, -7.5]), [[3, -7.5]] * 2):
         assert measured.labels([0, 1], label).tolist() == [[3, -7.5]] * 2
-    assert gather(measured, parse_points("1:3 4")).labels.tolist() == [[3, 4]]
+    assert gather(measured, "1:3 4").labels.tolist() == [[3, 4]]
     for wrong in (1, "1,2,3", "1,nan"):
         with pytest.raises(UserError, match=r"vectors of 2 numbers.*--label 5,45"):
             measured.labels([0], wrong)

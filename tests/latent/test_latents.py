@@ -7,8 +7,8 @@ import torch
 from latent.subjects import KINDS, assert_same_pixels, make_model
 from sgan_lightning.errors import UserError
 from sgan_lightning.latent import latents_of, load_latents, render
-from sgan_lightning.latent.points import gather
 from sgan_lightning.models import Model, write_images
+from sgan_lightning.models.points import gather
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -63,7 +63,7 @@ def test_a_generated_png_stands_for_its_latent(options, tmp_path):
 
 
 def test_a_moved_picture_does_not_pass_for_its_seed(tmp_path):
-    write_images(model := make_model("stylegan3"), tmp_path, [4], rotate=30)
+    write_images(model := make_model("stylegan3"), tmp_path, [4], translate=(0.1, 0))
     with pytest.raises(UserError, match="rotated"):
         gather(model, tmp_path / "seed0004.png")
 

@@ -10,9 +10,9 @@ from PIL import Image
 from formats.assembling import small_generator
 from sgan_lightning.data import DataSettings, open_images
 from sgan_lightning.errors import UserError
-from sgan_lightning.models import Model, write_dataset
-from sgan_lightning.models.output import dataset
-from sgan_lightning.models.output.shares import class_order, class_shares
+from sgan_lightning.models import Model, dataset, write_dataset
+from sgan_lightning.models.conditioning import class_weights
+from sgan_lightning.models.dataset import class_order
 
 
 @pytest.fixture(autouse=True)
@@ -52,7 +52,7 @@ def test_an_unconditional_set_reads_back_without_classes(tmp_path):
 
 
 def test_shares_hold_wherever_the_set_is_cut(model):
-    shares = class_shares(model, {"cat": 0.7, "owl": 0.1, 1: 0.2})
+    shares = class_weights(model.spec.classes, {"cat": 0.7, "owl": 0.1, 1: 0.2})
     order = list(islice(class_order(shares), 1000))
     assert Counter(order) == {0: 700, 1: 200, 2: 100}
     for count in range(1, 100):

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -6,10 +8,10 @@ from typer.testing import CliRunner
 
 from formats.assembling import small_generator
 from sgan_lightning.cli import app
-from sgan_lightning.cli.generate import parse_shares
-from sgan_lightning.cli.options import parse_seeds
 from sgan_lightning.errors import UserError
 from sgan_lightning.models import Model, export, write_grid, write_images
+from sgan_lightning.models.conditioning import class_weights
+from sgan_lightning.models.points import list_points, parse_numbers
 
 
 @pytest.fixture
@@ -98,7 +100,10 @@ def test_the_same_images_are_kept_and_broken_ones_redrawn(model, tmp_path):
         ("--seeds 5-1", "rising range"),
         ("--seeds 0-4000000000", "use --count"),
         ("--seeds 4294967296", "2^32"),
-        ("--class cta", "Did you mean 'cat'"),
+        ("--class cta", "Did you mean 'cat'? Its classes, numbered from 0 to 1, are: cat, dög 犬."),
+        ("--class 2", "are: cat, dög 犬."),
+        ("--precision half", "no precision 'half'"),
+        ("--captions", "goes with --grid"),
         ("--psi nan", "finite"),
         ("--rotate 10", "Fourier input"),
         ("--translate 0.1", "not a shift"),
@@ -118,8 +123,26 @@ def test_a_mistake_is_named_and_writes_nothing(generate, tmp_path, arguments, ca
 
 
 def test_what_people_type():
-    assert parse_seeds("0-2, 7") == [0, 1, 2, 7]
-    assert parse_shares("tench, Tinca tinca=.5, dog = 2") == {"tench, Tinca tinca": 0.5, "dog": 2}
+    assert parse_numbers("0-2, 7") == [0, 1, 2, 7]
+    classes = "dog", "tench, Tinca tinca"
+    assert class_weights(classes, "tench, Tinca tinca=.5, dog = 1.5") == {0: 0.75, 1: 0.25}
+    listed = list_points("1:tench, Tinca tinca,2:cat=1,dog=0.5,3,face.npz")
+    assert listed == [(1, classes[1]), (2, "cat=1,dog=0.5"), (3, None), Path("face.npz")]
+
+
+def test_overwrite_replaces_other_pictures(model, generate, tmp_path):
+    assert generate("--seeds", "0").exit_code == 0
+    assert "--overwrite" in str(generate("--seeds", "0", "--psi", "0.5").exception)
+    assert generate("--seeds", "0", "--psi", "0.5", "--overwrite").exit_code == 0
+    assert torch.equal(pixels_of(tmp_path / "out/seed0000.png"), model.generate([0], psi=0.5)[0])
+
+
+def test_a_grid_can_label_its_cells(model, generate, tmp_path):
+    assert generate("--seeds", "0,0:1", "--grid", "--captions").exit_code == 0
+    sheet = pixels_of(tmp_path / "out/grid.png")
+    assert torch.equal(sheet[:, :128:16, 128::16], model.generate([0], label=1)[0])
+    first, second = sheet[:, 128:].chunk(2, 2)
+    assert first.min() < 100 and second.min() < 100 and not torch.equal(first, second)
 
 
 def test_a_failed_write_names_its_file_and_leaves_no_part(model, tmp_path, monkeypatch):

@@ -15,7 +15,7 @@ from sgan_lightning.data import DataSettings, read_image
 from sgan_lightning.errors import UserError
 from sgan_lightning.latent import load_latents, render
 from sgan_lightning.latent.projection import projector
-from sgan_lightning.latent.projection.likeness import psnr
+from sgan_lightning.latent.projection.projector import psnr
 from sgan_lightning.models import export, write_images
 
 
@@ -75,9 +75,9 @@ def test_a_killed_command_continues(model, no_vgg, monkeypatch):
         path.unlink()
     searched, search = [], projector.search
 
-    def counted(prior, likeness, *arguments, **options):
-        searched.append(len(likeness.targets))
-        return search(prior, likeness, *arguments, **options)
+    def counted(prior, loss, *arguments, **options):
+        searched.append(len(loss.targets))
+        return search(prior, loss, *arguments, **options)
 
     monkeypatch.setattr(projector, "search", counted)
     assert len(json.loads(run("photos", "--json"))["images"]) == 3

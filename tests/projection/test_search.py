@@ -12,8 +12,9 @@ from sgan_lightning.errors import UserError
 from sgan_lightning.interfaces import ImageSpec
 from sgan_lightning.latent import latents_of, render
 from sgan_lightning.latent.projection.attribution import Thresholds
-from sgan_lightning.latent.projection.likeness import Likeness, psnr
-from sgan_lightning.latent.projection.whiteness import noise_penalty
+from sgan_lightning.latent.projection.noise_penalty import noise_penalty
+from sgan_lightning.latent.projection.projector import psnr
+from sgan_lightning.latent.projection.search import ProjectionLoss
 from sgan_lightning.models import Model
 from sgan_plugins.architectures.fast.generator import FastGenerator
 
@@ -114,13 +115,13 @@ def test_the_penalty_spares_white_noise_and_not_pictures():
 
 @pytest.mark.parametrize(("size", "seen"), [((8, 8), (16, 16)), ((32, 16),) * 2, ((1024, 512), (256, 128))])
 def test_lpips_sees_images_at_their_own_size_where_it_can(size, seen):
-    likeness = Likeness(SquaredError(None), torch.zeros(1, 1, *size))
-    assert likeness._target_features[0].shape[2:] == seen
+    loss = ProjectionLoss(SquaredError(None), torch.zeros(1, 1, *size))
+    assert loss._target_features[0].shape[2:] == seen
 
 
 def test_overshooting_pure_white_is_no_error():
-    likeness = Likeness(None, torch.tensor([1.0, -1, 1, 0.9]).view(4, 1, 1, 1))
-    errors = likeness.pixels(torch.tensor([2.0, -2, -2, 1.9]).view(4, 1, 1, 1))
+    loss = ProjectionLoss(None, torch.tensor([1.0, -1, 1, 0.9]).view(4, 1, 1, 1))
+    errors = loss.pixels(torch.tensor([2.0, -2, -2, 1.9]).view(4, 1, 1, 1))
     assert errors.tolist() == pytest.approx([0, 0, 9, 1])
 
 

@@ -1,8 +1,7 @@
-"""A direction from words, by CLIP (Radford et al., 2021), much as in StyleCLIP (Patashnik et al., 2021)."""
+"""A direction from words, by CLIP (Radford et al., 2021), much as StyleCLIP (Patashnik et al., 2021)."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from importlib.util import find_spec
 
 import torch
@@ -10,13 +9,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from sgan_lightning.errors import UserError
-from sgan_lightning.evaluation.extractors import to_rgb
 from sgan_lightning.evaluation.weights import Weights
-from sgan_lightning.latent.discovery.sampling import Sample
-from sgan_lightning.latent.latents import draw
-from sgan_lightning.latent.projection.descent import Advance
-from sgan_lightning.models import Model
-from sgan_lightning.nn import full_precision
+from sgan_lightning.images import to_rgb
+from sgan_lightning.latent.projection.search import Advance
+from sgan_lightning.models.latents import Sample
+from sgan_lightning.models.model import Model
 
 STEPS = 64
 NEUTRAL = "something"
@@ -47,14 +44,14 @@ class CLIP:
         self.mean, self.std = torch.tensor(statistics, device=device)[..., None, None]
 
     def of_text(self, text: str) -> Tensor:
-        """[D], averaged over several wordings."""
+        """Return a text's vector [D], averaged over several wordings."""
         tokens = self.tokenizer([template.format(text) for template in TEMPLATES])
         if tokens[:, -1].any():
             raise UserError(f"The prompt '{text[:40]}...' is too long for CLIP, which reads about 50 words.")
         return F.normalize(self.network.encode_text(tokens.to(self.device), normalize=True).mean(0), dim=0)
 
     def of_images(self, images: Tensor) -> Tensor:
-        """[N, C, H, W] in about [-1, 1] to [N, D]."""
+        """Return the vectors [N, D] of images [N, C, H, W] in about [-1, 1]."""
         resized = F.interpolate(to_rgb(images / 2 + 0.5, 1), (224, 224), mode="bilinear", antialias=True)
         return self.network.encode_image((resized - self.mean) / self.std, normalize=True)
 
@@ -69,7 +66,7 @@ def check_prompts(attribute: str | None, against: str | None) -> None:
 def text_direction(
     model: Model, sample: Sample, clip: CLIP, towards: Tensor, rows: Sequence[int] | None, advance: Advance
 ) -> Tensor:
-    """The one offset in W+, or in Z, that moves random images furthest along `towards` in CLIP's space.
+    """Find the offset in W+, or in Z, that moves random images furthest along `towards` in CLIP's space.
 
     The offset is measured in the latents' own standard deviations, which keeps images realistic.
     It follows the sum of all gradients so far, in which whatever helps only one image cancels out.
@@ -85,11 +82,10 @@ def text_direction(
     offset, total = basis.new_zeros(count, len(basis)), basis.new_zeros(count, len(basis))
     for step in range(STEPS):
         latent = sample.latents[step]
-        with torch.enable_grad(), full_precision():
-            shift = offset.requires_grad_() @ basis
-            ws, z = latent.ws, latent.z
-            moved = replace(latent, z=shift + z) if ws is None else replace(latent, ws=shift + ws)
-            (gradient,) = torch.autograd.grad(clip.of_images(draw(model, moved))[0] @ towards, offset)
+        with torch.enable_grad(), model.gradient_precision():
+            moved = offset.requires_grad_() @ basis + latent.inputs
+            image = model.synthesize(moved) if model.has_w else model.forward(moved, latent.labels)
+            (gradient,) = torch.autograd.grad(clip.of_images(image)[0] @ towards, offset)
         total += _unit(gradient * allowed)
         offset = _unit(total) * LENGTH * math.sqrt(active) * min(2 * (step + 1) / STEPS, 1)
         advance(1)

@@ -13,12 +13,12 @@ from sgan_lightning.models import Model
 
 
 def ganspace(codes: Tensor) -> tuple[Tensor, Tensor]:
-    """The principal components of W, and each one's share of the variance (Härkönen et al., 2020)."""
+    """Return the principal components of W, and their shares of the variance (Härkönen et al., 2020)."""
     return _eigenvectors(codes.T.cov())
 
 
 def sefa(model: Model, rows: Sequence[int] | None) -> tuple[Tensor, Tensor]:
-    """The eigenvectors of AᵀA, where A stacks the weights that read the latent (Shen and Zhou, 2021)."""
+    """Return AᵀA's eigenvectors, where A stacks the weights that read the latent (Shen and Zhou, 2021)."""
     weights = _reading_weights(model, rows)
     if not weights:
         raise UserError("SeFa needs a dense layer that reads the latent, and these layers have none.")
@@ -27,7 +27,7 @@ def sefa(model: Model, rows: Sequence[int] | None) -> tuple[Tensor, Tensor]:
 
 
 def dimensions(codes: Tensor) -> tuple[Tensor, Tensor]:
-    """The axes of W themselves, and each one's share of the variance."""
+    """Return the axes of W themselves, and their shares of the variance."""
     variances, order = codes.var(0).sort(descending=True, stable=True)
     return torch.eye(len(order))[order], variances / variances.sum()
 
@@ -42,7 +42,7 @@ def _eigenvectors(matrix: Tensor) -> tuple[Tensor, Tensor]:
 
 @torch.no_grad()
 def _reading_weights(model: Model, rows: Sequence[int] | None) -> list[Tensor]:
-    """Found by watching which matrices are handed those rows of ws, or z, so any architecture will do."""
+    """Find the matrices that read those rows of ws, or z, by watching the generator run."""
     weights: list[Tensor] = []
 
     def watch(module: nn.Module, inputs: tuple[Any, ...]) -> None:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from sgan_lightning.models import Model
-from sgan_lightning.models.model import Label
+from sgan_lightning.models.conditioning import Label
 
 Verdict: TypeAlias = Literal["own", "unclear", "other"]
 
@@ -21,7 +21,7 @@ SPREAD = 3.18  # deviations that bound 99% of new draws, given 8: t(0.99, 7) · 
 
 
 def references(model: Model, label: Label) -> Tensor:
-    """Images known to be the model's own, from seeds far beyond those that people type."""
+    """Draw images that are known to be the model's own, from seeds far beyond those that people type."""
     seeds = range(2**31, 2**31 + 2 * EACH)
     const = model.generate(seeds[:EACH], label=label)
     return torch.cat([const, model.generate(seeds[EACH:], label=label, noise="random")])
@@ -29,7 +29,7 @@ def references(model: Model, label: Label) -> Tensor:
 
 @dataclass(frozen=True)
 class Thresholds:
-    """The most LPIPS for each verdict. Random noise is only partly recovered, so real images may match it."""
+    """The highest LPIPS for each verdict. Random noise is only partly recovered, which makes it unclear."""
 
     own: float
     unclear: float

@@ -1,33 +1,123 @@
-"""Projection from start to end, in memory."""
+"""Projection from start to end, in memory: reading the images, searching, tuning and attribution."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from pathlib import Path
+from typing import Any, Self, TypeAlias
+
+import torch
+from PIL import Image
+from torch import Tensor
 
 from sgan_lightning import console
+from sgan_lightning.data import is_source, open_images, read_image
+from sgan_lightning.data.decoding import SUFFIXES
 from sgan_lightning.errors import UserError, suggest
 from sgan_lightning.evaluation.lpips import LPIPS, vgg_weights
-from sgan_lightning.images import to_float
-from sgan_lightning.latent.points import AnyModel, opened
-from sgan_lightning.latent.projection.attribution import STARTS, Thresholds, references
-from sgan_lightning.latent.projection.descent import Progress
-from sgan_lightning.latent.projection.likeness import Likeness
-from sgan_lightning.latent.projection.prior import Prior
-from sgan_lightning.latent.projection.result import Projection
-from sgan_lightning.latent.projection.search import rough_steps, search
-from sgan_lightning.latent.projection.targets import Images, Targets, open_targets
-from sgan_lightning.latent.projection.tuning import tune
-from sgan_lightning.models import Model
-from sgan_lightning.models.model import Label, check_seeds
+from sgan_lightning.evaluation.references import data_settings, preparation
+from sgan_lightning.files import user_path
+from sgan_lightning.images import grid, to_float, to_picture
+from sgan_lightning.latent.projection.attribution import STARTS, Thresholds, Verdict, references
+from sgan_lightning.latent.projection.search import Prior, Progress, ProjectionLoss, rough_steps, search, tune
+from sgan_lightning.models.conditioning import Label
+from sgan_lightning.models.latents import Latents
+from sgan_lightning.models.model import AnyModel, Model, load, render
+from sgan_lightning.models.space import check_seeds
+from sgan_lightning.nn import full_precision
+
+Images: TypeAlias = str | Path | Tensor  # an image file, a SOURCE, or uint8 [N, C, H, W]
 
 SPACES = ("w", "w+")
 MOST_TUNED = 32  # images; each keeps its VGG-16 features in memory
 
 
+@dataclass(frozen=True)
+class Targets:
+    names: list[str]
+    read: Callable[[list[int]], Tensor]  # uint8 [N, C, H, W]
+    is_one_file: bool = False
+
+
+def open_targets(model: Model, images: Images) -> Targets:
+    """Open the images to project, prepared as the model's training images were."""
+    spec = model.spec
+    if not isinstance(images, str | Path):
+        shape = spec.channels, spec.height, spec.width
+        if not isinstance(images, Tensor) or images.dtype != torch.uint8 or images.shape[1:] != shape:
+            raise UserError(f"Give a file, a folder, or a uint8 tensor of shape {['N', *shape]}.")
+        if not len(images):
+            raise UserError("Give one or more images.")
+        return Targets([str(index) for index in range(len(images))], lambda rows: images[rows].cpu())
+    trained = preparation(model.about.get("config", {}).get("data", {}))
+    size = {"resolution": (spec.height, spec.width), "channels": spec.channels}
+    settings = data_settings(trained | size | {"source": str(images), "cache": False})
+    path = user_path(images)
+    if not path.is_dir() and (path.suffix.lower() in SUFFIXES or not is_source(str(images))):
+        pixels = read_image(path, spec, settings)[None]
+        return Targets([path.name], lambda rows: pixels[rows], is_one_file=True)
+    source = open_images(settings)
+    return Targets(source.names, lambda rows: source.read(rows)[0])
+
+
+def psnr(a: Tensor, b: Tensor) -> float:
+    """Return the PSNR in dB of uint8 images. Equal ones count as off by one value, to stay finite."""
+    squared_error = (a.double() - b.double()).square().sum().clamp(min=1)
+    return float(10 * torch.log10(255**2 * a.numel() / squared_error))
+
+
+@dataclass(frozen=True, eq=False)
+class Projection:
+    """One projected image.
+
+    Args:
+        name: The image's name in its source.
+        model: The model that draws it. After pivotal tuning, this is the tuned copy.
+        latent: The latent that was found.
+        target: The image as it was read, as uint8 [C, H, W].
+        pixels: The reconstruction, which is exactly `render(model, latent)[0]`.
+        psnr: The PSNR in dB between the target and the reconstruction.
+        lpips: The LPIPS distance between them.
+        verdict: With `attribute`, whether the model made the image: own, unclear or other.
+    """
+
+    name: str
+    model: Model = field(repr=False)
+    latent: Latents = field(repr=False)
+    target: Tensor = field(repr=False)
+    pixels: Tensor = field(repr=False)
+    psnr: float
+    lpips: float
+    verdict: Verdict | None = None
+
+    @classmethod
+    def of(cls, name: str, model: Model, latent: Latents, target: Tensor, lpips: LPIPS) -> Self:
+        pixels = render(model, latent)[0]
+        wanted, drawn = (to_float(each[None]).to(model.device) for each in (target, pixels))
+        with full_precision():
+            distance = float(ProjectionLoss(lpips, wanted).lpips(drawn))
+        return cls(name, model, latent, target, pixels, psnr(pixels, target), distance)
+
+    @property
+    def label(self) -> str | None:
+        (labels,) = self.latent.labels
+        if not len(labels):
+            return None
+        is_class = self.model.label_sample is None and labels.count_nonzero() == labels.sum() == 1
+        return self.model.label_name(int(labels.argmax()) if is_class else tuple(labels.tolist()))
+
+    def picture(self) -> Image.Image:
+        """Draw the target with the reconstruction beside it."""
+        return to_picture(grid(torch.stack([self.target, self.pixels]), 2))
+
+    def _repr_png_(self) -> bytes | None:
+        return self.picture()._repr_png_()
+
+
 def project(model: AnyModel, images: Images, **options: Any) -> list[Projection]:
-    """Project an image file, a folder or other SOURCE, or uint8 pixels. `Projector` lists the options."""
-    projector = Projector(opened(model), **options)
+    """Project an image file, a SOURCE of images or uint8 pixels. The options are those of `Projector`."""
+    projector = Projector.of(model, **options)
     return list(projector.project(open_targets(projector.model, images)))
 
 
@@ -36,15 +126,15 @@ class Projector:
     """Finds the latents behind images.
 
     Args:
-        space: `w` is one vector for all layers, which edits best. `w+` is one for each, which fits closer.
-        steps: Of the search; by default 4 for each pixel of the model's side, from 300 to 1,000.
+        space: `w` finds one vector for all layers, which edits best. `w+`, one for each, fits closer.
+        steps: How many steps the search takes. The default is 4 × the image's side, from 300 to 1,000.
         label: The images' class. By default each gets the one that it resembles.
-        fit_noise: Whether the noise maps are fitted too, or left as the model's own.
-        seed: Draws the samples that the search starts from.
-        tune_steps: Of pivotal tuning for each image, after the search.
-        attribute: Whether to judge if the model made each image.
+        fit_noise: Fit the noise maps too, rather than keep the model's own.
+        seed: The seed of the samples that the search starts from.
+        tune_steps: How many steps of pivotal tuning follow the search, for each image.
+        attribute: Judge whether the model made each image. This always works in full precision.
         weights: A local file of VGG-16's weights, in place of a download.
-        progress: Given a description and a total, yields a function that advances.
+        progress: Shows the progress, like `console.progress`.
     """
 
     model: Model
@@ -57,6 +147,11 @@ class Projector:
     attribute: bool = False
     weights: str | None = None
     progress: Progress = console.progress
+
+    @classmethod
+    def of(cls, model: AnyModel, device: str = "auto", precision: Any = None, **options: Any) -> Self:
+        # Half precision would hide the small errors that tell a model's own images from others.
+        return cls(load(model, device, "full" if options.get("attribute") else precision), **options)
 
     def __post_init__(self) -> None:
         self.model.style_generator("projection")
@@ -91,7 +186,7 @@ class Projector:
     @cached_property
     def prior(self) -> Prior:
         # Drawing a candidate for each step costs less than a third of one image's search.
-        return Prior(self.model, self.label, self.seed, candidates=self.search_steps)
+        return Prior(self.model, self.label, self.seed, self.search_steps, self.progress)
 
     @cached_property
     def thresholds(self) -> Thresholds:
@@ -103,7 +198,7 @@ class Projector:
         return replace(found, verdict=self.thresholds.verdict(found.lpips)) if self.attribute else found
 
     def project(self, targets: Targets, rows: Sequence[int] | None = None) -> Iterator[Projection]:
-        """Those `rows` of the targets, by default all, each as soon as it is finished."""
+        """Yield the projections of those `rows` of the targets, by default all, as each is finished."""
         rows = range(len(targets.names)) if rows is None else rows
         if self.tune_steps and len(rows) > MOST_TUNED:
             raise UserError(
@@ -114,21 +209,36 @@ class Projector:
         found = self._search(targets, rows, "Projecting")
         if self.tune_steps:
             pivots = list(found)
-            with self.progress("Tuning", self.tune_steps * len(pivots)) as advance:
-                found = iter(tune(self.prior, self.lpips, pivots, self.tune_steps, advance))
+            pairs = [(each.latent, self._loss(each.target[None])) for each in pivots]
+            with self.progress("Tuning", self.tune_steps * len(pivots), "steps") as advance:
+                tuned = tune(self.prior, pairs, self.tune_steps, advance)
+            found = (
+                Projection.of(
+                    each.name, tuned, replace(each.latent, model=tuned.fingerprint), each.target, self.lpips
+                )
+                for each in pivots
+            )
         return map(self.judged, found)
 
+    def _loss(self, pixels: Tensor) -> ProjectionLoss:
+        return ProjectionLoss(self.lpips, to_float(pixels).to(self.model.device))
+
     def _search(self, targets: Targets, rows: Sequence[int], description: str) -> Iterator[Projection]:
-        model, lpips = self.model, self.lpips
-        size = min(max(512 // model.spec.resolution, 1), 16)  # what VGG-16's gradients leave room for
-        starts = STARTS if self.attribute else 1
-        each = self.search_steps + (starts - 1) * rough_steps(self.search_steps)
-        with self.progress(description, each * len(rows)) as advance:
-            for start in range(0, len(rows), size):
-                batch = list(rows[start : start + size])
-                pixels = targets.read(batch)
-                likeness = Likeness(lpips, to_float(pixels).to(model.device))
-                options = {"per_layer": self.space == "w+", "fit_noise": self.fit_noise}
-                latents = search(self.prior, likeness, self.search_steps, advance, starts=starts, **options)
+        size = min(max(512 // self.model.spec.resolution, 1), 16)  # what VGG-16's gradients leave room for
+        tries, options = (
+            STARTS if self.attribute else 1,
+            {"per_layer": self.space == "w+", "fit_noise": self.fit_noise},
+        )
+        total = (self.search_steps + (tries - 1) * rough_steps(self.search_steps)) * len(rows)
+        with ExitStack() as stack:
+            for first in range(0, len(rows), size):
+                pixels = targets.read(batch := list(rows[first : first + size]))
+                loss = self._loss(pixels)
+                starts = self.prior.starts(loss.targets, tries)
+                if not first:  # only now, because finding the first starts shows progress of its own
+                    advance = stack.enter_context(self.progress(description, total, "steps"))
+                latents = search(self.prior, loss, starts, self.search_steps, advance, **options)
                 for index, row in enumerate(batch):
-                    yield Projection.of(targets.names[row], model, latents[index], pixels[index], lpips)
+                    yield Projection.of(
+                        targets.names[row], self.model, latents[index], pixels[index], self.lpips
+                    )

@@ -1,26 +1,29 @@
-"""Labels as users give them: a class's name or number, or a vector such as `5,45`."""
+"""The labels that a conditional model takes: a class, a mix of classes, or a vector such as `5,45`."""
 
 import math
 import re
 from collections.abc import Mapping, Sequence
+from difflib import get_close_matches
+from fractions import Fraction
 from typing import Any, TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from sgan_lightning.errors import UserError, suggest
+from sgan_lightning.errors import UserError
 from sgan_lightning.models.limits import damage_reported
 
 Vector: TypeAlias = tuple[float, ...]
-Label: TypeAlias = int | str | Vector | None
+Label: TypeAlias = int | str | Vector | dict[Any, float] | None
 
 SAMPLE, DISTRIBUTION = "label_sample", "label_distribution"  # keys of a model's `about`
+MOST_LISTED = 30  # classes in a message
 GROUP, MOST_LEVELS, MOST_FACTORS = 5, 20, 16
 
 
 def find_class(classes: Sequence[str], label: Label) -> int | None:
-    """An exact name comes first, then one in another case, then a number."""
+    """Return a class's index. An exact name comes first, then one in another case, then a number."""
     if isinstance(label, str):
         if label in classes:
             return classes.index(label)
@@ -29,15 +32,56 @@ def find_class(classes: Sequence[str], label: Label) -> int | None:
     return int(str(label)) if str(label).isdecimal() and int(str(label)) < len(classes) else None
 
 
+def read_classes(classes: Sequence[str], label: Label) -> int | Vector:
+    """Return a class's index, or the vector of a mix such as {"cat": 3, "dog": 1} or `cat=3,dog=1`."""
+    if (index := find_class(classes, label)) is not None:
+        return index
+    if isinstance(label, dict) or (isinstance(label, str) and "=" in label):
+        shares = class_weights(classes, label)
+        return tuple(float(shares.get(index, 0)) for index in range(len(classes)))
+    # Other programs' files do not say whether their labels were vectors, but they name no classes.
+    vector, unnamed = parse_vector(label, len(classes)), all(name.isdecimal() for name in classes)
+    if vector and (unnamed or (min(vector) >= 0 and abs(sum(vector) - 1) < 1e-3)):
+        return vector
+    raise no_class(classes, label)
+
+
 def no_class(classes: Sequence[str], label: Label) -> UserError:
-    hint = suggest(str(label), classes) if len(classes) <= 100 or not str(label).isdecimal() else ""
+    """Return the error for a class that the model lacks, which lists those that it has."""
+    nearest = "".join(f" Did you mean '{name}'?" for name in get_close_matches(str(label), classes, n=1))
+    rest = " and more, which `sgan info` lists" if len(classes) > MOST_LISTED else ""
     return UserError(
-        f"The model has no class '{label}'; its numbers run from 0 to {len(classes) - 1}. {hint}"
+        f"The model has no class '{label}'.{nearest} Its classes, numbered from 0 to {len(classes) - 1}, "
+        f"are: {', '.join(classes[:MOST_LISTED])}{rest}."
     )
 
 
+def class_weights(classes: Sequence[str], weights: Mapping[Any, float] | str) -> dict[int, Fraction]:
+    """Turn weights by class, or text such as `cat=3,dog=1`, into shares by index that sum to exactly 1."""
+    if isinstance(weights, str):
+        # An entry ends only after its number, so a class's name may hold commas and spaces.
+        entry = r"(.+?)=\s*(\d+\.?\d*|\.\d+)%?(?:\s*,|\s|$)"
+        pairs = [(name.strip(), float(share)) for name, share in re.findall(entry, weights)]
+        if not pairs or re.sub(entry, "", weights).strip():
+            raise UserError(f"'{weights}' is not a list of shares. Write them like cat=3,dog=1.")
+    else:
+        pairs = list(weights.items())
+    given: dict[int, float] = {}
+    for label, share in pairs:
+        if (index := find_class(classes, label)) is None:
+            raise no_class(classes, label)
+        if index in given:
+            raise UserError("The shares name one class twice.")
+        given[index] = share
+    if not all(0 <= share < math.inf for share in given.values()) or not any(given.values()):
+        raise UserError("Shares must be numbers from 0 up, and not all 0.")
+    exact = {index: Fraction(str(share)) for index, share in sorted(given.items()) if share}
+    total = sum(exact.values())
+    return {index: share / total for index, share in exact.items()}
+
+
 def parse_vector(label: Label, length: int) -> Vector | None:
-    """None unless it is `length` finite numbers. Spaces may part them too, as in a list of SEED:CLASS."""
+    """Read `length` finite numbers, separated by commas or spaces. Return None for anything else."""
     parts = label if isinstance(label, tuple) else re.split(r"[,\s]+", str(label).strip("[]() "))
     try:
         vector = tuple(map(float, parts))
@@ -47,7 +91,7 @@ def parse_vector(label: Label, length: int) -> Vector | None:
 
 
 def vector_text(vector: Vector) -> str:
-    """The shortest that gives the same float32 numbers back."""
+    """Write a vector in the shortest text that gives the same float32 numbers back."""
     return ",".join(np.format_float_positional(np.float32(value), trim="-") for value in vector)
 
 

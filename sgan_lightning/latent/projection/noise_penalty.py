@@ -10,7 +10,7 @@ CHANCE = 2  # standard errors
 
 
 def noise_penalty(maps: Tensor) -> Tensor:
-    """How far maps [N, 1, H, W] are from white noise, at every scale down to 8 px: [N].
+    """Measure how far maps [N, 1, H, W] are from white noise, at every scale down to 8 px. Returns [N].
 
     The paper drives autocorrelation to zero. True noise has a little by chance, so that would push
     a model's own images off their answer. Here a statistic costs only beyond what chance explains.
@@ -23,6 +23,6 @@ def noise_penalty(maps: Tensor) -> Tensor:
 
 
 def _z_scores(x: Tensor) -> Tensor:
-    """The mean, the variance and both autocorrelations at one pixel, each standard normal for white noise."""
+    """Return the mean, the variance and both autocorrelations, each standard normal for white noise."""
     terms = x, (x.square() - 1) / math.sqrt(2), x * x.roll(1, 2), x * x.roll(1, 3)
     return torch.cat(terms, 1).sum((2, 3)) / math.sqrt(x[0].numel())

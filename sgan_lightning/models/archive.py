@@ -4,19 +4,16 @@ import json
 import re
 import zipfile
 from collections.abc import Mapping, Sequence
-from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
-from sgan_lightning.console import say
 from sgan_lightning.errors import UserError
 from sgan_lightning.files import replacing, user_path, utf8_name
-from sgan_lightning.models import Model
 from sgan_lightning.models.limits import damage_reported
 from sgan_lightning.models.pickles import read_pickle
 
@@ -44,7 +41,7 @@ def check_file(path: Path) -> None:
 
 
 def read_archive(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    """Its arrays as float32, under names such as `a/b` if nested; and its record, if it is one of ours."""
+    """Return a file's arrays as float32, named like `a/b` if nested, and its record if it is ours."""
     check_file(path)
     _check_size(path, path.stat().st_size)
     with damage_reported(path):
@@ -62,7 +59,7 @@ def read_archive(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
 
 
 def find_array(tensors: Mapping[str, Tensor], keys: Sequence[str]) -> Tensor | None:
-    """The array under the first of `keys` that is there. Several, as in a list, are stacked."""
+    """Return the array under the first of `keys` that is there. Several, as in a list, are stacked."""
     for key in keys:
         if found := [value for name, value in tensors.items() if key in name.lower().split("/")]:
             return _stacked(found)
@@ -70,7 +67,7 @@ def find_array(tensors: Mapping[str, Tensor], keys: Sequence[str]) -> Tensor | N
 
 
 def only_array(tensors: Mapping[str, Tensor]) -> Tensor | None:
-    """The one array, or the stack of a list of them or of one for each image's name."""
+    """Return the file's only array, or the stack of a list of them, or of one for each image's name."""
     listed = all(re.search(r"(^|/)\d+$|\.(png|jpe?g)$", name.lower()) for name in tensors)
     return _stacked(list(tensors.values())) if len(tensors) == 1 or listed else None
 
@@ -80,60 +77,41 @@ def check_finite(value: Tensor, what: object) -> None:
         raise UserError(f"{what} holds NaN or infinity.")
 
 
-def belongs_to(model: Model, fingerprint: str) -> bool:
-    """Pivotal tuning leaves W in place, so a tuned model's parent counts as the model itself."""
-    return fingerprint in (model.fingerprint, model.about.get("tuned_from"))
-
-
-@cache  # once, however many files there are
-def note_other_model(kind: str, made_for: str, used_with: str) -> None:
-    say(
-        f"Note: using {kind} of the model {made_for} with {used_with}. "
-        "That is meaningful if both come from one run, or one was fine-tuned from the other."
-    )
-
-
 def _content(path: Path) -> Any:
-    """The content decides the format. Nothing in the file is run."""
+    """Read a file in the format that its content shows. Nothing in the file is run."""
     with path.open("rb") as file:
         if file.read(6) == np.lib.format.MAGIC_PREFIX:
-            file.seek(0)
-            return _plain(_read_npy(file), path)
+            return _read_arrays({"": file}, path)[""]
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             _check_size(path, sum(member.file_size for member in archive.infolist()))
-            names = [name for name in archive.namelist() if name.endswith(".npy")]
-            if arrays := {name.removesuffix(".npy"): _read_npy(archive.open(name)) for name in names}:
-                return _plain(
-                    {key: value for key, value in arrays.items() if value is not None} or None, path
-                )
+            if names := [name for name in archive.namelist() if name.endswith(".npy")]:
+                return _read_arrays({name.removesuffix(".npy"): archive.open(name) for name in names}, path)
     if path.suffix.lower() == ".safetensors":
         with utf8_name(path) as name:
             return load_file(name)
     if (content := read_pickle(path)) is None:
-        raise UserError(
-            f"{path} is not an .npz, .npy or .pt file, which is how latents and directions are saved."
-        )
+        raise UserError(f"{path} is not an .npz, .npy or .pt file, as latents and directions are.")
     return content
 
 
-def _read_npy(file: Any) -> np.ndarray | None:
-    """None for an array of Python objects."""
-    try:
-        return np.lib.format.read_array(file, allow_pickle=False)
-    except ValueError as error:
-        if "allow_pickle" in str(error):
-            return None
-        raise
-
-
-def _plain(content: Any, path: Path) -> Any:
-    if content is None:
+def _read_arrays(files: Mapping[str, IO[bytes]], path: Path) -> dict[str, np.ndarray]:
+    """Read .npy files, leaving out those of Python objects, which could run code."""
+    npy, arrays = np.lib.format, {}
+    for name, file in files.items():
+        file.seek(0)
+        read_header = (
+            npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+        )
+        if not read_header(file)[2].hasobject:
+            file.seek(0)
+            arrays[name] = npy.read_array(file, allow_pickle=False)
+    if not arrays:
         raise UserError(
             f"{path} holds pickled Python objects, such as a dict, which could run code. "
             "Save the arrays themselves, with numpy.savez(FILE, w=array) or torch.save."
         )
-    return content
+    return arrays
 
 
 def _flattened(content: Any) -> dict[str, Any]:

@@ -1,21 +1,32 @@
-"""A table of labels, as spreadsheets save it."""
+"""Reads latents that the user has labelled, in a table or by sorting files into folders."""
 
 import csv
 import json
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from io import StringIO
 from itertools import zip_longest
 from pathlib import Path
+from typing import TypeAlias
 from unicodedata import normalize
 
 import torch
 from torch import Tensor
 
 from sgan_lightning.data.labels import find_column
+from sgan_lightning.data.source import is_hidden
 from sgan_lightning.errors import UserError, suggest
+from sgan_lightning.files import user_path
+from sgan_lightning.latent.discovery.interfacegan import Labelled
+from sgan_lightning.models.archive import SUFFIXES
+from sgan_lightning.models.conditioning import Label
+from sgan_lightning.models.latents import latents_of
 from sgan_lightning.models.limits import damage_reported
+from sgan_lightning.models.model import Model
+from sgan_lightning.models.points import Points, open_points
+
+Labels: TypeAlias = str | Path | Mapping[str, Points]
 
 POINT_COLUMNS = ("filename", "file", "seed")  # a file comes first: it also records its class and psi
 UNKNOWN = ("", "n/a", "#n/a", "na", "nan", "?")
@@ -24,8 +35,57 @@ NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?")
 THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 
 
-class Table:
-    """A column is interpreted only when it is asked for, so the others may hold anything."""
+def read_labels(
+    model: Model, labels: Labels, attributes: Sequence[str], label: Label = None, psi: float = 1
+) -> Labelled:
+    """Read a CSV file, a folder with a subfolder for each class, or each class's latents by its name."""
+
+    def codes(points: Points) -> Tensor:
+        return torch.cat([part.codes.cpu() for part in open_points(model, points, label=label, psi=psi)])
+
+    if not isinstance(labels, Mapping) and not user_path(labels).is_dir():
+        table = AttributeTable(user_path(labels))
+        scores = {name: table.scores(name) for name in attributes}
+        found = codes(_points(model, table, label, psi))
+        if len(found) != len(table.columns[table.point_column]):
+            raise UserError(f"Each row of {table.path} must name one latent, and some file holds several.")
+        return Labelled(found, scores)
+
+    classes = labels if isinstance(labels, Mapping) else _read_folders(user_path(labels))
+    if len(classes) < 2:
+        raise UserError("The labels need two or more classes, such as subfolders of PNGs or latents.")
+    groups = {name: codes(points) for name, points in classes.items()}
+    owners = [name for name, group in groups.items() for _ in group]
+    scores = {name: torch.tensor([1.0 if owner == name else -1.0 for owner in owners]) for name in groups}
+    return Labelled(torch.cat(list(groups.values())), scores)
+
+
+def _read_folders(root: Path) -> dict[str, list[Path]]:
+    """List each subfolder's files. A picture that the studio saved beside its latent counts once."""
+    groups: dict[str, list[Path]] = {}
+    for path in sorted(root.glob("*/**/*")):
+        name, suffix = path.relative_to(root), path.suffix.lower()
+        wanted = suffix in SUFFIXES or (suffix == ".png" and not path.with_suffix(".npz").exists())
+        if wanted and not is_hidden(name.as_posix()):
+            groups.setdefault(name.parts[0], []).append(path)
+    return groups
+
+
+def _points(model: Model, table: "AttributeTable", label: Label, psi: float) -> Points:
+    column, cells = table.point_column, table.columns[table.point_column]
+    for cell in cells:
+        if not cell or (column == "seed" and not re.fullmatch(r"\d{1,18}([.,]0)?", cell)):
+            raise UserError(f"{table.path} has a row whose {column} is '{cell}'. Correct or remove it.")
+    if column != "seed":
+        return [table.path.parent / cell.replace("\\", "/") for cell in cells]
+    seeds = [int(re.split("[.,]", cell)[0]) for cell in cells]
+    if model.spec.classes and "class" in table.columns:
+        return latents_of(model, seeds, label=[cell or label for cell in table.columns["class"]], psi=psi)
+    return seeds
+
+
+class AttributeTable:
+    """A CSV file of labels. A column is read only when it is asked for, so the others may hold anything."""
 
     def __init__(self, path: Path) -> None:
         header, *rows = _read_rows(path)
@@ -44,7 +104,7 @@ class Table:
         }
 
     def scores(self, attribute: str) -> Tensor:
-        """Of a column, a value or COLUMN=VALUE: above 0 where it is present, and NaN if unknown."""
+        """Score each row for a column, a value or COLUMN=VALUE: above 0 if present, and NaN if unknown."""
         name = _folded(attribute)
         if name in self._attributes:
             return self._measured(name)
@@ -62,7 +122,7 @@ class Table:
         return torch.tensor([meanings.get(cell, -1.0) for cell in self._attributes[column]])
 
     def _measured(self, column: str) -> Tensor:
-        """Scores from a column of yes and no, or of numbers, which are split halfway along their range."""
+        """Score a column of yes and no, or one of numbers, which are split halfway along their range."""
         cells = self._attributes[column]
         known = [cell for cell in cells if cell not in UNKNOWN]
         if all(cell in ANSWERS for cell in known):
@@ -88,14 +148,14 @@ def _folded(text: str) -> str:
 
 
 def _maybe_thousands(numbers: Sequence[str]) -> str | None:
-    """The decimal mark is a point, unless some number has a comma that can be nothing else."""
+    """Find a number such as 1,200. The decimal mark is a point, unless some comma can be nothing else."""
     grouped = [number for number in numbers if THOUSANDS.fullmatch(number)]
     separator = "." if any("," in number for number in set(numbers) - set(grouped)) else ","
     return next((number for number in grouped if separator in number), None)
 
 
 def _read_rows(path: Path) -> list[list[str]]:
-    """From the header on: the row that names the column of latents, which also settles the delimiter."""
+    """Return the rows from the header on. The header names the column of latents, and the delimiter."""
     content = path.read_bytes()
     try:
         text = content.decode(json.detect_encoding(content))

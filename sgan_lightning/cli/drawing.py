@@ -1,0 +1,136 @@
+"""`sgan info`, `generate`, `mix` and `interpolate`. Each passes its options on to a function."""
+
+import json
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Context, Option
+
+import sgan_lightning
+from sgan_lightning.cli import options
+from sgan_lightning.cli.options import LAYERS, POINTS, SEEDS
+from sgan_lightning.console import say
+from sgan_lightning.errors import UserError
+
+
+def parse_shift(text: str) -> tuple[float, float]:
+    try:
+        x, y = map(float, text.split(","))
+    except ValueError:
+        raise UserError(f"'{text}' is not a shift. Write it like 0.1,-0.2.") from None
+    return x, y
+
+
+def parse_grid(text: str) -> tuple[int, int]:
+    if not (match := re.fullmatch(r"(\d{1,4})[x×](\d{1,4})", text.strip().lower())):
+        raise UserError(f"'{text}' is not a grid. Write its columns and rows like 4x2.")
+    return int(match[1]), int(match[2])
+
+
+def info(model: options.ModelArgument, as_json: options.JsonOption = False) -> None:
+    """Show a model's size, classes, origin, training and scores."""
+    found = sgan_lightning.info(model)
+    if as_json:
+        print(json.dumps(found, indent=2))
+        return
+    found["classes"] = [f"{index} {name}" for index, name in enumerate(found["classes"])]
+    found["scores"] = {
+        name: f"{score['value']:.5g}" + " (extractor used in training)" * bool(score.get("flattered"))
+        for name, score in found["scores"].items()
+    }
+    for key, value in found.items():
+        if value is not None:
+            print(f"{key.replace('_', ' ').capitalize():<12} {_as_line(value) or 'none recorded'}")
+
+
+def _as_line(value: Any) -> str:
+    if isinstance(value, dict):
+        value = [
+            f"{key} ({_as_line(part)})" if isinstance(part, dict) else f"{key} {_as_line(part)}"
+            for key, part in value.items()
+        ]
+    if isinstance(value, list):
+        return ", ".join(map(_as_line, value))
+    return f"{value:,}" if isinstance(value, int) else "".join(filter(str.isprintable, str(value)))
+
+
+def generate(
+    context: Context,
+    model: options.ModelArgument,
+    out: options.FolderOption,
+    points: Annotated[
+        list[str] | None, Option(*SEEDS, metavar="LIST", help=f"Draw these {POINTS}.", show_default="0-63")
+    ] = None,
+    psi: options.PsiOption = 1,
+    cutoff: Annotated[int | None, Option(min=0, help="Truncate only this many layers.")] = None,
+    layers: Annotated[str | None, Option(help=f"Truncate only these layers: {LAYERS}.")] = None,
+    centre: Annotated[
+        str | None, Option(help="Truncate towards this centre: cluster, class or saved.")
+    ] = None,
+    label: options.ClassOption = None,
+    noise: options.NoiseOption = "const",
+    translate: Annotated[
+        str, Option(metavar="X,Y", callback=parse_shift, help="Shift by this many widths (StyleGAN3, XL).")
+    ] = "0,0",
+    rotate: Annotated[float, Option(help="Turn by this many degrees (StyleGAN3-R).")] = 0,
+    grid: Annotated[bool, Option("--grid", help="Write one grid.png.")] = False,
+    captions: Annotated[bool, Option("--captions", help="Label the grid's cells with SEED:CLASS.")] = False,
+    count: Annotated[int | None, Option(min=1, help="Write or continue a data set of this size.")] = None,
+    shares: Annotated[str | None, Option(help="Give its classes these shares, such as cat=3,dog=1.")] = None,
+    overwrite: options.OverwriteOption = False,
+    precision: options.PrecisionOption = "auto",
+    device: options.DeviceOption = "auto",
+) -> None:
+    """Write images of seeds, a grid, or a whole data set."""
+    new, kept = sgan_lightning.generate(**context.params | {"points": points})
+    if grid:
+        say(f"The grid is {out / 'grid.png'}")
+    else:
+        say(f"Wrote {new:,} image{'s' * (new != 1)} to {out}" + f"; {kept:,} already there" * bool(kept))
+
+
+def mix(
+    context: Context,
+    model: options.ModelArgument,
+    out: Annotated[Path, Option(help="The PNG to write, or a folder for mix.png.")],
+    rows: Annotated[str, Option(help=f"Change these {POINTS}.")] = "0-3",
+    columns: Annotated[str, Option("--columns", "--cols", help="Take the styles from these.")] = "4-9",
+    layers: Annotated[str, Option(help=f"Take these layers from the columns: {LAYERS}.")] = "coarse",
+    label: options.ClassOption = None,
+    psi: options.PsiOption = 1,
+    noise: options.NoiseOption = "const",
+    overwrite: options.OverwriteOption = False,
+    precision: options.PrecisionOption = "auto",
+    device: options.DeviceOption = "auto",
+) -> None:
+    """Draw a style-mixing grid."""
+    sgan_lightning.mix(**context.params)
+    say(f"Wrote the grid to {out}")
+
+
+def interpolate(
+    context: Context,
+    model: options.ModelArgument,
+    out: options.VideoOption,
+    through: Annotated[
+        list[str] | None,
+        Option(*SEEDS, metavar="LIST", help=f"Stop at these {POINTS}.", show_default="4 a cell"),
+    ] = None,
+    space: Annotated[str | None, Option(help="Walk in z or w.", show_default="w if there is one")] = None,
+    seconds: Annotated[float | None, Option(help="The video's length.", show_default="2 a stop")] = None,
+    fps: options.FpsOption = 25,
+    grid: Annotated[
+        str, Option(metavar="COLUMNSxROWS", callback=parse_grid, help="Share the stops among several walks.")
+    ] = "1x1",
+    loop: Annotated[bool, Option(help="Return to the start.")] = True,
+    scale: options.ScaleOption = 1,
+    label: options.ClassOption = None,
+    psi: options.PsiOption = 1,
+    noise: options.NoiseOption = "const",
+    overwrite: options.OverwriteOption = False,
+    precision: options.PrecisionOption = "auto",
+    device: options.DeviceOption = "auto",
+) -> None:
+    """Film a smooth walk through seeds or saved latents."""
+    say(f"Wrote {sgan_lightning.interpolate(**context.params | {'through': through})}")

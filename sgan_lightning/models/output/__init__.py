@@ -1,1 +1,0 @@
-"""Generated images on disk: single files, grids and whole data sets."""
