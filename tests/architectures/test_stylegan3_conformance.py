@@ -8,6 +8,7 @@ from conformance import DERIVATIVE, assert_matches, read_vectors
 from sgan_lightning import images
 from sgan_lightning.interfaces import Clock, ImageSpec
 from sgan_lightning.models import Model, read_snapshot, restore
+from sgan_lightning.models.options import DrawOptions
 from sgan_lightning.nn import full_precision
 from sgan_plugins.architectures.stylegan2.discriminator import StyleGAN2Discriminator
 from sgan_plugins.architectures.stylegan3.generator import StyleGAN3Generator
@@ -76,11 +77,10 @@ def test_input_transforms(official, name):
     assert_matches(official.average.synthesize(official.v["ws"][:1]), official.v[f"img_{name}"])
 
 
-def test_translate_and_rotate_follow_the_official_convention(official, monkeypatch):
+def test_translate_and_rotate_follow_the_official_convention(official):
     v, params, model = official.v, official.params, Model(official.average)
-    monkeypatch.setattr(model, "latents", lambda seeds: v["z"][:1])
-    monkeypatch.setattr(model, "labels", lambda seeds, label: v["c"][:1])
-    moved = model.generate([0], translate=params["translate"], rotate=params["rotate_degrees"])
+    with DrawOptions(translate=params["translate"], rotate=params["rotate_degrees"]).moving(model):
+        moved = images.to_bytes(model.forward(v["z"][:1], v["c"][:1]))
     assert_same_pixels(moved, images.to_bytes(v["img_transform"]))
 
 

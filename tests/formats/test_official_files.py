@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 from conformance import assert_matches, read_vectors
 from sgan_lightning.cli import app
 from sgan_lightning.models import Model, export, load, read_snapshot, restore
+from sgan_lightning.models.options import DrawOptions
 from sgan_lightning.models.pickles import PickledModule, read_pickle
 
 WITH_DISCRIMINATOR = ["sg2_ada", "sg2_resnet", "sg2_cond", "sg2_tf", "sg3_t", "sg3_r"]
@@ -57,7 +58,11 @@ def test_the_discriminator_matches(shared, name):
 def test_translation_and_rotation_match(shared, name):
     vectors, about = read_vectors(shared, name)
     model, params = load(official(shared, name), "cpu"), about["params"]
-    moved = model.generate([0], translate=params["translate"], rotate=params["rotate_degrees"])
+    motion = {"translate": params["translate"], "rotate": params["rotate_degrees"]}
+    with DrawOptions(**motion).moving(model):
+        moved = model.generate([0])
+    if name == "sg3_r":  # the only one that users may rotate
+        assert torch.equal(model.generate([0], **motion), moved)
     assert not torch.equal(moved, model.generate([0]))
     model.generator.input_transform.copy_(vectors["transform"])
     assert (moved.int() - model.generate([0])).abs().max() <= 1
