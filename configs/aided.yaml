@@ -18,11 +18,11 @@ optimizers:
 data: {mirror: true}
 # DINOv2 takes part in training, so its scores would flatter.
 metrics:
-  fd_resnet18: {samples: 5000}
-  precision_recall: {features: resnet18, samples: 5000}
-  memorization: {samples: 5000}
-train: {batch: 16, sample_every_kimg: 5, evaluate_every_kimg: 25, checkpoint_every_kimg: 25}
+  fd_resnet18: {samples: 1000}
+  precision_recall: {features: resnet18, samples: 1000}
+  memorization: {samples: 1000}
+train: {sample_every_kimg: 5, evaluate_every_kimg: 25, checkpoint_every_kimg: 25}
 
 transfer:
   # At the full rate, the first steps wipe out the shapes that the model knows.
-  variant: {generator_lr: 0.00125, ema_half_life_kimg: 1}
+  variant: {start_resolution: null, generator_lr: 0.00125, ema_half_life_kimg: 1}

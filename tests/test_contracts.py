@@ -1,6 +1,6 @@
 """Every installed plugin, present or future, meets its contract."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
@@ -11,7 +11,7 @@ from sgan_lightning import registry, testing
 from sgan_lightning.config import schema
 from sgan_lightning.interfaces import Growable, ImageSpec, Snapshot
 from sgan_lightning.models import save
-from sgan_plugins.architectures.aided.codes import CODE_DIM
+from sgan_plugins.architectures.aided.codes import SHORT_CODE_DIM
 
 GREY = ImageSpec(1, 16, 16)
 SPECS = [GREY, ImageSpec(3, 16, 16, ("a", "b", "c")), ImageSpec(4, 16, 16)]
@@ -22,7 +22,7 @@ XL, AIDED = (
     yaml.safe_load((Path(__file__).parent / "tiny" / f"{name}.yaml").read_text())
     for name in ("stylegan-xl", "aided")
 )
-EXTRAS = {"codes": torch.randn(4, CODE_DIM, generator=torch.Generator().manual_seed(0))}
+EXTRAS = {"codes": torch.randn(4, SHORT_CODE_DIM, generator=torch.Generator().manual_seed(0))}
 SETTINGS = {
     ("discriminators", "aided"): AIDED["discriminator"],
     ("generators", "stylegan-xl"): XL["generator"],
@@ -33,7 +33,7 @@ SETTINGS = {
 }
 SCORED_GENERATORS = {"equivariance": "stylegan3"}
 # The others fade through every resolution.
-GROWING_IN_STEPS = {"stylegan-xl": [8, 16], "projected": [8, 16], "san-projected": [8, 16]}
+GROWING_IN_STEPS = {"stylegan-xl": [8, 16], "projected": [8, 16], "san-projected": [8, 16], "aided": [16, 32]}
 
 
 def each(group):
@@ -81,7 +81,10 @@ def test_discriminator(name, spec):
 )
 def test_growth(group, name):
     steps = GROWING_IN_STEPS.get(name, ())
-    testing.check_growable(small(group, name, SPECS[1]), steps, fades=not steps)
+    network = small(
+        group, name, replace(SPECS[1], height=max(steps, default=16), width=max(steps, default=16))
+    )
+    testing.check_growable(network, steps, fades=not steps, extras=EXTRAS)
 
 
 @each("losses")

@@ -68,6 +68,14 @@ class ImageSet:
         values = torch.from_numpy(self._labels[_as_array(indices)])
         return values if values.ndim == 2 else labels.scatter_(1, values.long()[:, None], 1.0)
 
+    @property
+    def label_values(self) -> Tensor:
+        """Every image's class index [N], or its label vector [N, num_classes], which may be empty."""
+        if self._labels is None:
+            return torch.zeros(len(self), 0)
+        values = torch.tensor(self._labels)
+        return values if values.ndim == 2 else values.long()
+
     def label_sample(self) -> Tensor | None:
         """float32 [K, num_classes]: a fixed, even sample of the label vectors; None for classes."""
         if self._labels is None or self._labels.ndim == 1:

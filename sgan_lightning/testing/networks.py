@@ -125,7 +125,13 @@ def check_discriminator(discriminator: Discriminator, extras: dict[str, Tensor] 
 
 @seeded()
 @torch.no_grad()
-def check_growable(network: Growable, resolutions: Sequence[int] = (), *, fades: bool = True) -> None:
+def check_growable(
+    network: Growable,
+    resolutions: Sequence[int] = (),
+    *,
+    fades: bool = True,
+    extras: dict[str, Tensor] | None = None,
+) -> None:
     """It runs at each resolution, by default all; a fade starts from the one before; the stage is saved."""
     spec, final = network.spec, network.stage
     z, labels = torch.randn(BATCH, getattr(network, "z_dim", 0)), some_labels(spec)
@@ -133,7 +139,9 @@ def check_growable(network: Growable, resolutions: Sequence[int] = (), *, fades:
     def run(stage: Stage, images: Tensor) -> Tensor:
         network.stage = stage
         if isinstance(network, Discriminator):
-            return _judge(network.train(), images, labels)
+            return _judge(
+                network.train(), images, labels, {name: (extras or {})[name] for name in network.extras}
+            )
         assert isinstance(network, Generator)
         assert_tensor(network.train()(z, labels), images.shape, f"In training, the output at {stage}")
         enlarged = _sample(network.eval(), z, labels)

@@ -5,26 +5,30 @@ from pathlib import Path
 
 import pytest
 import torch
+from lightning import Trainer
 from safetensors.torch import load_file
 
-from sgan_lightning import load, testing, train
+from sgan_lightning import load, resume, testing, train
 from sgan_lightning.data import open_images
+from sgan_lightning.data.module import ImageDataModule
 from sgan_lightning.errors import UserError
 from sgan_lightning.images import to_float
 from sgan_lightning.interfaces import ImageSpec
 from sgan_lightning.runs.assembly import build_module
 from sgan_lightning.runs.launch import preview
 from sgan_lightning.sweeps.planning import Design
+from sgan_lightning.training import Batch
 from sgan_plugins.architectures.aided import cache
-from sgan_plugins.architectures.aided.codes import CODE_DIM
+from sgan_plugins.architectures.aided.codes import CODE_DIM, MIRRORED
 from sgan_plugins.architectures.aided.discriminator import AidedDiscriminator
 from sgan_plugins.architectures.aided.generator import AidedGenerator
+from sgan_plugins.architectures.aided.mixture import _drop_near_copies
 from sgan_plugins.architectures.aided.trunk import DINOV2
 from sgan_plugins.architectures.backbone import BackboneSettings
 from sgan_plugins.augmentations.paired import DRAWS, PairedAugment
 from sgan_plugins.regularizers.overflow import Overflow
 from sgan_plugins.regularizers.reconstruction import Reconstruction
-from small import SGAN, fit, tiny, training_state
+from small import QUIET, SGAN, fit, tiny, training_state
 
 TRUNK = BackboneSettings("test_vit", size=32, taps=(0,), pretrained=False)
 SPEC = ImageSpec(3, 16, 16)
@@ -36,7 +40,9 @@ def run(tmp_path_factory):
 
 
 def networks(spec=SPEC):
-    generator = AidedGenerator(spec, encoder=TRUNK, channel_base=64, channel_max=8, mapping_width=8)
+    generator = AidedGenerator(
+        spec, encoder=TRUNK, pose=True, channel_base=64, channel_max=8, mapping_width=8
+    )
     return generator, AidedDiscriminator(spec, trunk=TRUNK, width=8, group_size=2, bfloat16=False)
 
 
@@ -48,9 +54,29 @@ def own_styles(run):
 
 def test_encoding_gives_the_codes_that_the_mixture_was_fitted_to(run):
     mixture = load(run.path, "cpu").generator.mixture
-    codes = torch.cat(own_styles(run))[:, -CODE_DIM:]
-    assert codes.square().mean() == pytest.approx(1, abs=0.02)
+    codes = own_styles(run)[0][:, -CODE_DIM:]
+    codes = codes[_drop_near_copies(codes)[0]]
     torch.testing.assert_close(codes.mean(0), mixture.log_weights.exp() @ mixture.means, atol=0.05, rtol=0)
+
+
+def test_mirror_images_are_marked_in_training_and_never_drawn(tmp_path):
+    experiment = preview(*tiny("aided"), "variant.redraw=0.5")
+    data = ImageDataModule(open_images(experiment.data), batch=4)
+    module = build_module(experiment.derive(data.images.spec, 22), data.images.spec)
+    Trainer(max_steps=1, logger=False, enable_checkpointing=False, **QUIET).fit(module, data)
+    extras = {"index": torch.arange(4), "mirrored": torch.tensor([True, False, False, True])}
+    batch = module.prepare(Batch(torch.zeros(4, 1, 16, 16), torch.zeros(4, 0), extras))
+    assert batch.extras["codes"][:, 0].tolist() == [MIRRORED, 0, 0, MIRRORED]
+    w = module.average.map(torch.randn(500, module.average.z_dim), torch.zeros(500, 0))
+    assert w[:, -CODE_DIM].abs().max() < MIRRORED / 10
+
+
+def test_a_branch_fits_the_mixture_to_its_own_cluster_size(run, tmp_path):
+    branch = resume(run.path, "variant.cluster_size=100", "train.kimg=0.028", out=tmp_path)
+    clusters = [
+        (load(each.path, "cpu").generator.mixture.log_weights.exp() > 0).sum() for each in (run, branch)
+    ]
+    assert clusters[0] > 1 == clusters[1]
 
 
 def test_no_file_holds_an_images_code(run):
@@ -74,7 +100,7 @@ def test_codes_are_computed_once(run, tmp_path, monkeypatch):
 def test_fine_tuning_fits_the_mixture_to_the_new_images(run, tmp_path):
     settings = "data.max_images=9", "train.kimg=0.004", f"train.init_from={run.path}"
     weights = load(train(*tiny("aided"), *settings, out=tmp_path).path, "cpu").generator.mixture.log_weights
-    members = weights.exp() * 18
+    members = weights.exp() * 9
     torch.testing.assert_close(members, members.round())
     assert not torch.equal(weights, load(run.path, "cpu").generator.mixture.log_weights)
 

@@ -17,12 +17,12 @@ def blobs(*sizes):
     """Codes round far-apart centres, each blob stretched along an axis of its own."""
     which = torch.arange(len(sizes)).repeat_interleave(torch.tensor(sizes))
     axis = F.one_hot(which, CODE_DIM)
-    return 30 * axis.roll(10, 1) + (0.2 + 1.8 * axis) * torch.randn(len(which), CODE_DIM), which
+    return 30 * axis.roll(10, 1) + (0.5 + 1.5 * axis) * torch.randn(len(which), CODE_DIM), which
 
 
-def fitted(codes, labels=None, cluster_size=100):
+def fitted(codes, labels=None, cluster_size=100, clusters=8):
     labels = torch.zeros(len(codes), 0) if labels is None else labels
-    mixture = Mixture(CODE_DIM, 8, labels.shape[1])
+    mixture = Mixture(CODE_DIM, clusters, labels.shape[1] if labels.ndim == 2 else int(labels.max()) + 1)
     mixture.fit(codes, labels, cluster_size)
     return mixture
 
@@ -42,7 +42,7 @@ def test_draws_have_each_clusters_weight_mean_and_covariance():
 
 
 def test_a_code_finds_its_own_cluster_even_when_another_mean_is_nearer():
-    wide, narrow = torch.randn(200, CODE_DIM), 0.1 * torch.randn(200, CODE_DIM)
+    wide, narrow = torch.randn(200, CODE_DIM), 0.4 * torch.randn(200, CODE_DIM)
     narrow[:, 0] += 20
     mixture = fitted(torch.cat([wide, narrow]), cluster_size=200)
     code = wide[:1].clone()
@@ -68,9 +68,42 @@ def test_no_cluster_stands_for_a_single_image():
 
 def test_a_class_draws_only_its_own_codes():
     codes, which = blobs(60, 20, 20)
-    mixture = fitted(codes, F.one_hot(which).float())
+    mixture = fitted(codes, which)
     for index, label in enumerate(torch.eye(3).tolist()):
         assert draw(mixture, 200, label)[:, 10 + index].min() > 15
+
+
+def test_near_copies_count_once():
+    codes, _ = blobs(60)
+    photo = 30 * torch.eye(CODE_DIM)[20]
+    mixture = fitted(torch.cat([codes, photo + 0.1 * torch.randn(16, CODE_DIM)]), cluster_size=12)
+    assert (mixture.means - photo).norm(dim=1).min() > 20
+    assert mixture.log_weights.exp() @ mixture.means[:, 20] == pytest.approx(30 / 61, abs=0.2)
+
+
+@pytest.mark.parametrize("singles", [1, 20])
+def test_a_class_of_one_image_draws_from_the_cluster_that_holds_it(singles):
+    codes, which = blobs(50, 50, 20)
+    classes = which.clamp(max=1)
+    classes[-singles:] = 2 + torch.arange(singles)
+    codes[-1] = codes[0] + torch.randn(CODE_DIM)  # it looks like the first class
+    mixture = fitted(codes, classes, cluster_size=10, clusters=16)
+    label = F.one_hot(classes[-1:]).float()
+    centres = mixture.centre(draw(mixture, 100, label[0].tolist()), label)
+    assert len(centres.unique(dim=0)) == 1
+    assert centres[0, 10] > 1 and (centres[0] - codes[-1]).norm() > 5
+
+
+@pytest.mark.parametrize(("each", "clusters"), [(8, 2064), (1, 128)])
+def test_thousands_of_classes_each_draw_near_their_own_images(each, clusters):
+    classes = torch.arange(2000).repeat(each)
+    codes = torch.randn(len(classes), CODE_DIM)
+    codes[:, 0] += 100 * (classes % 2)
+    mixture = fitted(codes, classes, clusters=clusters)
+    restored = Mixture(CODE_DIM, clusters, 2000)
+    restored.load_state_dict(mixture.state_dict())
+    drawn = restored(torch.randn(2000, mixture.z_dim), torch.eye(2000))
+    assert torch.equal(drawn[:, 0] > 50, torch.arange(2000) % 2 == 1)
 
 
 def test_a_label_vector_draws_the_codes_that_go_with_it():

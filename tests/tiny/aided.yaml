@@ -1,4 +1,5 @@
 # A random trunk, so nothing is downloaded.
+data: {max_images: 48}
 variant: {cluster_size: 8}
 generator:
   encoder: {model: test_vit, size: 32, pretrained: false}

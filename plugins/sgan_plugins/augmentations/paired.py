@@ -1,9 +1,11 @@
 """Augmentation that treats each fake exactly as it treats the real that the fake was drawn for."""
 
+from typing import Annotated
+
 import torch
 from torch import Tensor
 
-from sgan_lightning.interfaces import Augmentation, Clock, ImageKind, Pass
+from sgan_lightning.interfaces import Augmentation, Clock, Derived, ImageKind, Pass
 from sgan_plugins.augmentations.diffaugment import Share, jitter_color
 
 DRAWS = 5
@@ -19,7 +21,12 @@ class PairedAugment(Augmentation):
 
     replayable = True
 
-    def __init__(self, *, color: Share = 1, translation: Share = 0.125) -> None:
+    def __init__(
+        self,
+        *,
+        color: Annotated[Share, Derived(lambda spec, batch: 0.5)] = 1,
+        translation: Annotated[Share, Derived(lambda spec, batch: 0)] = 0.125,
+    ) -> None:
         super().__init__()
         self.color, self.translation = color, translation
 
@@ -35,7 +42,7 @@ class PairedAugment(Augmentation):
         images = images.clamp(-1, 1)
         if self.color:
             images = jitter_color(images, 0.5 + self.color * (draws[:, :3].T - 0.5))
-        for axis, draw in enumerate(draws[:, 3:].T, 2):
+        for axis, draw in enumerate(draws[:, 3:].T if self.translation else (), 2):
             last = images.shape[axis] - 1
             shift = ((2 * draw[:, None] - 1) * self.translation * last).round().long()
             index = (torch.arange(last + 1, device=images.device) + shift).abs()

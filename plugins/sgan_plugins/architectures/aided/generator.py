@@ -1,8 +1,9 @@
 """A style-based generator that draws a code from a mixture, and then a picture of that code."""
 
 import math
+from dataclasses import replace
 from functools import lru_cache
-from typing import Annotated, cast
+from typing import Annotated
 
 import torch
 import torch.nn.functional as F
@@ -11,64 +12,88 @@ from torch import Tensor, nn
 
 from sgan_lightning.console import warn
 from sgan_lightning.errors import UserError
-from sgan_lightning.interfaces import Derived, ImageSpec, Noise, StyleGenerator
+from sgan_lightning.interfaces import Clock, Derived, Growable, ImageSpec, Noise, StyleGenerator, guarded
 from sgan_lightning.nn import Conv, Dense, lowpass, normalize, upsample, working_dtype
-from sgan_plugins.architectures.aided.codes import CODE_DIM, LAYOUT_DIM, THUMBNAIL, Coder, describe
+from sgan_plugins.architectures.aided.codes import (
+    PLACES,
+    POSE_CHANNELS,
+    TEXTURE_BANDS,
+    THUMBNAIL,
+    Coder,
+    describe,
+)
 from sgan_plugins.architectures.aided.mixture import Mixture
-from sgan_plugins.architectures.aided.trunk import DINOV2, Trunk, resampling
+from sgan_plugins.architectures.aided.trunk import DINOV2, Resize, Trunk
 from sgan_plugins.architectures.backbone import BackboneChoice, BackboneSettings
 from sgan_plugins.architectures.stylegan2.layers import StyledConv, ToRGB
 from sgan_plugins.architectures.stylegan2.settings import is_half, widths
 
 NOISE_DIM = 32
-SKETCHED = 16  # the blocks up to this one see the thumbnail, and those from it on draw the image
+SKETCHED = 16  # the blocks up to this one see the code's maps, and those from it on draw the image
+POSE_SIDE = 84  # the encoder sees a patch of DINOv2 for each of the pose's places
 TO_RGB_SCALE = 0.25  # so that few pixels start out clipped
 
 _encoder = lru_cache(1)(Trunk)
 
 
+def _clusters(spec: ImageSpec, batch: int) -> int:
+    """Allow a cluster for each class, until the table of classes by clusters would pass 64 MB."""
+    return max(min(spec.num_classes + 64, 2**24 // max(spec.num_classes, 1)), 128)
+
+
+def _channel_base(spec: ImageSpec, batch: int, device: torch.device) -> int:
+    return 32 * (min(spec.resolution, 64) if device.type == "cpu" else spec.resolution)
+
+
+def _channel_max(spec: ImageSpec, batch: int, device: torch.device) -> int:
+    return 128 if device.type == "cpu" or spec.resolution <= 64 else 256
+
+
 class Block(nn.Module):
-    """One resolution. The first, with no input channels, does not double."""
+    """The layers of one resolution. The first block has no input channels, and does not double."""
 
-    rows: Tensor
-    columns: Tensor
-
-    def __init__(self, spec: ImageSpec, resolution: int, below: int, channels: int, w_dim: int) -> None:
+    def __init__(
+        self, spec: ImageSpec, resolution: int, below: int, channels: int, w_dim: int, pose: bool
+    ) -> None:
         super().__init__()
         size = spec.size_at(resolution)
         self.conv0 = StyledConv(below, channels, w_dim, size, up=2) if below else None
         if self.conv0 is not None:
             self.conv0.f = lowpass((1, 1))
         self.conv1 = StyledConv(channels, channels, w_dim, size)
-        self.sketch = self.torgb = None
+        self.sketch = self.places = self.torgb = None
         if resolution <= SKETCHED:
             self.sketch = Conv(spec.channels, channels, 3, activation=False, bias=False)
-            self.register_buffer("rows", resampling(THUMBNAIL, size[0]), persistent=False)
-            self.register_buffer("columns", resampling(THUMBNAIL, size[1]), persistent=False)
+            if pose:
+                self.places = Conv(POSE_CHANNELS + TEXTURE_BANDS, channels, 1, activation=False, bias=False)
+            self.resizes = nn.ModuleList(Resize((side, side), size) for side in (THUMBNAIL, PLACES))
         if resolution >= min(SKETCHED, spec.resolution):
             self.torgb = ToRGB(channels, spec.channels, w_dim)
             self.torgb.gain *= TO_RGB_SCALE
 
-    def forward(self, x: Tensor, thumbnail: Tensor, ws: tuple[Tensor, ...], noise: Noise) -> Tensor:
+    def forward(self, x: Tensor, maps: list[Tensor], ws: tuple[Tensor, ...], noise: Noise) -> Tensor:
+        """`maps` holds the code's thumbnail and, with the pose, its places."""
         if self.conv0 is not None:
             x = self.conv0(x, ws[0], noise)
-        if self.sketch is not None:
-            sketch = (self.rows @ thumbnail @ self.columns.T).to(x.dtype)
-            x = x + self.sketch(sketch.contiguous(memory_format=torch.channels_last))
+        for index, layer in enumerate((self.sketch, self.places)):
+            if layer is not None:
+                resized = self.resizes[index](maps[index]).to(x.dtype)
+                x = x + layer(resized.contiguous(memory_format=torch.channels_last))
         return self.conv1(x, ws[1], noise)
 
 
-class AidedGenerator(StyleGenerator):
-    """StyleGAN2's layers, on a first grid and a thumbnail that follow from a code. w ends with that code.
+class AidedGenerator(StyleGenerator, Growable):
+    """StyleGAN2's layers, on a first grid and coarse maps that follow from a code. w ends with that code.
 
     Args:
         encoder: The vision transformer that codes come from: a timm name, or {model, size, weights}.
+        pose: Whether a code also says where the subject's parts and its detail lie, and marks mirror images.
         clusters: The most clusters that the mixture can hold; by default 128, or more for many classes.
-        jitter: The noise that is added to a real image's code in training.
-        mapping_width: Features of the mapping network. w has 96 more.
+        jitter: How much noise is added to a real image's code in training.
+        mapping_width: How many features the mapping network has. w has those and the code.
         channel_base: A block at resolution r has channel_base / r channels.
-        channel_max: The most channels in a block.
-        channel_min: The fewest.
+        channel_max: No block has more channels than this.
+        channel_min: No block has fewer channels than this.
         half_resolutions: How many of the highest resolutions use half precision on a GPU.
     """
 
@@ -82,23 +107,23 @@ class AidedGenerator(StyleGenerator):
         spec: ImageSpec,
         *,
         encoder: BackboneChoice = DINOV2,
-        clusters: PositiveInt | None = None,
+        pose: Annotated[bool, Derived(lambda spec, batch: True)] = False,
+        clusters: Annotated[PositiveInt | None, Derived(_clusters)] = None,
         jitter: NonNegativeFloat = 0.2,
         mapping_width: PositiveInt = 128,
-        channel_base: Annotated[PositiveInt, Derived(lambda spec, batch: 32 * spec.resolution)] = 8192,
-        channel_max: Annotated[
-            PositiveInt, Derived(lambda spec, batch: 128 if spec.resolution <= 64 else 256)
-        ] = 256,
-        channel_min: PositiveInt = 1,
+        channel_base: Annotated[PositiveInt, Derived(_channel_base)] = 8192,
+        channel_max: Annotated[PositiveInt, Derived(_channel_max)] = 256,
+        channel_min: Annotated[PositiveInt, Derived(lambda spec, batch: 8)] = 1,
         half_resolutions: NonNegativeInt = 4,
     ) -> None:
         super().__init__(spec)
-        self.encoder = BackboneSettings(encoder) if isinstance(encoder, str) else encoder
-        clusters = clusters or max(spec.num_classes + 64, 128)
-        self.coder, self.mixture = Coder(spec), Mixture(CODE_DIM, clusters, spec.num_classes)
-        self.z_dim, self.w_dim, self.jitter = NOISE_DIM + self.mixture.z_dim, mapping_width + CODE_DIM, jitter
+        encoder = BackboneSettings(encoder) if isinstance(encoder, str) else encoder
+        self.encoder = replace(encoder, size=encoder.size or POSE_SIDE) if pose else encoder
+        self.coder, self.jitter = Coder(spec, pose), jitter
+        self.mixture = Mixture(self.coder.dim, clusters or max(spec.num_classes + 64, 128), spec.num_classes)
+        self.z_dim, self.w_dim = NOISE_DIM + self.mixture.z_dim, mapping_width + self.coder.dim
         self.embed = Dense(spec.num_classes, mapping_width) if spec.classes else None
-        self.fc0 = Dense(NOISE_DIM + CODE_DIM, mapping_width, activation=True, lr_multiplier=0.1)
+        self.fc0 = Dense(NOISE_DIM + self.coder.dim, mapping_width, activation=True, lr_multiplier=0.1)
         self.fc1 = Dense(mapping_width, mapping_width, activation=True, lr_multiplier=0.1)
         self.register_buffer("w_avg", torch.zeros(self.w_dim))
         self.register_buffer("f", lowpass(), persistent=False)
@@ -106,21 +131,33 @@ class AidedGenerator(StyleGenerator):
         channels = widths(spec, channel_base, channel_max, channel_min)
         self.grid = (*spec.size_at(min(channels)), channels[min(channels)])
         self.stem = Dense(self.w_dim, math.prod(self.grid), activation=True)
-        self.synthesis = nn.ModuleDict(
-            {f"b{r}": Block(spec, r, channels.get(r // 2, 0), channels[r], self.w_dim) for r in channels}
-        )
+        self.blocks = {
+            r: Block(spec, r, channels.get(r // 2, 0), channels[r], self.w_dim, pose) for r in channels
+        }
+        self.synthesis = nn.ModuleDict({f"b{resolution}": block for resolution, block in self.blocks.items()})
         self.may_use_half = [is_half(spec, resolution, half_resolutions) for resolution in channels]
         self.num_ws = 2 * len(channels) + 1
+
+    @property
+    def active_ws(self) -> int:
+        return 2 * sum(resolution <= self.stage.resolution for resolution in self.blocks) + 1
 
     @property
     def noise_rows(self) -> dict[str, int]:
         names = [name for name, _ in self.named_buffers() if name.endswith("noise_const")]
         return {name: row for row, name in enumerate(names, 1)}
 
+    @torch.no_grad()
+    def silence_above(self, resolution: int) -> None:
+        """Let the higher blocks start by drawing nothing, so that they can join in without a fade."""
+        for each, block in self.blocks.items():
+            if each > resolution and block.torgb is not None:
+                block.torgb.weight.zero_()
+
     def map(self, z: Tensor, labels: Tensor, *, track: bool = False, codes: Tensor | None = None) -> Tensor:
         """Training gives the reals' `codes`. Otherwise z draws new ones."""
         noise, z = z[:, :NOISE_DIM], z[:, NOISE_DIM:]
-        codes = self.mixture(z, labels) if codes is None else codes + self.jitter * z[:, :CODE_DIM]
+        codes = self.mixture(z, labels) if codes is None else codes + self.jitter * z[:, : self.coder.dim]
         w = self._map(codes, labels, noise)
         if track:
             self.w_avg.lerp_(w.detach().mean(0), 0.005)
@@ -130,7 +167,7 @@ class AidedGenerator(StyleGenerator):
         return self.w_avg
 
     def own_centre(self, w: Tensor, labels: Tensor) -> Tensor:
-        return self._map(self.mixture.centre(w[:, -CODE_DIM:], labels), labels)
+        return self._map(self.mixture.centre(w[:, -self.coder.dim :], labels), labels)
 
     @torch.no_grad()
     def encode(self, images: Tensor, labels: Tensor) -> Tensor | None:
@@ -139,21 +176,23 @@ class AidedGenerator(StyleGenerator):
         except UserError:
             warn(f"The search starts without the picture's code: {self.encoder.model} could not be loaded.")
             return None
-        return self._map(self.coder(describe(trunk.to(images.device), images)), labels)
+        return self._map(self.coder(describe(trunk.to(images.device), images, self.coder.has_pose)), labels)
 
     def synthesize(self, ws: Tensor, *, noise: Noise = "random", track: bool = False) -> Tensor:
         rows = ws.unbind(1)
         x = self.stem(rows[0]).unflatten(1, self.grid).permute(0, 3, 1, 2)
-        thumbnail = self.coder.layout.invert(rows[0][:, -LAYOUT_DIM:]).unflatten(
-            1, (-1, THUMBNAIL, THUMBNAIL)
-        )
-        image = None
-        for level, block in enumerate(cast(list[Block], self.synthesis.values())):
-            x = x.to(working_dtype(ws, self.may_use_half[level]))
-            x = block(x, thumbnail, rows[2 * level : 2 * level + 2], noise)
-            if block.torgb is not None:
-                drawn = block.torgb(x, rows[2 * level + 2])
-                image = drawn if image is None else upsample(image, self.f) + drawn
+        codes, image = rows[0][:, -self.coder.dim :], None
+        maps = [self.coder.thumbnail(codes), *([self.coder.places(codes)] if self.coder.has_pose else [])]
+        grown = guarded(lambda _: self.stage.resolution, Clock())
+        for level, (resolution, block) in enumerate(self.blocks.items()):
+            if resolution <= grown:
+                x = x.to(working_dtype(ws, self.may_use_half[level]))
+                x = block(x, maps, rows[2 * level : 2 * level + 2], noise)
+                if block.torgb is not None:
+                    drawn = block.torgb(x, rows[2 * level + 2])
+                    image = drawn if image is None else upsample(image, self.f) + drawn
+            elif image is not None and not self.training:
+                image = upsample(image, self.f)
         assert image is not None
         return image
 

@@ -17,30 +17,30 @@ DINOV2 = "vit_small_patch14_dinov2.lvd142m"
 
 
 class Trunk(nn.Module):
-    """It holds no weights that a checkpoint, an optimiser or `train()` can reach.
+    """A vision transformer whose weights no checkpoint, optimiser or `train()` can reach.
 
-    Alpha passes as a second, grey image, whose features follow those of the colours.
+    It is built for 7/8 of the images' size, from 56 px to `largest`, and also takes other whole numbers of
+    patches. Alpha passes as a second, grey image, whose features follow those of the colours.
     """
 
-    rows: Tensor
-    columns: Tensor
     mean: Tensor
     std: Tensor
 
-    def __init__(self, spec: ImageSpec, choice: BackboneChoice, *, bfloat16: bool = True) -> None:
+    def __init__(
+        self, spec: ImageSpec, choice: BackboneChoice, *, largest: int = 224, bfloat16: bool = True
+    ) -> None:
         from timm.models import VisionTransformer
 
         super().__init__()
+        self.spec = spec
         self.settings = settings = BackboneSettings(choice) if isinstance(choice, str) else choice
-        longer = max(spec.height, spec.width)
-        side = settings.size or min(max(longer * 7 // 8, 56), 224)
+        self.side = settings.size or min(max(max(spec.height, spec.width) * 7 // 8, 56), largest)
         with own_randomness(torch.device("cpu"), 0):
-            network = create_timm(settings, side)
+            network = create_timm(settings, self.side)
         if not isinstance(network, VisionTransformer):
             raise UserError(f"The trunk must be a plain vision transformer, and {settings.model} is not.")
         self.patch = network.patch_embed.patch_size[0]
-        self.grid = [max(round(side * each / longer / self.patch), 2) for each in (spec.height, spec.width)]
-        self.size = self.grid[0] * self.patch, self.grid[1] * self.patch
+        self.size = self.size_for(self.side)
         network.set_input_size(self.size)
         vars(network)["dynamic_img_size"] = False
         for attention in network.modules():
@@ -60,44 +60,64 @@ class Trunk(nn.Module):
         mean, std = torch.tensor([config[key] for key in ("mean", "std")])[..., None, None]
         self.register_buffer("mean", 2 * mean - 1, persistent=False)  # for images in [-1, 1]
         self.register_buffer("std", 2 * std, persistent=False)
-        self.register_buffer("rows", resampling(spec.height, self.size[0]), persistent=False)
-        self.register_buffer("columns", resampling(spec.width, self.size[1]), persistent=False)
+        self.resize = Resize((spec.height, spec.width), self.size)
 
-    def resize(self, images: Tensor) -> Tensor:
-        return self.rows @ images @ self.columns.T
+    def size_for(self, side: int) -> tuple[int, int]:
+        """Return the size in whole patches that has the images' shape and about this longer side."""
+        sides = self.spec.height, self.spec.width
+        height, width = (max(round(side * each / max(sides) / self.patch), 2) * self.patch for each in sides)
+        return height, width
 
     def forward(self, images: Tensor, taps: list[int]) -> list[Tensor]:
-        """Maps of the patch tokens, each plus the class token, before the first block and after each tap."""
+        """Map the patch tokens, each plus the class token, before the first block and after each tap."""
         network, x = self._enter(images)
         found = [x]
         for index, block in enumerate(network.blocks[: taps[-1] + 1]):
             x = block(x)
             found += [x] * (index in taps)
-        maps = [(x[:, network.num_prefix_tokens :] + x[:, :1]).unflatten(1, self.grid) for x in found]
-        return [torch.cat(x.chunk(self.views), 3).to(images.dtype).permute(0, 3, 1, 2) for x in maps]
+        return [self._as_map(x[:, network.num_prefix_tokens :] + x[:, :1], images) for x in found]
 
-    def embed(self, images: Tensor) -> Tensor:
-        """The last class token, [N, channels]."""
+    def embed(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the last block's class token [N, channels] and the map of its patch tokens."""
         network, x = self._enter(images)
-        return torch.cat(network.norm(network.blocks(x))[:, 0].chunk(self.views), 1).to(images.dtype)
+        x = network.norm(network.blocks(x))
+        whole = torch.cat(x[:, 0].chunk(self.views), 1).to(images.dtype)
+        return whole, self._as_map(x[:, network.num_prefix_tokens :], images)
 
     def _enter(self, images: Tensor) -> tuple[Any, Tensor]:
-        """The network on these images' device, and its first tokens."""
-        key = images.device, quickest_dtype(images) if self.may_use_bfloat16 else images.dtype
-        if key not in self.copies:
-            self.copies[key] = deepcopy(self.copies[None]).to(*key)
+        """Return the network for these images' device and size, and its first tokens."""
+        dtype = quickest_dtype(images) if self.may_use_bfloat16 else images.dtype
+        size = tuple(images.shape[2:])
+        if (key := (images.device, dtype, size)) not in self.copies:
+            copy = deepcopy(self.copies[None])
+            copy.set_input_size(size)
+            self.copies[key] = copy.requires_grad_(False).to(images.device, dtype)
         network = self.copies[key]
         if self.views == 2:
             images = torch.cat([images[:, :3], images[:, 3:].expand(-1, 3, -1, -1)])
-        x = ((images - self.mean) / self.std).to(key[1])
+        x = ((images - self.mean) / self.std).to(dtype)
         # As a product, the patch embedding's backward pass is far quicker than as a strided convolution.
-        x = x.reshape(-1, 3, self.grid[0], self.patch, self.grid[1], self.patch).permute(0, 2, 4, 1, 3, 5)
+        x = x.unflatten(3, (-1, self.patch)).unflatten(2, (-1, self.patch)).permute(0, 2, 4, 1, 3, 5)
         projection = network.patch_embed.proj
         x = F.linear(x.flatten(3).flatten(1, 2), projection.weight.flatten(1), projection.bias)
         return network, network.norm_pre(network._pos_embed(network.patch_embed.norm(x)))
 
+    def _as_map(self, tokens: Tensor, images: Tensor) -> Tensor:
+        grid = tokens.unflatten(1, (images.shape[2] // self.patch, -1))
+        return torch.cat(grid.chunk(self.views), 3).to(images.dtype).permute(0, 3, 1, 2)
 
-def resampling(before: int, after: int) -> Tensor:
-    """Bicubic resizing as a matrix, which unlike `interpolate` has a deterministic backward pass."""
-    identity = torch.eye(before)[None, None]
-    return F.interpolate(identity, (after, before), mode="bicubic", antialias=True)[0, 0]
+
+class Resize(nn.Module):
+    """Bicubic resizing by two matrices, which unlike `interpolate` has a deterministic backward pass."""
+
+    rows: Tensor
+    columns: Tensor
+
+    def __init__(self, before: tuple[int, int], after: tuple[int, int]) -> None:
+        super().__init__()
+        for name, old, new in zip(("rows", "columns"), before, after, strict=True):
+            matrix = F.interpolate(torch.eye(old)[None, None], (new, old), mode="bicubic", antialias=True)
+            self.register_buffer(name, matrix[0, 0], persistent=False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.rows @ images @ self.columns.T
