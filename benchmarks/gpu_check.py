@@ -7,6 +7,7 @@ OUT is not run again, so repeating the command goes on where the time ran out.
 """
 
 import json
+import os
 import subprocess
 import sys
 import time
@@ -16,38 +17,63 @@ from pathlib import Path
 from sgan_lightning.runs.launch import preview
 
 SGAN = [sys.executable, "-m", "sgan_lightning"]
-AT_256 = [
-    "data.source=sample",
-    "data.resolution=256",
-    "data.channels=3",
-    "metrics=null",
-    "trainer.accelerator=cuda",
-]
+AT_256 = ["data.source=sample", "data.resolution=256", "data.channels=3", "trainer.accelerator=cuda"]
+PYTEST = [sys.executable, "-m", "pytest", "-q", "-n", "auto", "--maxprocesses", "8", "-m", "gpu"]
+WHOLE_JOB = [sys.executable, str(Path(__file__).with_name("whole_jobs.py"))]
+SMALL_RUN = ["data.max_images=1000", "wandb.mode=disabled"]
+BACKBONES = "backbone", "trunk", "encoder"
 NO_COMPILE = "trainer.compile=false"
 FAST_PATH_TESTS = ["tests/nn/test_kernels.py", "tests/training/test_replay.py"]
 UNFINISHED = 75  # the status of a training that stopped at its time limit
 
 
 @dataclass
-class Benchmark:
-    """Targets are for one H100: the most seconds and MB, and the fewest images generated a second."""
+class Row:
+    """One process and one line of the report. Targets are for one H100."""
 
     name: str
+    targets: dict[str, float] = field(default_factory=dict, kw_only=True)
+    environment: dict[str, str] = field(default_factory=dict, kw_only=True)
+
+    def command(self, out: Path, overrides: list[str]) -> list[str]:
+        raise NotImplementedError
+
+    def report(self, output: str) -> str:
+        result = json.loads(output)
+        return ", ".join(f"{key} {value:,.2f}" for key, value in result.items()) + self.verdicts(result)
+
+    def verdicts(self, result: dict[str, float]) -> str:
+        """Say which targets were met. A rate must reach its target, and anything else must stay under it."""
+        line = ""
+        for key, target in self.targets.items():
+            met = result[key] >= target if key.endswith("_per_s") else result[key] <= target
+            line += f"; {key} {target:,g} {'met' if met else 'MISSED'}"
+        return line
+
+
+def at_256(recipe: str) -> list[str]:
+    """Return a recipe's settings at 256 px. Backbones get random weights, which cost the same."""
+    config, backbones = preview(recipe).config, {}
+    for network in ("generator", "discriminator"):
+        settings = config[network]
+        backbones |= {
+            f"{network}.backbones.{key}": each for key, each in settings.get("backbones", {}).items()
+        }
+        backbones |= {f"{network}.{key}": settings[key] for key in BACKBONES if settings.get(key)}
+    untrained = [
+        f"{key}={json.dumps(({'model': each} if isinstance(each, str) else each) | {'pretrained': False})}"
+        for key, each in backbones.items()
+    ]
+    return [recipe, *AT_256, *untrained]
+
+
+@dataclass
+class Benchmark(Row):
     recipe: str
     settings: list[str] = field(default_factory=list)
-    targets: dict[str, float] = field(default_factory=dict)
 
     def configs(self) -> list[str]:
-        """Backbones get random weights, which cost the same and need no network."""
-        discriminator = preview(self.recipe).config["discriminator"]
-        backbones = {f"backbones.{key}": each for key, each in (discriminator.get("backbones") or {}).items()}
-        backbones |= {key: discriminator[key] for key in ("backbone",) if key in discriminator}
-        untrained = [
-            f"discriminator.{key}="
-            + json.dumps(({"model": each} if isinstance(each, str) else each) | {"pretrained": False})
-            for key, each in backbones.items()
-        ]
-        return [self.recipe, *AT_256, "train.batch=32", *untrained, *self.settings]
+        return [*at_256(self.recipe), "metrics=null", "train.batch=32", *self.settings]
 
     def command(self, out: Path, overrides: list[str]) -> list[str]:
         return [*SGAN, "benchmark", *self.configs(), *overrides, "--json"]
@@ -60,85 +86,71 @@ class Benchmark:
         )
         if eager := [name for name in result["replayable"] if name not in result["replayed"]]:
             line += f"; NOT REPLAYED: {', '.join(eager)}"
-        for key, target in self.targets.items():
-            met = result[key] >= target if key == "generate_images_per_s" else result[key] <= target
-            line += f"; {key} {target:,g} {'met' if met else 'MISSED'}"
-        return line
+        return line + self.verdicts(result)
 
 
 @dataclass
-class Tests:
-    name: str
+class Tests(Row):
     arguments: list[str]
 
     def command(self, out: Path, overrides: list[str]) -> list[str]:
-        return [
-            sys.executable,
-            "-m",
-            "pytest",
-            "-q",
-            "-n",
-            "auto",
-            "--maxprocesses",
-            "8",
-            "-m",
-            "gpu",
-            *self.arguments,
-        ]
+        return [*PYTEST, *self.arguments]
 
     def report(self, output: str) -> str:
         return output.splitlines()[-1]
 
 
-@dataclass
-class Training:
-    name: str
-
+class Training(Row):
     def command(self, out: Path, overrides: list[str]) -> list[str]:
-        brief = [
-            "data.max_images=1000",
-            "train.sample_every_kimg=2",
-            "train.max_seconds=40",
-            "wandb.mode=disabled",
-        ]
-        return [
-            *SGAN,
-            "train",
-            "stylegan2-ada",
-            *AT_256,
-            "train.batch=32",
-            *brief,
-            *overrides,
-            "--out",
-            str(out / "run"),
-        ]
+        brief = "metrics=null", "train.batch=32", "train.sample_every_kimg=2", "train.max_seconds=40"
+        configs = *at_256("stylegan2-ada"), *SMALL_RUN, *brief, *overrides
+        return [*SGAN, "train", *configs, "--out", str(out / "run")]
 
     def report(self, output: str) -> str:
         return "look at the grids in run/samples"
 
 
+class Generating(Row):
+    """Draws from the model that `Training` left."""
+
+    def command(self, out: Path, overrides: list[str]) -> list[str]:
+        return [*WHOLE_JOB, "generate", str(out / "run")]
+
+
+class WholeTraining(Row):
+    """Trains `aided` to its end. Each try gets a new folder, since a resumed run would seem quick."""
+
+    def command(self, out: Path, overrides: list[str]) -> list[str]:
+        folder = out / f"aided-{time.strftime('%Y%m%d-%H%M%S')}"
+        return [*WHOLE_JOB, "train", str(folder), *at_256("aided"), *SMALL_RUN, *overrides]
+
+
 def widths(generator: int) -> list[str]:
-    """Of the official runs at 256 px. StyleGAN2's follow from the resolution."""
+    """Return the widths of the official runs at 256 px. StyleGAN2's follow from the resolution."""
     return [f"generator.channel_base={generator}", "discriminator.channel_base=16384"]
 
 
-ROWS: list[Benchmark | Tests | Training] = [
+ROWS: list[Row] = [
     Benchmark(
         "stylegan2-ada",
         "stylegan2-ada",
         targets={"seconds_per_kimg": 2.3, "peak_memory_mb": 10_240, "generate_images_per_s": 4400},
     ),
     Tests("kernels-and-graphs", FAST_PATH_TESTS),
-    Benchmark("stylegan2-ada-uncompiled", "stylegan2-ada", [NO_COMPILE], {"seconds_per_kimg": 3.3}),
-    Benchmark("stylegan3-t", "stylegan3-t", widths(16384), {"seconds_per_kimg": 7.3}),
-    Benchmark("fast", "fast", ["train.batch=16"], {"seconds_per_kimg": 0.6}),
+    Benchmark("aided", "aided", ["train.batch=16"]),
+    Training("training"),
+    Generating("generate-50000", targets={"images_per_s": 4400}),
+    WholeTraining("aided-whole", targets={"over_bare_steps": 1.2}),
+    Benchmark("stylegan2-ada-as-a-t4", "stylegan2-ada", environment={"SGAN_AS_OLDER_CARD": "1"}),
+    Benchmark("stylegan2-ada-uncompiled", "stylegan2-ada", [NO_COMPILE], targets={"seconds_per_kimg": 3.3}),
+    Benchmark("stylegan3-t", "stylegan3-t", widths(16384), targets={"seconds_per_kimg": 7.3}),
+    Benchmark("fast", "fast", ["train.batch=16"], targets={"seconds_per_kimg": 0.6}),
     Benchmark(
         "stylegan2-ada-1024",
         "stylegan2-ada",
         ["data.resolution=1024", "train.batch=4"],
-        {"seconds_per_kimg": 30},
+        targets={"seconds_per_kimg": 30},
     ),
-    Training("training"),
     Tests(
         "other-tests",
         ["tests", "plugins/sgan-r3gan/tests", *(f"--ignore={path}" for path in FAST_PATH_TESTS)],
@@ -151,12 +163,17 @@ ROWS: list[Benchmark | Tests | Training] = [
 ]
 
 
-def run(row: Benchmark | Tests | Training, out: Path, overrides: list[str], seconds: float) -> str:
+def run(row: Row, out: Path, overrides: list[str], seconds: float) -> str:
     result, log = out / f"{row.name}.out", out / f"{row.name}.log"
     if not result.exists():
         with log.open("w") as errors:
             done = subprocess.run(
-                row.command(out, overrides), stdout=subprocess.PIPE, stderr=errors, text=True, timeout=seconds
+                row.command(out, overrides),
+                env=os.environ | row.environment,
+                stdout=subprocess.PIPE,
+                stderr=errors,
+                text=True,
+                timeout=seconds,
             )
             errors.write(done.stdout)
         if done.returncode not in (0, UNFINISHED):
@@ -166,7 +183,7 @@ def run(row: Benchmark | Tests | Training, out: Path, overrides: list[str], seco
 
 
 def main(out: Path, seconds: float, overrides: list[str]) -> int:
-    """The number of rows that failed. A missed target is only printed, as it depends on the GPU."""
+    """Run the rows, and count the failures. A missed target is only printed, as it depends on the GPU."""
     out.mkdir(parents=True, exist_ok=True)
     deadline, failures = time.monotonic() + seconds, 0
     for row in ROWS:

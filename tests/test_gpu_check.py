@@ -21,6 +21,8 @@ def test_every_benchmark_is_a_valid_experiment_that_needs_no_weights(check):
     assert {row.recipe for row in rows if row.targets} == {"stylegan2-ada", "stylegan3-t", "fast"}
     for row in rows:
         assert "'pretrained': True" not in str(preview(*row.configs()).config["discriminator"])
+    (aided,) = (row for row in rows if row.name == "aided")
+    assert "'pretrained': True" not in str(preview(*aided.configs()).config["generator"])
 
 
 @pytest.mark.slow
