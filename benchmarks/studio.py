@@ -25,7 +25,7 @@ MOVE = """async (slider, value) => {
     await new Promise(requestAnimationFrame);
     return performance.now() - start;
 }"""
-THUMBNAIL = "document.querySelector('.seeds img').src"
+THUMBNAIL = "document.querySelector('#seeds img').src"
 
 
 def cpu_seconds(browser: list[psutil.Process]) -> tuple[float, float]:
@@ -57,6 +57,6 @@ if __name__ == "__main__":
         page = tools.chromium.launch(executable_path=shutil.which("chromium"), args=FLAGS).new_page()
         page.set_default_timeout(300_000)
         page.goto(studio.url)
-        page.wait_for_selector(".seeds img")
+        page.wait_for_selector("#seeds img")
         time_slider(page, "Browse")
         time_slider(page, "Edit")

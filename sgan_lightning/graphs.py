@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from sgan_lightning.interfaces import Clock, Growable, Stage
 from sgan_lightning.interfaces.replay import HostInputs
-from sgan_lightning.nn.dispatch import OperatorMode, tensors_in
+from sgan_lightning.nn.watching import OperatorMode, tensors_in
 
 T = TypeVar("T")
 Call: TypeAlias = Callable[..., Any]

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from sgan_lightning.nn.dispatch import OperatorMode
+from sgan_lightning.nn.watching import OperatorMode
 
 aten = torch.ops.aten
 

@@ -5,20 +5,23 @@ from typing import Annotated
 
 from typer import Option
 
-from sgan_lightning.cli.options import DeviceOption, ModelArgument
+from sgan_lightning.cli.options import DeviceOption, ModelArgument, PrecisionOption
 
 
 def studio(
     model: ModelArgument,
     directions: Annotated[
         list[Path] | None,
-        Option(help="A file or folder from `sgan directions`; may be repeated.", show_default="GANSpace's"),
+        Option(help="Files or folders from `sgan directions`, to edit with.", show_default="GANSpace's"),
     ] = None,
     out: Annotated[Path, Option(help="The folder that Save writes to.")] = Path("studio"),
-    port: Annotated[int | None, Option(help="On 127.0.0.1.", show_default="7860, or any free one")] = None,
-    weights: Annotated[str | None, Option(help="A file of VGG-16's weights, in place of a download.")] = None,
-    clip_weights: Annotated[str | None, Option(help="A file of CLIP's weights, likewise.")] = None,
+    port: Annotated[
+        int | None, Option(help="The port to listen on.", show_default="7860, or any free one")
+    ] = None,
+    weights: Annotated[str | None, Option(help="A file of VGG-16's weights, to spare a download.")] = None,
+    clip_weights: Annotated[str | None, Option(help="A file of CLIP's weights, to spare a download.")] = None,
     device: DeviceOption = "auto",
+    precision: PrecisionOption = "auto",
 ) -> None:
     """Explore a model or a run in the browser."""
     from sgan_lightning.console import say
@@ -32,6 +35,7 @@ def studio(
         weights=weights,
         clip_weights=clip_weights,
         device=device,
+        precision=precision,
     ) as running:
         say(f"The studio is at {running.url}\nKeep that address to yourself. Ctrl-C stops it.")
         running.wait()

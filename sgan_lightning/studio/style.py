@@ -14,23 +14,22 @@ THEME = gr.themes.Default(primary_hue="blue", font=["system-ui", "sans-serif"], 
 )
 
 CSS = """
-.gradio-container { overflow: clip !important; }  /* `hidden` would keep the stage from sticking */
-#stage {
+.gradio-container { overflow: clip !important; }  /* `hidden` would keep the viewer from sticking */
+#viewer {
     --side: 60vh;
-    position: sticky; top: 0; z-index: 10; align-self: flex-start; gap: 8px; padding: 4px 0;
+    position: sticky; top: 0; z-index: 100; align-self: flex-start; gap: 8px; padding: 4px 0;
     background: var(--body-background-fill);
 }
-#stage .html-container, #seeds .html-container { padding: 0; }
+#viewer .html-container { padding: 0; }
 #pictures { flex-wrap: nowrap; gap: 8px; }
 #pictures > * { flex: 1 1 0; min-width: 0 !important; }
-#original:not(:has(img)), #pictures:not(:has([data-upload])) #original { display: none; }
-.picture { text-align: center; }
-.picture img, .seeds img { display: block; width: 100%; margin: 0; border-radius: 4px; }
-#pictures img { max-height: var(--side); object-fit: contain; }
-#a img, #b img { max-width: 128px; margin: auto; }
+#pictures img { display: block; width: 100%; max-height: var(--side); object-fit: contain; margin: 0; }
 .pixelated img { image-rendering: pixelated; }
+#original:not(:has(img)), #task:not(:has(progress)), :is(#status, #error, [id$=notice]):not(:has(p)) {
+    display: none;
+}
 
-#points { display: none; position: absolute; inset: 0; }
+#points { display: none; position: absolute; inset: 0; touch-action: none; }
 body:has(#drag-button.selected) #points { display: block; }
 #points div { position: static; }
 #points svg { position: absolute; inset: 0; width: 100%; height: 100%; cursor: crosshair; }
@@ -38,23 +37,23 @@ body:has(#drag-button.selected) #points { display: block; }
 #points .handle { fill: red; }
 #points .target { fill: none; stroke: deepskyblue; stroke-width: 3px; }
 
-.message:has(p:empty), #job:not(:has(progress)) { display: none; }
-.message p { margin: 0; overflow-wrap: anywhere; }
-.message p[role=alert] {
+#viewer p { margin: 0; overflow-wrap: anywhere; }
+#error p {
     padding: 8px 12px; border-left: 4px solid #b91c1c; border-radius: 4px;
     background: #fee2e2; color: #7f1d1d; font-weight: 600;
 }
-#job { flex-wrap: nowrap; align-items: center; }
-#job progress { width: 100%; }
-
-.seeds { display: grid; grid-template-columns: repeat(6, 1fr); gap: 6px; font-size: 12px; }
-.seeds button { color: var(--body-text-color); border-radius: 4px; overflow-wrap: anywhere; }
-.seeds [aria-pressed=true] { outline: 3px solid var(--color-accent); font-weight: 700; }
+#task { flex-wrap: nowrap; align-items: center; }
+#task progress { width: 100%; }
+.grid-container { grid-template: none / repeat(var(--grid-cols), 1fr) !important; }
+.grid-container, .grid-wrap { grid-auto-rows: auto !important; min-height: 0 !important; }
+.caption-label { padding: 0 3px !important; max-width: 100% !important; }
+#pair { max-width: 300px; }
+input[role=combobox], input[role=listbox] { padding-right: 24px; text-overflow: ellipsis; }
 .dark button[role=tab].selected { color: var(--primary-300); }
 
 @media (max-width: 760px) {
-    #stage { --side: 30vh; flex-basis: 100%; }
-    html { scroll-padding-top: 60vh; }  /* a focused control must not land beneath the stage */
+    #viewer { --side: 30vh; flex-basis: 100%; }
+    html { scroll-padding-top: 60vh; }  /* a focused control must not land beneath the viewer */
     .tab-container button { padding: 0 10px !important; }
 }
 """

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from copy import deepcopy
+from dataclasses import dataclass
 from functools import cache, lru_cache
 from itertools import count
 from pathlib import Path
@@ -15,20 +15,46 @@ from sgan_lightning.errors import UserError
 from sgan_lightning.files import out_folder, user_path
 from sgan_lightning.images import to_picture
 from sgan_lightning.latent import Direction, Latents
-from sgan_lightning.latent.archive import belongs_to, read_archive
-from sgan_lightning.latent.direction import opened_direction
-from sgan_lightning.latent.points import AnyModel
-from sgan_lightning.latent.sheets import save_picture
+from sgan_lightning.latent.editing import opened_direction
 from sgan_lightning.models import Model, load
-from sgan_lightning.nn import full_precision
+from sgan_lightning.models.archive import read_archive
+from sgan_lightning.models.drawing import Precision
+from sgan_lightning.models.latents import with_noise
+from sgan_lightning.models.model import AnyModel
+from sgan_lightning.models.outputs import save_picture
 from sgan_lightning.runs.folder import Run, kimg_of
-from sgan_lightning.studio.view import View
 
 FOUND_DIRECTIONS, MOST_DIRECTIONS = 6, 32
 
 
+@dataclass(frozen=True)
+class View:
+    """All that decides a picture. Image A, a seed or an upload, is mixed with B, edited and dragged."""
+
+    checkpoint: int = -1
+    seed: int = 0
+    label: int | str | None = None
+    upload: Latents | None = None  # takes the seed's place
+    psi: float = 1
+    noise: str = "const"
+    b: "View | None" = None
+    layers_from_b: tuple[str, ...] = ()
+    strengths: tuple[float, ...] = ()  # one for each of the workbench's directions
+    prompts: tuple[tuple[Direction, float], ...] = ()  # each with its strength
+    edited_layers: str | None = None
+    drags: tuple[Direction, ...] = ()
+
+    def __str__(self) -> str:
+        parts = [f"Seed {self.seed}" if self.upload is None else "The upload"]
+        if self.b:
+            parts.append(f"{' and '.join(self.layers_from_b)} layers from seed {self.b.seed}")
+        if any(self.strengths) or any(strength for _, strength in self.prompts):
+            parts.append("edited")
+        return ", ".join(parts + ["dragged"] * bool(self.drags))
+
+
 class Workbench:
-    """Every tab of the browser shares one. The arguments are those of `launch`."""
+    """Draws views of a model for all the tabs of the browser. The arguments are those of `launch`."""
 
     def __init__(
         self,
@@ -38,9 +64,10 @@ class Workbench:
         weights: str | None = None,
         clip_weights: str | None = None,
         device: str = "auto",
+        precision: Precision | None = None,
     ) -> None:
-        self.model = model if isinstance(model, Model) else load(model, device)
-        self.earlier = [] if isinstance(model, Model) else _earlier_checkpoints(model, self.model)
+        self.model = load(model, device, precision)
+        self.earlier = _earlier_checkpoints(model, self.model) if isinstance(model, str | Path) else []
         self.given = list(_open_directions(self.model, directions))
         if len(self.given) > MOST_DIRECTIONS:
             raise UserError(
@@ -61,57 +88,60 @@ class Workbench:
             return f"Model {model.fingerprint}{age}"
 
     def checkpoint_of(self, fingerprint: str) -> int | None:
-        if belongs_to(self.model, fingerprint):
+        if self.model.owns(fingerprint):
             return len(self.earlier)
-        with self.working():
+        with self.drawing():
             for index, path in reversed(list(enumerate(self.earlier))):
-                self.check_open()
                 if path.exists() and self._fingerprint_of(path) == fingerprint:
                     return index
         return None
 
     def latent(self, view: View) -> Latents:
         with self.drawing():
+            model, point = self.model_at(view.checkpoint), view.upload
+            if point is None:
+                point = latent.latents_of(model, [view.seed], label=view.label, psi=view.psi)
+            if view.b:
+                point = latent.mix_styles(model, point, self.latent(view.b), ",".join(view.layers_from_b))
             directions = self.directions_at(view.checkpoint) if any(view.strengths) else []
-            return view.latent(self.model_at(view.checkpoint), directions)
+            for direction, strength in [*zip(directions, view.strengths, strict=False), *view.prompts]:
+                if strength:
+                    point = latent.move(model, point, direction, strength, view.edited_layers)
+            for drag in view.drags:
+                point = latent.move(model, point, drag, 1)
+            return with_noise(model, point, view.noise, view.seed)
 
-    def render(self, checkpoint: int, point: Latents) -> Image.Image:
+    def save(self, view: View) -> Path:
+        """Write a picture and its latent as 0000.png and 0000.npz, under the first number that is free."""
         with self.drawing():
-            return to_picture(latent.render(self.model_at(checkpoint), point)[0])
-
-    def save(self, view: View) -> str:
-        """As 0000.png and 0000.npz, under the first number that is free."""
-        with self.drawing():
-            point = self.latent(view)
-            stems = (self.out / f"{number:04d}.png" for number in count())
-            path = next(path for path in stems if not path.exists() and not path.with_suffix(".npz").exists())
-            save_picture(self.model_at(view.checkpoint), self.render(view.checkpoint, point), path)
-            point.save(path.with_suffix(".npz"))
-        return f"Saved {path} and {path.stem}.npz"
+            paths = (self.out / f"{number:04d}.png" for number in count())
+            path = next(path for path in paths if not path.exists() and not path.with_suffix(".npz").exists())
+            save_picture(self.model_at(view.checkpoint), self.picture(view), path)
+            self.latent(view).save(path.with_suffix(".npz"))
+        return path
 
     def copy_of(self, checkpoint: int) -> Model:
-        """For long work, so that the sliders answer meanwhile."""
+        """Return a copy of a model for long work, so that the sliders answer meanwhile."""
         with self.drawing():
-            model = self.model_at(checkpoint)
-            return Model(deepcopy(model.generator), model.about)
+            return self.model_at(checkpoint).copy()
 
     @contextmanager
     def drawing(self) -> Iterator[None]:
-        """For short work on the shared models, one thread at a time."""
+        """Reserve the shared models for short work, one thread at a time."""
         with self._lock:
             self.check_open()
             yield
 
     @contextmanager
     def working(self) -> Iterator[None]:
-        """For long work beside the drawing.
+        """Mark long work that runs beside the drawing.
 
         Precision is process-wide, so it is held until the last worker leaves. Otherwise one thread's
-        block, ending within another's, would drop a GPU to half precision.
+        block, ending within another's, would drop an older GPU to float16.
         """
         with self.drawing():
             if not self._working:
-                self._precision.enter_context(full_precision())
+                self._precision.enter_context(self.model.gradient_precision())
             self._working += 1
         try:
             yield
@@ -133,12 +163,12 @@ class Workbench:
             self._lock.wait_for(lambda: not self._working)
 
     def _model_at(self, checkpoint: int) -> Model:
-        """The last index, and -1, is the model itself."""
+        """Load a checkpoint by its index. The last index, and -1, give the model itself."""
         if not 0 <= checkpoint < len(self.earlier):
             return self.model
         if not (path := self.earlier[checkpoint]).exists():
             raise UserError(f"The run has since deleted {path.name}. Choose another checkpoint.")
-        return load(path, self.model.device)
+        return load(path, self.model.device, self.model.precision)
 
     def _directions_at(self, checkpoint: int) -> list[Direction]:
         model = self.model_at(checkpoint)
@@ -146,11 +176,12 @@ class Workbench:
         return self.given or latent.directions(model, method, count=FOUND_DIRECTIONS)
 
     def _picture(self, view: View) -> Image.Image:
-        return self.render(view.checkpoint, self.latent(view))
+        with self.drawing():
+            return to_picture(latent.render(self.model_at(view.checkpoint), self.latent(view))[0])
 
 
 def _earlier_checkpoints(name: str | Path, model: Model) -> list[Path]:
-    """A run folder's checkpoints that are older than its model. Any other MODEL has none."""
+    """List a run folder's checkpoints that are older than its model. Any other MODEL has none."""
     return [path for path in Run(name).checkpoints if kimg_of(path) < round(model.about.get("kimg", 0), 3)]
 
 

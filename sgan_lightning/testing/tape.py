@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import torch
 
 from sgan_lightning.graphs import READS, HostWorkError, Recorder
-from sgan_lightning.nn.dispatch import OperatorMode, aliases, tensors_in
+from sgan_lightning.nn.watching import OperatorMode, aliases, tensors_in
 from sgan_lightning.training import Acceleration
 
 T = TypeVar("T")

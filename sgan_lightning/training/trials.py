@@ -14,7 +14,7 @@ from lightning.fabric.utilities import move_data_to_device
 from sgan_lightning.devices import own_randomness
 from sgan_lightning.interfaces import Growable, Stage
 from sgan_lightning.nn import choose_kernels
-from sgan_lightning.nn.dispatch import OperatorMode, tensors_in
+from sgan_lightning.nn.watching import OperatorMode, tensors_in
 from sgan_lightning.training.batches import Batch
 from sgan_lightning.training.growth import fit_to_stage
 from sgan_lightning.training.module import GANModule

@@ -9,7 +9,7 @@ import yaml
 from sgan_lightning import nn
 from sgan_lightning.config import schema
 from sgan_lightning.interfaces import ImageSpec
-from sgan_lightning.nn.dispatch import OperatorMode, tensors_in
+from sgan_lightning.nn.watching import OperatorMode, tensors_in
 
 SPEC, WIDTHS = ImageSpec(3, 16, 16, ("a", "b")), {"channel_base": 64, "channel_max": 8}
 PAIRS = {"stylegan3": "stylegan2", "stylegan-xl": "san-stylegan2"}

@@ -7,9 +7,9 @@ from sgan_lightning import nn
 from sgan_lightning.interfaces import ImageSpec
 from sgan_lightning.nn import activation, resampling
 from sgan_lightning.nn import kernels as choice
-from sgan_lightning.nn.dispatch import OperatorMode
 from sgan_lightning.nn.kernels.checking import Verdict
 from sgan_lightning.nn.precision import half_dtype
+from sgan_lightning.nn.watching import OperatorMode
 from sgan_plugins.architectures.stylegan2.discriminator import StyleGAN2Discriminator
 from sgan_plugins.architectures.stylegan2.generator import StyleGAN2Generator
 from sgan_plugins.architectures.stylegan3.generator import StyleGAN3Generator

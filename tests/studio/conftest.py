@@ -1,3 +1,4 @@
+from pathlib import Path
 from threading import Event
 
 import pytest
@@ -5,18 +6,9 @@ import pytest
 from latent.test_text import colours  # noqa: F401
 from projection.stand_in import no_vgg  # noqa: F401
 from sgan_lightning import train
-from sgan_lightning.evaluation.weights import Weights
 from sgan_lightning.latent import drag, drag_steps
-from sgan_lightning.studio.job import Job
+from sgan_lightning.studio.task import Task
 from small import tiny
-
-
-@pytest.fixture(scope="session", autouse=True)
-def private_folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("state")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("sgan_lightning.studio.private.user_state_path", lambda *_, **__: folder)
-        yield folder / "studio"
 
 
 @pytest.fixture(scope="session")
@@ -29,7 +21,7 @@ def run(tmp_path_factory):
 @pytest.fixture
 def quick(monkeypatch, no_vgg, colours):  # noqa: F811
     """Stand-ins for VGG-16 and CLIP, and projections and drags of a few steps."""
-    monkeypatch.setattr(Weights, "cached", True)
+    monkeypatch.setattr("sgan_lightning.evaluation.weights._in_cache", lambda origin: Path(__file__))
     for function in (drag, drag_steps):
         monkeypatch.setitem(function.__kwdefaults__, "steps", 10)
     monkeypatch.setattr("sgan_lightning.latent.projection.projector.Projector.__post_init__", _few_steps)
@@ -41,14 +33,14 @@ def _few_steps(projector):
 
 @pytest.fixture
 def gate(monkeypatch):
-    """Jobs wait after their first step until it is set, or until they are stopped."""
-    gate, check = Event(), Job.check_running
+    """Tasks wait after their first step until it is set, or until they are stopped."""
+    gate, storing = Event(), Task.storing
 
-    def held(job):
-        while (job.share or "step" in job.status) and not gate.wait(0.05):
-            check(job)
-        check(job)
+    def held(task):
+        while (task.share or "step" in task.status) and not task.stopped and not gate.wait(0.05):
+            task.bench.check_open()
+        return storing(task)
 
-    monkeypatch.setattr(Job, "check_running", held)
+    monkeypatch.setattr(Task, "storing", held)
     yield gate
     gate.set()

@@ -10,14 +10,13 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from latent.subjects import make_model
-from sgan_lightning import directions, load
+from sgan_lightning import directions
 from sgan_lightning.evaluation import weights
 from sgan_lightning.latent import drag, latents_of, load_direction, load_latents
 from sgan_lightning.latent.editing import move
 from sgan_lightning.studio import launch
-from sgan_lightning.studio.view import View
-from sgan_lightning.studio.widgets import data_url
-from sgan_lightning.studio.workbench import Workbench
+from sgan_lightning.studio.layout import data_url
+from sgan_lightning.studio.workbench import View, Workbench
 
 pytestmark = pytest.mark.slow
 
@@ -50,6 +49,12 @@ FAINT_TEXTS = """() => {
         return Math.max(ratio, 1 / ratio) < 4.5;
     }).map(element => element.textContent);
 }"""
+# The labels that have scrolled beneath the viewer, but still take the taps there.
+STRAY_LABELS = """() => [...document.querySelectorAll("#edit [data-testid=block-info]")].filter(label => {
+    const {x, y} = label.getBoundingClientRect();
+    const viewer = document.querySelector("#viewer").getBoundingClientRect();
+    return y > viewer.top && y < viewer.bottom - 4 && label.contains(document.elementFromPoint(x + 3, y + 3));
+}).map(label => label.textContent)"""
 
 expect.set_options(timeout=PATIENCE)
 
@@ -73,10 +78,10 @@ class Visit:
         expect(self[f"{where} img"]).to_have_attribute("src", data_url(picture))
 
     def shows_latent(self, latent, checkpoint=-1):
-        self.shows_picture(self.bench.render(checkpoint, latent))
+        self.shows_picture(self.bench.picture(View(checkpoint, upload=latent)))
 
     def says(self, where, text):
-        expect(self[f"#{where} p"]).to_contain_text(text)
+        expect(self[f"#{where}"]).to_contain_text(text)
 
     def tab(self, name):
         self.page.get_by_role("tab", name=name).click()
@@ -93,11 +98,30 @@ class Visit:
     def choose(self, path):
         self["input[type=file]"].set_input_files(path)
 
-    def click_pixel(self, x, y):
+    def seed(self, seed):
+        return self["#seeds button"].filter(has_text=re.compile(rf"^\s*{seed}\b"))
+
+    def choose_class(self, name):
+        self.box("Class").click()
+        self.page.get_by_role("option", name=name).click()
+
+    def point_at(self, x, y):
         box, side = self["#points svg"].bounding_box(), self.bench.model.spec.resolution
         scale = min(box["width"], box["height"]) / side
         across, down = ((at + 0.5 - side / 2) * scale for at in (x, y))
-        self["#points svg"].click(position={"x": box["width"] / 2 + across, "y": box["height"] / 2 + down})
+        self.page.mouse.move(box["x"] + box["width"] / 2 + across, box["y"] + box["height"] / 2 + down)
+
+    def pull(self, start, end):
+        expect(self["#points svg"]).to_be_visible()
+        self.point_at(*start)
+        self.page.mouse.down()
+        self.point_at(*end)
+        self.page.mouse.up()
+
+    def click_pixel(self, x, y):
+        marks = self["#points circle"].count()
+        self.pull((x, y), (x, y))
+        expect(self["#points circle"]).to_have_count(marks + 1)
 
     def save(self, folder, number):
         self.press("Save the image")
@@ -135,40 +159,39 @@ def photo(tmp_path):
 def test_browsing_and_mixing(context, run):
     with launch(run.path, port=0) as studio:
         visit = Visit(context, studio, run.path)
-        chosen = visit[".seeds [aria-pressed=true]"]
-        expect(chosen).to_have_attribute("data-seed", "0")
-        expect(chosen).to_have_css("outline-style", "solid")
+        expect(visit.seed(0)).to_contain_text("✓")
         visit.press("Next seeds")
-        expect(visit["[data-seed='14']"]).to_be_visible()
+        expect(visit.seed(14)).to_be_visible()
         expect(visit.box("Seed")).to_have_value("0")
-        visit["[data-seed='14']"].click()
+        visit.seed(14).click()
         visit.shows(seed=14)
-        expect(chosen).to_have_attribute("data-seed", "14")
+        expect(visit.seed(14)).to_contain_text("✓")
 
         for typed, psi in (("5", 2), ("", 1), ("0.3", 0.3)):
             visit.number("Truncation").fill(typed)
             visit.shows(psi=psi)
-        visit.shows_picture(visit.bench.picture(View(seed=13, psi=0.3)), "[data-seed='13']")
-        visit.box("Class").click()
-        visit.page.get_by_role("option", name=visit.bench.model.spec.classes[2]).click()
+        thumbnail = data_url(visit.bench.picture(View(seed=13, psi=0.3)))
+        expect(visit.seed(13).locator("img")).to_have_attribute("src", thumbnail)
+        visit.choose_class(visit.bench.model.spec.classes[2])
         visit.shows(label=2)
 
         # An empty seed matters only where it is used, and its error lasts no longer.
         visit.tab("Mix")
         visit.box("Seed of B").fill("")
         visit.page.get_by_role("checkbox", name="coarse").check()
-        visit.says("invalid", "“Seed of B” needs a number")
+        visit.says("error", "“Seed of B” needs a whole number")
+        visit.press("Save the image")  # which fails for the same reason, and must not say so again
         expect(visit.page.get_by_role("alert")).to_have_css("background-color", "rgb(254, 226, 226)")
         visit.page.get_by_role("checkbox", name="coarse").uncheck()
-        expect(visit["#invalid"]).to_be_hidden()
+        expect(visit["#error"]).to_be_hidden()
         visit.tab("Browse")
         visit.box("Seed").fill("30")
         visit.shows(seed=30)
-        expect(chosen).to_have_attribute("data-seed", "30")
+        expect(visit.seed(30)).to_contain_text("✓")
         visit.tab("Mix")
         visit.box("Seed of B").fill("7")
         visit.page.get_by_role("checkbox", name="coarse").check()
-        visit.shows(seed_b=7, layers_from_b=("coarse",))
+        visit.shows(b=View(seed=7, psi=0.3), layers_from_b=("coarse",))
 
 
 def test_a_save_reopens_as_it_was_at_its_own_checkpoint(context, run, tmp_path):
@@ -179,30 +202,34 @@ def test_a_save_reopens_as_it_was_at_its_own_checkpoint(context, run, tmp_path):
         visit.page.get_by_role("checkbox", name="fine").check()
         visit.tab("Edit")
         visit.number("ganspace01").fill("3")
-        visit.shows(checkpoint=0, layers_from_b=("fine",), strengths=(0, 3))
+        visit.shows(checkpoint=0, b=View(0, seed=1), layers_from_b=("fine",), strengths=(0, 3))
         saved = visit.save(tmp_path, 0)
 
         # The slider leads the same way at each checkpoint.
         last = visit.bench.directions_at(2)[1]
         assert visit.bench.directions_at(0)[1].vector @ last.vector > 0
         visit.number("Checkpoint").fill("1.5")
-        visit.shows(checkpoint=2)
+        visit.shows(checkpoint=2, b=View(2, seed=1))
 
         visit.tab("Upload")
         visit.choose(saved)
         visit.says("status", "Moved to checkpoint 0")
         expect(visit.number("Checkpoint")).to_have_value("0")
         expect(visit["#caption p"]).to_have_text(re.compile(r"^The upload\. "))
-        visit.shows(checkpoint=0)
+        visit.shows(checkpoint=0, b=View(0, seed=1))
         visit.tab("Browse")
-        visit["[data-seed='3']"].click()
-        visit.shows(seed=3, layers_from_b=(), strengths=())
+        expect(visit["#status"]).to_be_hidden()
+        expect(visit.box("Class")).to_be_disabled()
+        expect(visit.number("Truncation")).to_be_disabled()
+        visit.seed(3).click()
+        visit.shows(seed=3, b=None, layers_from_b=(), strengths=())
+        expect(visit.box("Class")).to_be_enabled()
 
 
 def test_projecting(context, no_vgg, gate, photo, tmp_path, monkeypatch):
     arrived = Event()
     monkeypatch.setattr(weights, "_in_cache", lambda origin: photo if arrived.is_set() else None)
-    monkeypatch.setattr(weights, "_download", lambda origin: arrived.wait() and photo)
+    monkeypatch.setattr(weights, "from_hub", lambda address: arrived.wait() and photo)
     model, second = make_model(), tmp_path / "second.png"
     with launch(model, out=tmp_path, port=0) as studio:
         visit = Visit(context, studio, model)
@@ -214,7 +241,7 @@ def test_projecting(context, no_vgg, gate, photo, tmp_path, monkeypatch):
         visit.says("status", "Projecting photo.png")
         visit.press("Stop")
         visit.says("status", "Stopped")
-        expect(visit["#job"]).to_be_hidden()
+        expect(visit["#task"]).to_be_hidden()
         visit.shows()
 
         visit.choose(photo)
@@ -226,8 +253,12 @@ def test_projecting(context, no_vgg, gate, photo, tmp_path, monkeypatch):
         visit.choose(second)
         visit.says("status", "Projecting second.png")
         expect(visit["#error"]).to_be_hidden()
+        visit.page.reload()
+        visit.says("status", "Projecting second.png")
+        expect(visit["#progress progress"]).not_to_have_attribute("value", "0.000")
         gate.set()
         visit.says("status", "Projected second.png")
+        visit.tab("Upload")
         visit.says("caption", "The upload")
         visit.shows_picture(original, "#original")
         expect(visit["#original img"]).to_be_visible()
@@ -245,9 +276,13 @@ def test_dragging_and_prompting(context, quick, gate, tmp_path):
         visit.press("Start the drag")
         visit.says("error", "Click a point")
         moves = [((4, 9), (11, 6))]
-        for pixel in moves[0]:
+        for pixel in (*moves[0], (2, 3)):
             visit.click_pixel(*pixel)
         expect(visit["#error"]).to_be_hidden()
+        visit.press("Start the drag")
+        visit.says("error", "The point at 2, 3 has no target")
+        visit.press("Remove the last point")
+        expect(visit["#points circle"]).to_have_count(2)
         expect(visit["#points .target"]).to_have_attribute("cx", "11")
         visit.press("Start the drag")
         visit.says("status", "Dragging: step")
@@ -261,9 +296,7 @@ def test_dragging_and_prompting(context, quick, gate, tmp_path):
 
         gate.set()
         expect(visit["#points circle"]).to_have_count(0)
-        for pixel in moves[0]:
-            visit.click_pixel(*pixel)
-        visit.press("Start the drag")
+        visit.pull(*moves[0])
         visit.says("status", f"Dragged to within {drag(model, 0, moves).distance:.1f} px")
         visit.says("caption", "dragged")
         dragged = load_latents(visit.save(tmp_path, 1), model)
@@ -278,6 +311,10 @@ def test_dragging_and_prompting(context, quick, gate, tmp_path):
         visit.says("status", "very-red.npz")
         expect(visit.number("very red")).to_have_value("2")
         visit.says("caption", "edited, dragged")
+        visit.page.reload()
+        visit.tab("Edit")
+        expect(visit.number("very red")).to_have_value("2")
+        visit.says("caption", "edited, dragged")
         both = load_latents(visit.save(tmp_path, 2), model)
         assert both.ws.allclose(
             move(model, dragged, load_direction(tmp_path / "very-red.npz", model), 2).ws, atol=1e-5
@@ -286,32 +323,65 @@ def test_dragging_and_prompting(context, quick, gate, tmp_path):
         visit.shows_latent(dragged)
 
 
-def test_a_page_outlasts_restarts(context, run, tmp_path):
-    model = load(run.path)
-    upload = latents_of(model, [5])
-    with launch(model, port=0) as studio:
+def test_the_controls_follow_a_drag_that_is_running(context, quick, gate, tmp_path):
+    model = make_model("conditional")
+    with launch(model, out=tmp_path, port=0) as studio:
+        visit = Visit(context, studio, model)
+
+        def start_dragging():
+            visit.tab("Drag")
+            visit.pull((4, 9), (11, 6))
+            visit.says("status", "Dragging: step")
+            visit.says("caption", "dragged")
+
+        start_dragging()
+        visit.press("Undo the last drag")
+        visit.shows()
+        expect(visit["#task"]).to_be_hidden()
+
+        start_dragging()
+        visit.page.get_by_role("button", name="Save the image").dblclick()
+        visit.says("status", "0000.npz")
+        visit.shows_latent(saved := load_latents(tmp_path / "0000.npz", model))
+        assert not saved.ws.equal(latents_of(model, [0]).ws)
+
+        visit.tab("Browse")
+        visit.box("Seed").fill("5")
+        visit.shows(seed=5)
+        expect(visit["#task"]).to_be_hidden()
+        expect(visit["#points circle"]).to_have_count(0)
+        visit.choose_class(model.spec.classes[int(model.labels([0]).argmax())])
+        visit.box("Seed").fill("0")
+        visit.shows_latent(saved)
+    assert [path.name for path in tmp_path.glob("*.png")] == ["0000.png"]
+
+
+def test_a_page_from_before_a_restart_says_so_and_saves_nothing(context, tmp_path):
+    with launch(model := make_model(), out=tmp_path, port=0) as studio:
         visit, port = Visit(context, studio, model), urlsplit(studio.url).port
+        expect(visit.seed(0)).to_be_visible()
+    with launch(model, out=tmp_path, port=port):
+        visit.press("Save the image")
+        visit.says("error", "this page is out of date")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_failed_download_is_reported(context, photo, monkeypatch):
+    def offline(*_, **__):
+        raise OSError("no network")
+
+    monkeypatch.setattr(weights, "_in_cache", lambda origin: None)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
+    with launch(model := make_model(), port=0) as studio:
+        visit = Visit(context, studio, model)
         visit.tab("Upload")
-        visit.choose(upload.save(tmp_path / "five.npz"))
-        visit.shows_latent(upload)
+        visit.choose(photo)
+        visit.says("error", re.compile("VGG-16.*no network.*--weights"))
         visit.tab("Edit")
-    direction = visit.bench.directions_at(0)[0]
-    with launch(model, port=port):  # while the page is idle
-        visit.number("ganspace00").fill("1")
-        visit.shows_latent(move(model, upload, direction, 1))
-    visit.number("ganspace00").fill("2")
-    visit.says("connection", "The studio is not running")
-    with launch(model, port=port):
-        visit.shows_latent(move(model, upload, direction, 2))
-        expect(visit["#connection"]).to_be_hidden()
-        visit.tab("Upload")
-        visit.choose(latents_of(model, [6]).save(tmp_path / "six.npz"))
-        visit.shows(seed=6)
-        visit.tab("Edit")
-    other = make_model()
-    with launch(other, port=port):
-        visit.number("ganspace00").fill("3")
-        visit.shows_picture(Workbench(other).picture(View()))
+        visit.box("Prompt").fill("red")
+        visit.press("Find its direction")
+        visit.says("error", re.compile("CLIP.*no network.*--clip-weights"))
+        expect(visit["#task"]).to_be_hidden()
 
 
 def test_six_tabs_answer_while_one_is_at_work(context, quick, gate, photo):
@@ -323,7 +393,7 @@ def test_six_tabs_answer_while_one_is_at_work(context, quick, gate, photo):
         visits[-1].says("status", "Projecting")
         visits[0].number("Truncation").fill("0.5")
         visits[0].shows(psi=0.5)
-        expect(visits[0]["#job"]).to_be_hidden()
+        expect(visits[0]["#task"]).to_be_hidden()
 
 
 def test_a_phone_shows_legible_text_and_keeps_the_picture_in_view(context):
@@ -335,9 +405,13 @@ def test_a_phone_shows_legible_text_and_keeps_the_picture_in_view(context):
     ) as studio:
         visit = Visit(context, studio, model)
         visit.page.set_viewport_size({"width": 390, "height": 740})
-        visit.box("Class").click()
-        visit.page.get_by_role("option", name=MARKUP).click()
+        visit.choose_class(MARKUP)
         expect(visit.box("Class")).to_have_value(MARKUP)
+        text, arrow = (
+            visit[f"#browse {part}"].bounding_box() for part in ("[aria-label=Class]", ".icon-wrap")
+        )
+        padding = visit.box("Class").evaluate("box => parseFloat(getComputedStyle(box).paddingRight)")
+        assert text["x"] + text["width"] - padding <= arrow["x"] + 1
         visit.tab("Upload")
         visit.choose({"name": MARKUP, "mimeType": "image/png", "buffer": b""})
         visit.says("error", f"Cannot read {MARKUP}: the file is empty.")
@@ -352,6 +426,7 @@ def test_a_phone_shows_legible_text_and_keeps_the_picture_in_view(context):
         assert visit.page.evaluate("scrollY > 400 && document.documentElement.scrollWidth <= 390")
         expect(visit["#picture img"]).to_be_in_viewport(ratio=1)
         visit.number(MARKUP).click(trial=True)  # nothing covers it
+        assert visit.page.evaluate(STRAY_LABELS) == []
 
         visit.page.set_viewport_size({"width": 1100, "height": 740})
         for name in ("Edit", "Browse"):

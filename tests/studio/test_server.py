@@ -1,6 +1,5 @@
 """What the server answers, and to whom."""
 
-import os
 import socket
 from http.client import HTTPConnection
 from pathlib import Path
@@ -10,7 +9,7 @@ import pytest
 
 from latent.subjects import make_model
 from sgan_lightning.errors import UserError
-from sgan_lightning.studio import launch, private
+from sgan_lightning.studio import launch
 
 
 @pytest.fixture(scope="module")
@@ -65,8 +64,8 @@ def test_no_file_is_served(studio, folder, route):
 
 
 def test_it_fetches_and_stores_nothing(studio):
-    assert ask(studio, f"/gradio_api/file={studio.url}config")[:2] == (403, b"Forbidden")
-    assert ask(studio, "/gradio_api/upload", "POST")[:2] == (403, b"Forbidden")
+    assert ask(studio, f"/gradio_api/file={studio.url}config")[:2] == (403, b'{"error":"Forbidden"}')
+    assert ask(studio, "/gradio_api/upload", "POST")[:2] == (403, b'{"error":"Forbidden"}')
 
 
 @pytest.mark.parametrize("token", ["", "/" + "0" * 32, "/%C3%A9"])
@@ -78,19 +77,11 @@ def test_every_route_needs_the_token(studio, token):
     assert ask(studio, "/gradio_api/run/predict", "POST", token)[0] == 403
 
 
-@pytest.mark.skipif(os.name != "posix", reason="Windows has no such modes")
-def test_the_token_outlasts_a_restart_in_a_file_of_the_users_own(private_folder):
-    token, key = private.token_for(1), private_folder / "key"
-    assert token == private.token_for(1) != private.token_for(2)
-    assert (private_folder.stat().st_mode & 0o777, key.stat().st_mode & 0o777) == (0o700, 0o600)
-    for spoil in (key.unlink, lambda: key.chmod(0o644), lambda: key.write_text("")):
-        spoil()
-        assert token != (token := private.token_for(1))
-        assert key.stat().st_mode & 0o777 == 0o600 and len(key.read_text()) == 64
-
-
-def test_a_page_of_another_model_is_told_to_reload(studio):
-    assert ask(studio, "/gradio_api/run/predict", "POST", **{"studio-layout": "other"})[0] == 409
+def test_a_token_opens_no_later_studio_on_its_port():
+    with launch(model := make_model(), port=0) as first:
+        address = urlsplit(first.url)
+    with launch(model, port=address.port) as second:
+        assert ask(second, "/config", token=address.path.rstrip("/"))[0] == 403
 
 
 def test_other_sites_are_refused(studio):

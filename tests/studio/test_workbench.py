@@ -1,6 +1,5 @@
 """What the studio does, without a browser."""
 
-import os
 from dataclasses import replace
 
 import pytest
@@ -9,13 +8,10 @@ import torch
 from latent.subjects import KINDS, make_model
 from sgan_lightning import directions, edit, load
 from sgan_lightning.data import read_image
-from sgan_lightning.errors import UserError
 from sgan_lightning.images import to_picture
 from sgan_lightning.latent import latents_of, load_latents, mix_styles, render
-from sgan_lightning.studio import private
-from sgan_lightning.studio.page import build_page
-from sgan_lightning.studio.view import View
-from sgan_lightning.studio.workbench import Workbench
+from sgan_lightning.studio.events import build_page
+from sgan_lightning.studio.workbench import View, Workbench
 
 
 def bench_for(model, out="unused", given=()):
@@ -29,24 +25,12 @@ def test_every_kind_of_model_gets_a_page_and_directions(kind):
     assert bench.picture(View(strengths=(3,))) != bench.picture(View())
 
 
-def test_a_restart_gives_each_event_its_components_in_the_same_order():
-    def events(page):
-        first = min(page.blocks)
-        served = (each for each in page.fns.values() if each.fn)
-        return [
-            [[block._id - first for block in side] for side in (each.inputs, each.outputs)] for each in served
-        ]
-
-    bench = bench_for(make_model())
-    assert events(build_page(bench)) == events(build_page(bench))
-
-
 def test_a_view_is_what_the_other_tools_make():
     model = make_model("conditional")
     bench = bench_for(model)
     a, b = latents_of(model, [3], label=2, psi=0.5), latents_of(model, [4], psi=0.5)
     edited = edit(model, bench.directions_at(0)[1], mix_styles(model, a, b, "fine"), 2, layers="coarse")
-    view = View(seed=3, label=2, psi=0.5, seed_b=4, layers_from_b=("fine",))
+    view = View(seed=3, label=2, psi=0.5, b=View(seed=4, psi=0.5), layers_from_b=("fine",))
     view = replace(view, strengths=(0, 2), edited_layers="coarse")
     assert bench.picture(view) == to_picture(render(model, edited)[0])
 
@@ -69,7 +53,7 @@ def test_a_runs_checkpoints_have_their_own_pictures_and_latents(run):
         load(path).fingerprint for path in run.checkpoints
     ]
     assert bench.picture(View(checkpoint=0)) != bench.picture(View(checkpoint=1))
-    assert bench.picture(View(checkpoint=0, upload=private.keep(latents_of(bench.model, [0])))).size == (
+    assert bench.picture(View(checkpoint=0, upload=latents_of(bench.model, [0]))).size == (
         16,
         16,
     )
@@ -92,12 +76,11 @@ def test_a_label_vector_is_typed():
     assert bench.picture(View(label="3,0,1")) == to_picture(model.generate([0], label="3,0,1")[0])
 
 
-def test_only_recent_latents_are_kept_and_a_lost_one_is_never_replaced(monkeypatch):
-    monkeypatch.setattr(private, "MOST_KEPT", 2)
-    bench = bench_for(make_model())
-    lost = private.keep(latents_of(bench.model, [0]))
-    os.utime(private.kept(lost, "upload"), (0, 0))
-    recent = [private.keep(latents_of(bench.model, [seed])) for seed in (1, 2)]
-    assert bench.picture(View(upload=recent[0])) == bench.picture(View(seed=1))
-    with pytest.raises(UserError, match="no longer has this page's upload"):
-        bench.picture(View(upload=lost))
+def test_jobs_that_overlap_keep_full_precision_and_then_restore_it():
+    bench, cudnn = Workbench(make_model()), torch.backends.cudnn
+    first, second = bench.working(), bench.working()
+    first.__enter__()
+    with second:
+        first.__exit__(None, None, None)
+        assert not cudnn.allow_tf32
+    assert cudnn.allow_tf32

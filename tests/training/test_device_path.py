@@ -8,7 +8,7 @@ import torch
 from sgan_lightning.graphs import RefuseHostWork
 from sgan_lightning.interfaces import Clock, ImageSpec
 from sgan_lightning.nn import precision
-from sgan_lightning.nn.dispatch import OperatorMode
+from sgan_lightning.nn.watching import OperatorMode
 from sgan_lightning.runs.assembly import build_module
 from sgan_lightning.runs.launch import preview
 from sgan_lightning.training import Batch
