@@ -1,77 +1,100 @@
-"""Time the tools on a style-based MODEL, beside the generator's own rate.
+"""Time the tools on a style-based MODEL, each beside what its networks alone take.
 
-python benchmarks/tools.py MODEL [DEVICE]
+python benchmarks/tools.py MODEL [--counts 200 2000] [--device cpu] [--features resnet18] [--editing]
 
-Loading the model and any download are left out. The first run fetches CLIP (605 MB) and VGG-16 (553 MB).
+Start-up is left out: loading, downloads, imports and the real images' features. The targets are a ratio of
+at most 1.2 on two CPU cores. --editing also times `drag`, `project` and a text direction, and its first run
+fetches CLIP (605 MB) and VGG-16 (553 MB).
 """
 
-import resource
-import sys
+import argparse
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import torch
 
-from sgan_lightning import latent, load
+import sgan_lightning
 from sgan_lightning.allocator import keep_freed_memory
-from sgan_lightning.latent.discovery.text import clip_weights
-from sgan_lightning.latent.projection import Projector
-from sgan_lightning.latent.projection.targets import open_targets
-from sgan_lightning.models import Model
-from sgan_lightning.nn import full_precision
+from sgan_lightning.evaluation import find_extractor
+from sgan_lightning.latent import drag_steps, latents_of
+from sgan_lightning.models import Model, write_dataset
 
-STEPS = 10
-
-
-def cpu_seconds() -> float:
-    """With the children's, since ffmpeg is one."""
-    return sum(sum(resource.getrusage(who)[:2]) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+REALS = 200
+EXTRACTED_AT_ONCE = 16
+STEPS = 20
 
 
-def measure(name: str, count: int, work: Callable[[], object]) -> None:
-    wall, cpu = time.perf_counter(), cpu_seconds()
-    work()
+def seconds(work: Callable[[], object], repeats: int = 1) -> float:
+    started = time.perf_counter()
+    for _ in range(repeats):
+        work()
     if torch.cuda.is_available():
         torch.cuda.synchronize()
-    wall, cpu = (time.perf_counter() - wall) / count, (cpu_seconds() - cpu) / count
-    print(f"| {name} | {wall:.3g} | {cpu:.3g} |", flush=True)
+    return time.perf_counter() - started
 
 
-def time_tools(model: Model, out: Path) -> None:
-    size = model.batch_size
-    count, batch = 32 * size, latent.latents_of(model, range(size))
-    ws = batch.ws
-    assert ws is not None
-    pixels = model.generate([0])
-    print("| Work | Seconds | CPU seconds |\n|---|---|---|")
-    with torch.no_grad(), full_precision():
-        measure("The generator alone, an image", count, lambda: [model.synthesize(ws) for _ in range(32)])
-    measure("`generate`, a PNG", count, lambda: latent.generate(model, range(count), out=out))
-    measure(
-        "`interpolate`, a frame of an MP4",
-        count,
-        lambda: latent.interpolate(model, seconds=count / 25, out=out / "walk.mp4"),
-    )
+def time_drawing(model: Model, counts: list[int], features: str, out: Path) -> None:
+    ws, pixels = latents_of(model, range(model.batch_size)).ws, model.generate(range(EXTRACTED_AT_ONCE))
+    extract = find_extractor(features).load(model.spec, model.device)
+    generator = torch.no_grad()(partial(model.synthesize, ws)), len(ws)
+    extractor = torch.no_grad()(partial(extract, pixels.to(model.device))), len(pixels)
+    write_dataset(model, out / "reals", min(max(counts[0], 2 * model.spec.num_classes), REALS))
 
+    def generate(count: int) -> None:
+        sgan_lightning.generate(model, range(count), out=out / str(count))
+
+    def interpolate(count: int) -> None:
+        sgan_lightning.interpolate(model, seconds=count / 25, out=out / f"{count}.mp4")
+
+    def evaluate(count: int) -> None:
+        sgan_lightning.evaluate(model, out / "reals", features=features, samples=count)
+
+    print("| Tool | Images | Seconds | Its networks alone | Ratio |\n|---|---|---|---|---|")
+    for tool, networks in (
+        (generate, [generator]),
+        (interpolate, [generator]),
+        (evaluate, [generator, extractor]),
+    ):
+        tool(2)  # start-up
+        for count in counts:
+            taken, alone = seconds(partial(tool, count)), 0.0
+            for network, batch in networks:
+                repeats = -(-min(count, 400) // batch)
+                alone += seconds(network, repeats) * count / (repeats * batch)
+            print(
+                f"| `{tool.__name__}` | {count:,} | {taken:.1f} | {alone:.1f} | {taken / alone:.2f} |",
+                flush=True,
+            )
+
+
+def time_editing(model: Model) -> None:
     corner = model.spec.width - 1, model.spec.height - 1
-    steps = latent.drag_steps(model, 0, [((0, 0), corner)])  # too far to arrive meanwhile
-    next(steps)
-    measure("`drag`, a step", STEPS, lambda: [next(steps) for _ in range(STEPS)])
-
-    projector = Projector(model, steps=STEPS)
-    projector.lpips, clip_weights().path  # loaded before the clock starts
-    targets = open_targets(model, pixels)
-    measure("`project`, a step, half of them with VGG-16", STEPS, lambda: list(projector.project(targets)))
-    measure(
-        "`directions --method text`, in all",
-        1,
-        lambda: latent.directions(model, "text", attribute="a purple flower", against="a flower", out=out),
+    steps = drag_steps(model, 0, [((0, 0), corner)])  # too far to arrive meanwhile
+    project = partial(sgan_lightning.project, model, model.generate([0]))
+    prompt = partial(sgan_lightning.directions, model, "text", attribute="a purple flower")
+    next(steps), project(steps=1), prompt()  # start-up
+    print("\n| Work | Seconds |\n|---|---|")
+    print(f"| `drag`, a step | {seconds(partial(next, steps), STEPS) / STEPS:.3g} |")
+    print(
+        f"| `project`, {STEPS} steps, half of them with VGG-16 | {seconds(partial(project, steps=STEPS)):.3g} |"
     )
+    print(f"| `directions --method text` | {seconds(prompt):.3g} |")
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("model")
+    parser.add_argument("--counts", type=int, nargs="+", default=[200, 2000])
+    parser.add_argument("--device", default="auto")
+    parser.add_argument("--features", default="resnet18")
+    parser.add_argument("--editing", action="store_true")
+    given = parser.parse_args()
     keep_freed_memory()
+    loaded = sgan_lightning.load(given.model, given.device)
     with TemporaryDirectory() as folder:
-        time_tools(load(*sys.argv[1:3]), Path(folder))
+        time_drawing(loaded, given.counts, given.features, Path(folder))
+    if given.editing:
+        time_editing(loaded)

@@ -136,7 +136,7 @@ def summary(score: Score, kimg: float) -> dict[str, Any]:
     """Return what a model file keeps of a score."""
     protocol = json.loads(json.dumps(score.protocol))
     return {"value": score.value, "protocol": protocol, "kimg": kimg} | (
-        {"flattered": True} if score.flattered else {}
+        {"flattered": True} if score.extractor_used_in_training else {}
     )
 
 

@@ -7,42 +7,33 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from sgan_lightning.cli import options
+from sgan_lightning.console import say
 from sgan_lightning.errors import UserError, suggest
-from sgan_lightning.files import cache_dir, refuse_existing, user_path
+from sgan_lightning.files import cache_dir, claiming, refuse_existing, user_path
 
 
 def evaluate(
     model_or_images: Annotated[str, Argument(help="A model, or a source of images.")],
     data: Annotated[str, Option(help="The source of the real images.")],
     overrides: Annotated[
-        list[str] | None,
-        Argument(help="METRIC.SETTING=VALUE or data.SETTING=VALUE, such as data.split=test."),
+        list[str] | None, Argument(help="Settings, such as fid.samples=5000 data.split=test.")
     ] = None,
-    metrics: Annotated[
-        str,
-        Option(
-            help="Names from `sgan plugins`, with commas. The default is FID, unless --features is given."
-        ),
-    ] = "fd",
-    features: Annotated[
-        str | None,
-        Option(help="The extractor, for metrics whose name does not fix one: resnet18, dinov2, ..."),
-    ] = None,
-    samples: Annotated[
-        int | None, Option(help="Images or paths for each metric; by default its paper's.")
-    ] = None,
+    metrics: Annotated[str, Option(help="Names from `sgan plugins`, with commas. fd alone is FID.")] = "fd",
+    features: Annotated[str | None, Option(help="Use this extractor, such as resnet18 or dinov2.")] = None,
+    samples: Annotated[int | None, Option(help="Score this many images.", show_default="the paper's")] = None,
     repeats: Annotated[int, Option(min=1, help="Score with this many seeds, for a mean and a spread.")] = 1,
     seed: Annotated[int, Option(min=0, help="The first seed.")] = 0,
-    device: Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")] = "auto",
     out: Annotated[Path, Option(help="The folder for any pictures that the metrics draw.")] = Path(),
-    json_output: Annotated[bool, Option("--json", help="Print the scores as JSON.")] = False,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace pictures that are there.")] = False,
+    overwrite: options.OverwriteOption = False,
+    precision: options.PrecisionOption = "auto",
+    device: options.DeviceOption = "auto",
+    json_output: options.JsonOption = False,
 ) -> None:
     """Score a model, or a source of images, against real images."""
     from rich.console import Console
 
     from sgan_lightning import evaluation
-    from sgan_lightning.console import say
     from sgan_lightning.evaluation.evaluator import build_metrics, score_names
     from sgan_lightning.evaluation.reporting import as_json, as_table, picture_file, save_pictures
     from sgan_lightning.models import is_model
@@ -56,16 +47,17 @@ def evaluate(
         # In a source, a picture would later be read as one of its images.
         out = cache_dir("pictures") / uuid.uuid4().hex[:8]
     announced = [name for name, metric in score_names(built).items() if metric.draws]
-    refuse_existing([picture_file(out, name) for name in announced], overwrite)
-    scores = evaluation.evaluate(model_or_images, reals, built, repeats=repeats, seed=seed, device=device)
-    if json_output:
-        print(json.dumps({"metrics": {name: as_json(score) for name, score in scores.items()}}, indent=2))
-    else:
-        Console().print(as_table(scores))
-    drawn = [name for name, score in scores.items() if score.picture is not None]
-    refuse_existing([picture_file(out, name) for name in drawn], overwrite)
-    for name, path in save_pictures(scores, out).items():
-        say(f"Picture for {name}: {path}")
+    settings: Any = {"repeats": repeats, "seed": seed, "device": device, "precision": precision}
+    with claiming([picture_file(out, name) for name in announced], overwrite):
+        scores = evaluation.evaluate(model_or_images, reals, built, **settings)
+        if json_output:
+            print(json.dumps({"metrics": {name: as_json(score) for name, score in scores.items()}}, indent=2))
+        else:
+            Console().print(as_table(scores))
+        drawn = [name for name, score in scores.items() if score.picture is not None]
+        refuse_existing([picture_file(out, name) for name in drawn], overwrite)
+        for name, path in save_pictures(scores, out).items():
+            say(f"Picture for {name}: {path}")
 
 
 def _overridden(sections: dict[str, dict[str, Any]], overrides: list[str]) -> dict[str, dict[str, Any]]:

@@ -15,21 +15,21 @@ from sgan_lightning.data import ImageSet
 from sgan_lightning.errors import UserError
 from sgan_lightning.evaluation.extractors import TimmExtractor, families_in, family
 from sgan_lightning.evaluation.features import FakeFeatures, Networks
-from sgan_lightning.evaluation.randomness import seeded
 from sgan_lightning.evaluation.references import open_reference
-from sgan_lightning.evaluation.subjects import Generated, Stored, Subject
+from sgan_lightning.evaluation.subjects import Generated, Stored, Subject, seeded
 from sgan_lightning.evaluation.trial import RecordedTrial
 from sgan_lightning.interfaces import Generator
 from sgan_lightning.interfaces.metric import Metric, Score
+from sgan_lightning.models.drawing import Precision, check_precision
 
 TURN_OFF = "Or train without scores: metrics=null."
 MAX_SAMPLES = 1_000_000
-FLATTERED = "The model was trained against this network's features, which flatters the score."
+USED_IN_TRAINING = "The model was trained against this network's features, so it scores too well on them."
 Entries: TypeAlias = str | Metric | Sequence[str | Metric] | Mapping[str, Metric | Mapping[str, Any]]
 
 
 def build_metrics(entries: Entries, **common: Any) -> dict[str, Metric]:
-    """From names, instances, or a config's `metrics`. Each that has a `common` setting takes it."""
+    """Build metrics from names, instances or a config. Each takes those `common` settings that it has."""
     if not isinstance(entries, Mapping):
         listed = [entries] if isinstance(entries, str | Metric) else entries
         entries = dict((each, {}) if isinstance(each, str) else (_name(each), each) for each in listed)
@@ -53,7 +53,7 @@ def build_metrics(entries: Entries, **common: Any) -> dict[str, Metric]:
 
 
 def score_names(metrics: Mapping[str, Metric]) -> dict[str, Metric]:
-    """The scores that these metrics announce, each with its metric."""
+    """Return the names of the scores that these metrics will give, each with its metric."""
     names: dict[str, Metric] = {}
     for entry, metric in metrics.items():
         names |= {_key(entry, metric, name, names): metric for name in metric.names}
@@ -75,11 +75,12 @@ class Evaluator:
     Under `torch.distributed` every rank calls `score`, does its share and gets the same result.
 
     Args:
-        metrics: By the names of their entries in the config.
-        reals: The training set: the source of labels, and the reference of metrics that name no other.
+        metrics: The metrics, by the names of their entries in the config.
+        reals: The training set. Labels are drawn from it, and metrics compare with it by default.
         device: Where the generator is, and where extractors run.
-        seed: Fixes the latents, labels and noise, so that two scorings differ only by the generator.
-        training: The plain settings of its training. A network that they name flatters the generator.
+        seed: It fixes the latents, labels and noise, so that two scorings differ only by the generator.
+        training: The plain settings of the training. Scores by a network that they name are marked.
+        precision: `auto` draws the images in half precision on a GPU, and `full` in float32.
     """
 
     def __init__(
@@ -90,9 +91,11 @@ class Evaluator:
         device: torch.device | str,
         seed: int = 0,
         training: Any = None,
+        precision: Precision = "auto",
     ) -> None:
+        check_precision(precision)
         self.metrics, self.reals, self.seed = dict(metrics), reals, seed
-        self.device = torch.device(device)
+        self.device, self.precision = torch.device(device), precision
         self._trained_against = families_in(training)
         self._references: dict[str, ImageSet] = {}
         self._said: set[str] = set()
@@ -102,14 +105,15 @@ class Evaluator:
         return score_names(self.metrics)
 
     def main_score(self, scores: Mapping[str, Score]) -> str:
-        """The first score; or if that is flattered, the first measure of quality that is not."""
+        """Name the first score or, if training used its extractor, the first other measure of quality."""
         first, metrics = next(iter(scores)), self.names
         fair = (
             name
             for name, score in scores.items()
-            if not score.flattered and (name not in metrics or metrics[name].measures_quality)
+            if not score.extractor_used_in_training
+            and (name not in metrics or metrics[name].measures_quality)
         )
-        return next(fair, first) if scores[first].flattered else first
+        return next(fair, first) if scores[first].extractor_used_in_training else first
 
     def check(self, subject: Generator | ImageSet, *, advice: str = TURN_OFF) -> None:
         """Fetch and try all weights, open all reference sets, and raise `UserError` if scoring would fail."""
@@ -128,7 +132,7 @@ class Evaluator:
                 raise UserError(f"The metric '{entry}' cannot run. {error} {advice}".strip()) from error
 
     def score(self, subject: Generator | ImageSet, *, repeats: int = 1) -> dict[str, Score]:
-        """Every metric's scores, in order. Repeats take consecutive seeds, and give a mean and spread."""
+        """Return every metric's scores. Repeats take consecutive seeds, and give a mean and a spread."""
         self._check_shapes(subject)
         networks = Networks(subject.spec, self.device)
         with torch.no_grad(), _evaluating(subject):
@@ -148,18 +152,19 @@ class Evaluator:
             for name, score in measured.items():
                 key = _key(entry, metric, name, scores)
                 scores[key] = replace(score, protocol=trial.protocol | score.protocol)
-                if self._flatters(metric):
-                    caveat = " ".join(filter(None, [FLATTERED, score.caveat]))
-                    scores[key] = replace(scores[key], flattered=True, caveat=caveat)
+                if self._used_in_training(metric):
+                    caveat = " ".join(filter(None, [USED_IN_TRAINING, score.caveat]))
+                    scores[key] = replace(scores[key], extractor_used_in_training=True, caveat=caveat)
         return scores
 
-    def _flatters(self, metric: Metric) -> bool:
+    def _used_in_training(self, metric: Metric) -> bool:
         extractor = metric.extractor
         return isinstance(extractor, TimmExtractor) and family(extractor.model) in self._trained_against
 
     def _subject(self, subject: Generator | ImageSet, seed: int) -> Subject:
         if isinstance(subject, Generator):
-            return Generated(subject, self.reals, self.device, seed)
+            drawn = max((metric.samples for metric in self.metrics.values() if metric.extractor), default=0)
+            return Generated(subject, self.reals, self.device, seed, self.precision, drawn)
         return Stored(subject, self.device, seed)
 
     def _reference(self, entry: str) -> ImageSet:

@@ -1,8 +1,9 @@
-"""The networks whose features metrics compare: the papers' Inception, and any timm model."""
+"""The networks whose features metrics compare: the papers' Inception, any timm model, or an ONNX file."""
 
 import io
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,8 +11,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from sgan_lightning.errors import UserError, suggest
-from sgan_lightning.evaluation.weights import Weights
-from sgan_lightning.images import to_rgb
+from sgan_lightning.evaluation.weights import Weights, digest
+from sgan_lightning.images import to_float, to_rgb
 from sgan_lightning.interfaces import ImageSpec
 from sgan_lightning.interfaces.metric import Extractor
 
@@ -27,7 +28,7 @@ SMALL_INPUTS = {"resnet18": (64, 32), "dinov2": (84, 14)}
 
 
 def find_extractor(name: str, weights: str | None = None) -> Extractor:
-    """`inception`, a short name or a timm model. Nothing is downloaded until it is used."""
+    """Return the extractor `inception`, one of a short name, or a timm model. It downloads on first use."""
     if name == INCEPTION:
         return Inception.using(weights)
     model, origin = find_timm_model(SHORT_NAMES.get(name, name))
@@ -35,7 +36,7 @@ def find_extractor(name: str, weights: str | None = None) -> Extractor:
 
 
 def find_timm_model(name: str) -> tuple[str, str]:
-    """The model's name with its tag, and where its weights are published."""
+    """Return a timm model's name with its tag, and where its weights are published."""
     import timm
 
     known = timm.list_pretrained()
@@ -54,13 +55,13 @@ def find_timm_model(name: str) -> tuple[str, str]:
 
 
 def family(name: str) -> str:
-    """Equal for a network's short name, its timm name with any tag, and every size of DINOv2."""
+    """Return a name that a network's short name, its timm tags, and all sizes of DINOv2 share."""
     architecture = SHORT_NAMES.get(name, name).partition(".")[0]
     return "dinov2" if architecture.endswith("_dinov2") else architecture
 
 
 def families_in(settings: Any) -> set[str]:
-    """Every pretrained network that these plain settings may name, at any depth."""
+    """Return every pretrained network that these plain settings may name, at any depth."""
     if isinstance(settings, dict):
         settings = [] if settings.get("pretrained") is False else list(settings.values())
     if isinstance(settings, list):
@@ -100,7 +101,7 @@ class Inception(Extractor):
         return lambda pixels: network(to_rgb(pixels.float(), 255).round().byte())
 
     def logits(self, features: Tensor) -> Tensor:
-        """[N, 1008], without the bias, which the original Inception Score leaves out."""
+        """Return logits [N, 1008] without the bias, which the original Inception Score leaves out."""
         with self.weights.loading() as state:
             classifier = state["fc.weight"]
         return features @ classifier.T
@@ -108,7 +109,7 @@ class Inception(Extractor):
 
 @dataclass(frozen=True)
 class TimmExtractor(Extractor):
-    """What a timm model feeds to its classifier."""
+    """A timm model, whose features are what it feeds to its classifier."""
 
     model: str
     weights: Weights
@@ -152,3 +153,36 @@ class TimmExtractor(Extractor):
 
     def _shrinks(self, spec: ImageSpec) -> bool:
         return max(spec.height, spec.width) > self.side(spec)
+
+
+@dataclass(frozen=True)
+class OnnxAttributes(Extractor):
+    """The user's own classifier, whose features are its logits. ONNX holds any network, and no code."""
+
+    path: Path
+
+    def protocol(self, spec: ImageSpec) -> dict[str, Any]:
+        return {"extractor": "onnx", "weights": digest(self.path), "resize": None}
+
+    def load(self, spec: ImageSpec, device: torch.device) -> Callable[[Tensor], Tensor]:
+        try:
+            from onnxruntime import InferenceSession
+        except ImportError as error:
+            raise UserError(
+                "A classifier needs an extra. In your clone, run: pip install '.[onnx]'"
+            ) from error
+
+        def classify(pixels: Tensor) -> Tensor:
+            logits = session.run(None, {session.get_inputs()[0].name: to_float(pixels).cpu().numpy()})[0]
+            return torch.from_numpy(logits).view(len(pixels), -1)
+
+        shape = spec.channels, spec.height, spec.width
+        try:
+            session = InferenceSession(self.path, providers=["CPUExecutionProvider"])
+            for count in (1, 2):
+                classify(torch.zeros(count, *shape, dtype=torch.uint8))
+        except Exception as error:  # ONNX Runtime's errors have no common parent
+            raise UserError(
+                f"The classifier must be an ONNX file that takes float32 [N, {str(shape)[1:-1]}]: {error}"
+            ) from error
+        return classify

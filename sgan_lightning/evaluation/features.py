@@ -4,9 +4,9 @@ import hashlib
 import json
 import os
 import socket
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import groupby
 from pathlib import Path
 
@@ -16,8 +16,7 @@ from torch import Tensor
 
 from sgan_lightning import ranks
 from sgan_lightning.data import ImageSet, cache
-from sgan_lightning.evaluation.batches import in_batches
-from sgan_lightning.evaluation.subjects import Subject, batch_size
+from sgan_lightning.evaluation.subjects import Subject, batch_size, in_batches
 from sgan_lightning.files import cache_dir, replacing
 from sgan_lightning.interfaces import ImageSpec
 from sgan_lightning.interfaces.metric import Extractor, Metric
@@ -31,13 +30,11 @@ class Networks:
 
     def __init__(self, spec: ImageSpec, device: torch.device) -> None:
         self.spec, self.device = spec, device
-        self._loaded: dict[Extractor, Callable[[Tensor], Tensor]] = {}
+        self.load = lru_cache(None)(lambda extractor: extractor.load(spec, device))
 
     def extract(self, extractor: Extractor, pixels: Tensor) -> Tensor:
-        if extractor not in self._loaded:
-            self._loaded[extractor] = extractor.load(self.spec, self.device)
-        with full_precision():
-            return self._loaded[extractor](pixels.to(self.device)).float().cpu()
+        with full_precision():  # so that scores compare with published ones, and between cards
+            return self.load(extractor)(pixels.to(self.device)).float().cpu()
 
 
 class FakeFeatures:
@@ -65,7 +62,7 @@ class FakeFeatures:
         return features
 
     def pixels(self, indices: Sequence[int]) -> Tensor:
-        """The images behind those rows. Each batch that was not kept is drawn again, once."""
+        """Return the images behind those rows. Each batch that was not kept is drawn again, once."""
         size, images = batch_size(self.subject.spec), dict[int, Tensor]()
         for start, group in groupby(sorted(indices), lambda index: index - index % size):
             wanted = list(group)
@@ -86,14 +83,14 @@ class FakeFeatures:
 
 
 def choose(reals: ImageSet, most: int | None) -> list[int]:
-    """All of a set's indices, or the same random `most` of them every time."""
+    """Return all of a set's indices, or the same random `most` of them every time."""
     return sorted(np.random.default_rng(0).permutation(len(reals))[:most].tolist())
 
 
 def real_features(
     reals: ImageSet, indices: list[int], flip: bool, extractor: Extractor, networks: Networks
 ) -> Tensor:
-    """[len(indices), D], mapped from the cache, since a large set's would not fit in memory."""
+    """Return features [len(indices), D], mapped from the cache since they may not fit in memory."""
     key = json.dumps([reals.fingerprint, extractor.protocol(networks.spec), flip, indices], sort_keys=True)
     path = cache_dir("features") / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.float32"
 
@@ -103,7 +100,7 @@ def real_features(
 
     _lease, cached = cache.Lease(path), cache.is_whole(path)
     if not all(ranks.gather(cached)):
-        batches = in_batches("Features of real images", len(indices), batch_size(reals.spec), extract)
+        batches = in_batches("Reading real images", len(indices), batch_size(reals.spec), extract)
         # Nodes may not share a disk, so each has one writer.
         place = socket.gethostname(), str(path)
         writes = ranks.gather(place).index(place) == ranks.rank() and not cached

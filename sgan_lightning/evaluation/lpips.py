@@ -21,7 +21,7 @@ class LPIPS(nn.Module):
     """Distances [N] between two batches of images in about [-1, 1], differentiable in both.
 
     Args:
-        weights: torchvision's or timm's VGG-16; downloaded by default. torchmetrics holds the linear layers.
+        weights: VGG-16's weights, which are downloaded by default. The linear layers come from torchmetrics.
     """
 
     mean: Tensor
@@ -45,7 +45,7 @@ class LPIPS(nn.Module):
         self.requires_grad_(False).to(memory_format=torch.channels_last)
 
     def features(self, images: Tensor) -> list[Tensor]:
-        """Unit vectors at each pixel of each stage. Keep them to compare one image with many."""
+        """Return unit vectors at each pixel of each stage. Keep them to compare one image with many."""
         if min(images.shape[2:]) < SMALLEST_SIDE:
             raise UserError(f"LPIPS needs images of at least {SMALLEST_SIDE} px a side.")
         x = (to_rgb(images + 1, 2) - 1 - self.mean) / self.std
@@ -56,11 +56,10 @@ class LPIPS(nn.Module):
         return features
 
     def between(self, a: list[Tensor], b: list[Tensor]) -> Tensor:
-        """Equation 1, on two results of `features`."""
+        """Return the distances between two results of `features` (equation 1)."""
         stages = zip(a, b, self.linears, strict=True)
-        return torch.stack([(linear * (x - y).square()).sum(1).mean((1, 2)) for x, y, linear in stages]).sum(
-            0
-        )
+        distances = [(linear * (x - y).square()).sum(1).mean((1, 2)) for x, y, linear in stages]
+        return torch.stack(distances).sum(0)
 
     def forward(self, a: Tensor, b: Tensor) -> Tensor:
         return self.between(self.features(a), self.features(b))

@@ -43,14 +43,14 @@ def data_settings(settings: dict[str, Any]) -> DataSettings:
 
 
 def open_like(spec: ImageSpec, settings: dict[str, Any]) -> ImageSet:
-    """Real images of a generator's size, with labels if it takes them, unless the settings say otherwise."""
+    """Open real images at a generator's size, with labels if it takes them. `settings` can differ."""
     size = spec.height if spec.height == spec.width else (spec.height, spec.width)
     needed = {"resolution": size, "channels": spec.channels, "conditional": bool(spec.classes)}
     return open_images(data_settings(needed | settings))
 
 
 def as_settings(data: object) -> dict[str, Any]:
-    """From data settings, a SOURCE, or a data set or array."""
+    """Return data settings, given such settings, a SOURCE, a data set or an array."""
     settings = dict(data) if isinstance(data, Mapping) and "source" in data else {"source": data}
     source = settings["source"]
     return settings | {

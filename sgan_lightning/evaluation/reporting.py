@@ -15,19 +15,19 @@ from sgan_lightning.interfaces.metric import Score
 
 
 def as_json(score: Score) -> dict[str, Any]:
-    """All but its picture. JSON has no NaN, so a diverged model's value is null."""
+    """Return all of a score but its picture. JSON has no NaN, so a diverged model's value is null."""
     return {
         "value": _finite(score.value),
         "spread": _finite(score.spread),
         "higher_is_better": score.higher_is_better,
         "caveat": score.caveat,
-        "flattered": score.flattered,
+        "flattered": score.extractor_used_in_training,
         "protocol": score.protocol,
     }
 
 
 def as_columns(scores: Mapping[str, Score]) -> dict[str, Any]:
-    """Flat, so that W&B or a data frame can filter by protocol."""
+    """Return the scores as one flat row, so that W&B or a data frame can filter by protocol."""
     columns: dict[str, Any] = {}
     for name, score in scores.items():
         columns[name] = _finite(score.value)
@@ -37,14 +37,14 @@ def as_columns(scores: Mapping[str, Score]) -> dict[str, Any]:
         )
         if score.caveat:
             columns[f"{name}/caveat"] = score.caveat
-        if score.flattered:
+        if score.extractor_used_in_training:
             columns[f"{name}/flattered"] = True
     return columns
 
 
 def as_text(score: Score) -> str:
     spread = "" if score.spread is None else f" ± {score.spread:.2g}"
-    return f"{score.value:.5g}{spread}" + " (flattered)" * score.flattered
+    return f"{score.value:.5g}{spread}" + " (extractor used in training)" * score.extractor_used_in_training
 
 
 def _finite(value: float | None) -> float | None:
@@ -52,7 +52,7 @@ def _finite(value: float | None) -> float | None:
 
 
 def as_table(scores: Mapping[str, Score]) -> Group:
-    """A row for each score, and below them the part of the protocol that all share."""
+    """Make a table with a row for each score, and below it the part of the protocol that all share."""
     protocols = [[f"{key}={value}" for key, value in score.protocol.items()] for score in scores.values()]
     shared = [item for item in protocols[0] if all(item in protocol for protocol in protocols)]
     table = Table(box=None, pad_edge=False)

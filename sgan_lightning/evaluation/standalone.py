@@ -13,10 +13,12 @@ from sgan_lightning.errors import UserError
 from sgan_lightning.evaluation.evaluator import Entries, Evaluator, build_metrics
 from sgan_lightning.evaluation.references import as_settings, data_settings, open_like, preparation
 from sgan_lightning.interfaces.metric import Score
+from sgan_lightning.models.drawing import Precision
+from sgan_lightning.models.model import AnyModel
 
 
 def evaluate(
-    model_or_source: str | Path | models.Model,
+    model_or_source: AnyModel,
     data: object,
     metrics: Entries = "fd",
     *,
@@ -25,6 +27,7 @@ def evaluate(
     repeats: int = 1,
     seed: int = 0,
     device: str | torch.device = "auto",
+    precision: Precision | None = None,
 ) -> dict[str, Score]:
     """Score a model, or a source of images, against real images.
 
@@ -35,29 +38,32 @@ def evaluate(
         features: The extractor, for every metric that has a choice.
         samples: How many images or paths each metric takes.
         repeats: How many seeds to score with, for a mean and a spread.
-        seed: The first of them.
+        seed: The first of those seeds.
         device: Where to compute. A loaded model stays where it is.
+        precision: `auto` or `full`, as for `load`.
     """
     if repeats < 1 or seed < 0:
         raise UserError("repeats must be at least 1, and seed at least 0.")
     if not (built := build_metrics(metrics, features=features, samples=samples)):
         raise UserError(f"Name at least one metric: {', '.join(registry.names('metrics'))}.")
-    given, model = as_settings(data), model_or_source
-    if not isinstance(model, models.Model):
-        if not models.is_model(model):
-            images, reals = _open_both(str(model), given)
-            evaluator = Evaluator(built, reals, device=choose_device(device), seed=seed)
-            evaluator.check(images, advice="")
-            return evaluator.score(images, repeats=repeats)
-        model = models.load(model, device)
-    training = [model.about.get("config", {}).get(section) for section in LEARNING]
-    evaluator = Evaluator(built, open_reals(model, given), device=model.device, seed=seed, training=training)
-    evaluator.check(model.generator, advice="")
-    return evaluator.score(model.generator, repeats=repeats)
+    given = as_settings(data)
+    if isinstance(model_or_source, str | Path) and not models.is_model(model_or_source):
+        subject: Any
+        subject, reals = _open_both(str(model_or_source), given)
+        evaluator = Evaluator(built, reals, device=choose_device(device), seed=seed)
+    else:
+        model = models.load(model_or_source, device, precision)
+        subject, reals = model.generator, open_reals(model, given)
+        training = [model.about.get("config", {}).get(section) for section in LEARNING]
+        evaluator = Evaluator(
+            built, reals, device=model.device, seed=seed, training=training, precision=model.precision
+        )
+    evaluator.check(subject, advice="")
+    return evaluator.score(subject, repeats=repeats)
 
 
 def open_reals(model: models.Model, given: dict[str, Any]) -> ImageSet:
-    """Cropped and resized as the model's training images were, if it says how."""
+    """Open real images, cropped and resized as the model's training images were, if it says how."""
     trained = model.about.get("config", {}).get("data")
     how = preparation(upgraded(trained)) if trained else {}
     return open_like(model.spec, {key: how[key] for key in how.keys() - {"resolution", "channels"}} | given)

@@ -1,38 +1,72 @@
-"""What gets scored: a generator's images, or a set of images from elsewhere."""
+"""What gets scored, batch by batch: a generator's images, or a set of images from elsewhere."""
 
-from collections.abc import Callable
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from sgan_lightning import ranks
+from sgan_lightning.console import progress
 from sgan_lightning.data import ImageSet
-from sgan_lightning.evaluation.randomness import seeded
-from sgan_lightning.images import to_bytes
+from sgan_lightning.devices import own_randomness
 from sgan_lightning.interfaces import Generator, ImageSpec
+from sgan_lightning.models.drawing import Drawer, Precision, choose_dtype
+
+T = TypeVar("T")
 
 
 def batch_size(spec: ImageSpec) -> int:
-    """Depends only on the images' shape, because the random draws depend on the batch size."""
+    """Return how many images are scored at once. The random draws depend on it, so the device does not."""
     return min(max(2**20 // (spec.height * spec.width), 4), 64)
 
 
-class Generated:
-    """An endless sequence of generated images, each fixed by the seed and its index."""
+def seeded(device: torch.device, *key: int) -> AbstractContextManager[None]:
+    """Return a block whose random numbers follow from `key` alone, and which leaves training's unchanged."""
+    return own_randomness(device, int(np.random.SeedSequence([len(key), *key]).generate_state(1)[0]))
 
-    def __init__(self, generator: Generator, reals: ImageSet, device: torch.device, seed: int) -> None:
+
+def in_batches(
+    description: str, count: int, batch: int, compute: Callable[[range], T]
+) -> Iterator[tuple[range, T]]:
+    """Yield each batch of `range(count)` with its result, in order. The ranks share out the work."""
+    batches = [range(start, min(start + batch, count)) for start in range(0, count, batch)]
+    rank, world = ranks.rank(), ranks.count()
+    with progress(description, count) if rank == 0 else nullcontext(lambda _: None) as advance:
+        for first in range(0, len(batches), world):
+            turn = batches[first : first + world]
+            results = ranks.gather([compute(rows) for rows in turn[rank : rank + 1]])
+            for rows, (result,) in zip(turn, results[: len(turn)], strict=True):
+                yield rows, result
+                advance(len(rows))
+
+
+class Generated:
+    """Generated images, each fixed by the seed and its index. About `expected` of them will be drawn."""
+
+    def __init__(
+        self,
+        generator: Generator,
+        reals: ImageSet,
+        device: torch.device,
+        seed: int,
+        precision: Precision = "auto",
+        expected: int = 0,
+    ) -> None:
         self.generator, self.reals, self.device, self.seed = generator, reals, device, seed
-        self.spec = generator.spec
+        self.spec, batches = generator.spec, expected // batch_size(generator.spec) // ranks.count()
+        self.drawer = Drawer(generator, choose_dtype(generator, device, precision), batches, may_compile=True)
 
     def count(self, wanted: int) -> int:
         return wanted
 
     def protocol(self) -> dict[str, Any]:
-        return {"seed": self.seed, "noise": "random", "truncation": None}
+        return {"seed": self.seed, "noise": "random", "truncation": None, "precision": self.drawer.dtype}
 
     def apply(self, compute: Callable[[Tensor, Tensor], Tensor], rows: range) -> Tensor:
-        """`compute(z, labels)` for rows that begin a batch and stay within it."""
+        """Return `compute(z, labels)` for rows that begin a batch and stay within it."""
         # A whole batch is always drawn, so that asking for fewer images gives the first of the same ones.
         batch = batch_size(self.spec)
         with seeded(self.device, self.seed, rows.start):
@@ -48,7 +82,7 @@ class Generated:
             area = self.spec.height * self.spec.width
             size = max(2**17 // area, 1) if self.device.type == "cpu" and area >= 128**2 else len(z)
             parts = (slice(start, start + size) for start in range(0, len(rows), size))
-            return torch.cat([to_bytes(self.generator(z[part], labels[part])) for part in parts])
+            return torch.cat([self.drawer(z[part], labels[part]) for part in parts])
 
         return self.apply(draw, rows)
 
@@ -67,7 +101,8 @@ class Stored:
         return min(wanted, len(self.images))
 
     def protocol(self) -> dict[str, Any]:
-        return {"seed": self.seed}
+        ranges = self.images.value_ranges
+        return {"seed": self.seed} | ({"range": ranges} if ranges else {})
 
     def pixels(self, rows: range) -> Tensor:
         return self.images.read(self.order[rows].tolist())[0].to(self.device)

@@ -9,9 +9,8 @@ from torch import Tensor
 
 from sgan_lightning.data import ImageSet
 from sgan_lightning.errors import UserError
-from sgan_lightning.evaluation.batches import in_batches
 from sgan_lightning.evaluation.features import FakeFeatures, choose, real_features
-from sgan_lightning.evaluation.subjects import Generated, batch_size
+from sgan_lightning.evaluation.subjects import Generated, batch_size, in_batches
 from sgan_lightning.interfaces import Generator
 from sgan_lightning.interfaces.metric import Extractor, Metric
 
@@ -41,6 +40,8 @@ class RecordedTrial:
     def real_features(self, most: int | None = None, *, flip: bool = False) -> Tensor:
         indices = choose(self._reference, most)
         self.protocol |= {"reference": self._reference.fingerprint, "reference_samples": len(indices)}
+        if ranges := self._reference.value_ranges:
+            self.protocol["reference_range"] = ranges
         return real_features(self._reference, indices, flip, self._extractor(), self._shared.networks)
 
     def real_labels(self, most: int | None = None) -> Tensor:

@@ -36,7 +36,7 @@ class Score:
     spread: float | None = None  # the standard deviation over repeats
     caveat: str | None = None  # why it may mislead, such as too few samples
     picture: Tensor | None = field(default=None, compare=False, repr=False)  # uint8; may show real images
-    flattered: bool = False  # the model was trained against the network that scored it
+    extractor_used_in_training: bool = False  # so the model scores too well on it
 
 
 class Extractor(ABC):

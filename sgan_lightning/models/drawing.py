@@ -31,6 +31,7 @@ Draw: TypeAlias = Callable[..., Tensor]
 FULL = "float32"
 MOST_HALF_ERROR = 0.05  # relative to the float32 images; bfloat16 rounds each value by up to 0.004
 CAPTURE_BATCHES = 16  # capturing and checking a graph costs several batches
+BURST_SECONDS = 0.5
 COMPILE_SECONDS = 300  # a shorter job would not win back the time that compiling takes
 
 
@@ -175,9 +176,19 @@ def to_device(values: Tensor, device: torch.device) -> Tensor:
 
 
 def to_host(batches: Iterable[Tensor], device: torch.device) -> Iterator[Tensor]:
-    """Yield the batches on the CPU. A GPU is given the next batch first, so that it draws meanwhile."""
+    """Yield the batches on the CPU, timed so that encoding them delays the drawing as little as it can.
+
+    A GPU is given the next batch first, and draws it meanwhile. A CPU's threads would all wait for the one
+    that shares its core with an encoder, so it draws in bursts, after which encoders can use every core.
+    """
     if device.type != "cuda":
-        yield from (batch.cpu() for batch in batches)
+        burst, started = [], time.monotonic()
+        for batch in batches:
+            burst.append(batch.cpu())
+            if time.monotonic() - started > BURST_SECONDS:
+                yield from burst
+                burst, started = [], time.monotonic()
+        yield from burst
         return
     stream = torch.cuda.current_stream(device)
     copies = ((batch.to("cpu", non_blocking=True), stream.record_event()) for batch in batches)

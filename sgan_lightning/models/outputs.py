@@ -14,6 +14,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import torch
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
@@ -33,7 +34,6 @@ XMP = (
     "</rdf:RDF></x:xmpmeta>"
 )
 PNG_END = b"IEND\xaeB`\x82"
-MOST_WAITING = 128  # pictures that are drawn but not yet encoded
 
 
 def save_png(picture: Image.Image, path: Path, record: Record, overwrite: bool = True) -> None:
@@ -55,14 +55,14 @@ def save_picture(model: LatentSpace, picture: Image.Image, path: Path) -> None:
 @contextmanager
 def png_writer() -> Iterator[Callable[..., None]]:
     """Yield a `save_png` that works on other threads, so that the next images are drawn meanwhile."""
-    waiting: deque[Future[None]] = deque()
+    threads, waiting = torch.get_num_threads(), deque[Future[None]]()
 
     def save(*arguments: Any) -> None:
         waiting.append(pool.submit(save_png, *arguments))
-        if len(waiting) > MOST_WAITING:
+        if len(waiting) > 2 * threads:
             waiting.popleft().result()
 
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 32)) as pool:
+    with ThreadPoolExecutor(threads) as pool:
         yield save
     for future in waiting:
         future.result()

@@ -1,12 +1,13 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 import typer
 from PIL import Image
 from typer.testing import CliRunner
 
-from evaluation.toys import fakes_of, write_images
+from evaluation.toys import Linear, fakes_of, write_images
 from sgan_lightning import registry
 from sgan_lightning.cli.evaluate import evaluate as command
 from sgan_lightning.config import schema
@@ -84,7 +85,7 @@ def test_a_network_that_the_model_was_trained_against_is_marked(model, folder, r
         trained.about["config"] = {"discriminator": {"backbones": {"cnn": {"model": backbone}}}}
         scores = evaluate(trained, folder, {"fd": {"weights": weights}}, features=features, samples=6)
         assert as_json(scores["fd_test_resnet"])["flattered"] is flattered
-        assert ("flattered" in as_text(scores["fd_test_resnet"])) is flattered
+        assert ("used in training" in as_text(scores["fd_test_resnet"])) is flattered
 
 
 def test_a_model_and_its_saved_images_score_alike(model, folder, labelled, resnet_weights, tmp_path):
@@ -113,3 +114,22 @@ def test_a_model_and_its_saved_images_score_alike(model, folder, labelled, resne
 def test_mistakes_are_explained(model, folder, arguments, message):
     with pytest.raises(UserError, match=message):
         run(model, "--data", folder, *arguments)
+
+
+def test_the_protocol_records_the_precision_and_the_range_of_deep_values(
+    model, pixels, resnet_weights, tmp_path
+):
+    features, weights = resnet_weights
+    np.save(floats := tmp_path / "floats.npy", pixels.permute(0, 2, 3, 1).numpy() / np.float32(127.5) - 1)
+    np.save(plain := tmp_path / "bytes.npy", pixels.permute(0, 2, 3, 1).numpy())
+
+    def protocol(subject, reals):
+        scores = evaluate(
+            subject, reals, {"fd": {"weights": weights}}, features=features, samples=4, device="cpu"
+        )
+        return scores["fd_test_resnet"].protocol
+
+    assert protocol(Linear(), plain)["precision"] == "float32"
+    assert not {"range", "reference_range"} & set(protocol(plain, plain))
+    assert list(protocol(floats, plain)["range"].values()) == [[-1, 1]]
+    assert list(protocol(plain, floats)["reference_range"].values()) == [[-1, 1]]

@@ -6,14 +6,19 @@ import pytest
 import torch
 from PIL import Image
 
+from evaluation.toys import on_quarters
+from evaluation.toys import write_images as write_folder
 from latent.subjects import KINDS, make_model
 from sgan_lightning import graphs, interpolate
+from sgan_lightning.data import DataSettings, open_images
 from sgan_lightning.errors import UserError
+from sgan_lightning.evaluation import Evaluator
 from sgan_lightning.latent import latents_of, render
 from sgan_lightning.models import Model, drawing, load, write_images
 from sgan_lightning.models.latents import with_noise
 from sgan_lightning.nn import precision
 from sgan_lightning.testing.tape import TapeRecorder
+from sgan_plugins.metrics.frechet import FID
 
 
 @pytest.fixture
@@ -122,3 +127,16 @@ def test_on_a_gpu_a_seeds_picture_does_not_depend_on_the_job(kind, capsys):
     assert torch.equal(many[[2000, 3]], model.generate([2000, 3]))
     assert (many[:64].float() - model.generate(range(64), precision="full")).abs().mean() < 2
     assert "Warning" not in capsys.readouterr().err
+
+
+def test_scores_replay_the_same_images_and_record_the_precision(replays, tmp_path):
+    reals = open_images(
+        DataSettings(source=write_folder(tmp_path / "reals", make_model().generate(range(20))), resolution=16)
+    )
+    generator, metrics = make_model().generator, {"fid": on_quarters(FID(samples=200))}
+    half, full = (
+        Evaluator(metrics, reals, device="cpu", precision=each).score(generator)["fid"]
+        for each in ("auto", "full")
+    )
+    assert half.value == full.value and len(replays) == 2 + 4  # one to check, and one to time
+    assert (half.protocol["precision"], full.protocol["precision"]) == ("bfloat16", "float32")

@@ -56,7 +56,7 @@ def attempt(config, run, number, seconds):
 
 
 def test_a_run_killed_at_any_moment_ends_as_an_unbroken_one(tmp_path, monkeypatch):
-    monkeypatch.setattr("sgan_plugins.metrics.features.find_extractor", lambda *_: Quarters())
+    monkeypatch.setattr("sgan_plugins.metrics.common.find_extractor", lambda *_: Quarters())
     config = compose([*tiny(), {"train": BUSY}, "metrics.fd={features: quarters, samples: 8}"])
     whole = train(config, out=tmp_path / "whole")
     began = time.process_time()

@@ -64,13 +64,13 @@ def test_a_flattered_score_is_marked_and_does_not_pick_the_best(cheap_metric, tm
 
     def score(*_):
         own, other = next(rounds)
-        return {"own": Score(own, False, flattered=True), "other": Score(other, False)}
+        return {"own": Score(own, False, extractor_used_in_training=True), "other": Score(other, False)}
 
     monkeypatch.setattr(Evaluator, "score", score)
     run = train(*tiny(), *SHORT, cheap_metric, out=tmp_path)
     assert (run.record["best"]["name"], run.record["best"]["kimg"]) == ("other", 0.008)
     assert run.rows[-1]["own/flattered"] and load(run).about["scores"]["own"]["flattered"]
-    assert "own 9 (flattered)" in capsys.readouterr().err
+    assert "own 9 (extractor used in training)" in capsys.readouterr().err
 
 
 def test_a_failed_last_model_is_an_error_that_resuming_mends(run, monkeypatch, capsys):

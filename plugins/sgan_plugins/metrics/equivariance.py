@@ -13,8 +13,7 @@ from sgan_lightning.errors import UserError
 from sgan_lightning.interfaces import Generator, StyleGenerator
 from sgan_lightning.interfaces.metric import Metric, Score, Trial
 from sgan_lightning.nn import full_precision
-from sgan_plugins.metrics.features import Samples
-from sgan_plugins.metrics.latents import draw_noise
+from sgan_plugins.metrics.common import Samples, draw_noise
 from sgan_plugins.metrics.warps import pseudo_rotate, rotate, rotation, translate
 
 Motion: TypeAlias = Literal["t", "t_frac", "r"]
@@ -90,14 +89,14 @@ class Equivariance(Metric):
         with full_precision():
             squares, counts = trial.over_latents("Equivariance", errors).double().sum(0).T
         psnr = 10 * torch.log10(PEAK**2 / (squares / counts).clamp(min=LEAST_ERROR))
-        protocol = {"max_translation": MAX_TRANSLATION}
+        protocol = {"max_translation": MAX_TRANSLATION, "precision": "float32"}
         return {
             name: Score(value, higher_is_better=True, protocol=protocol)
             for name, value in zip(self.names, psnr.tolist(), strict=True)
         }
 
     def _errors(self, generator: StyleGenerator, ws: Tensor) -> Tensor:
-        """[N, motions, 2]: the sum of squared errors, and how many values it is over."""
+        """Return [N, motions, 2]: the sum of squared errors, and how many values it is over."""
         buffer = generator.input_transform
         assert buffer is not None
         same_noise = draw_noise(ws.device)

@@ -1,23 +1,36 @@
 """The Fréchet distance between Gaussians fitted to features (Heusel et al., 2017)."""
 
+import math
+
 import torch
 from torch import Tensor
 
 from sgan_lightning.interfaces import LocalPath
 from sgan_lightning.interfaces.metric import Reference, Score, Trial
-from sgan_plugins.metrics.features import Extracted, FeatureMetric, Samples, require, with_float64
+from sgan_plugins.metrics.common import FeatureMetric, Samples, require, with_float64
+
+
+def gaussian(features: Tensor, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Return the mean and covariance of features [N, D] in float64, reading a block at a time."""
+    blocks = features.split(4096)
+    mean = torch.stack([block.to(device).double().sum(0) for block in blocks]).sum(0) / len(features)
+    covariance = mean.new_zeros(len(mean), len(mean))
+    for block in blocks:
+        centred = block.to(device).double() - mean
+        covariance.addmm_(centred.T, centred)
+    return mean, covariance / (len(features) - 1)
 
 
 def frechet_distance(real: Tensor, fake: Tensor, device: torch.device) -> float:
-    """‖μ₁ − μ₂‖² + tr(Σ₁ + Σ₂ − 2√(Σ₁Σ₂)) of two sets of features [N, D], in float64."""
-    from torchmetrics.image.fid import FrechetInceptionDistance
-
-    # Every rank holds all the features already.
-    metric = FrechetInceptionDistance(Extracted(real.shape[1]), sync_on_compute=False).to(device)
-    for features, is_real in ((real, True), (fake, False)):
-        for block in features.split(4096):
-            metric.update(block.to(device).double(), real=is_real)
-    return float(metric.compute())
+    """Return ‖μ₁ − μ₂‖² + tr(Σ₁ + Σ₂ − 2√(Σ₁Σ₂)) of two sets of features [N, D]."""
+    (mean1, sigma1), (mean2, sigma2) = gaussian(real, device), gaussian(fake, device)
+    if not (sigma1 + sigma2).isfinite().all():
+        return math.nan
+    # With Σ₁ = RRᵀ, the symmetric RᵀΣ₂R has the eigenvalues of Σ₁Σ₂, and is much quicker to solve.
+    variances, axes = torch.linalg.eigh(sigma1)
+    root = axes * variances.clamp(min=0).sqrt()
+    overlap = torch.linalg.eigvalsh(root.T @ sigma2 @ root).clamp(min=0).sqrt().sum()
+    return max(float((mean1 - mean2).square().sum() + sigma1.trace() + sigma2.trace() - 2 * overlap), 0.0)
 
 
 class FrechetDistance(FeatureMetric):

@@ -9,11 +9,11 @@ from sgan_lightning.errors import UserError
 from sgan_lightning.evaluation.extractors import Inception
 from sgan_lightning.interfaces import Generator, LocalPath
 from sgan_lightning.interfaces.metric import Metric, Score, Trial
-from sgan_plugins.metrics.features import Samples
+from sgan_plugins.metrics.common import Samples
 
 
 class InceptionScore(Metric):
-    """exp E[KL(p(y|x) ‖ p(y))] over ImageNet's classes, so it suits only images like ImageNet's.
+    """How sure and how varied Inception's guesses of the class are. It suits only images like ImageNet's.
 
     Args:
         samples: How many images to generate.

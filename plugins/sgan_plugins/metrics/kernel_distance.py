@@ -8,7 +8,7 @@ from torch import Tensor
 
 from sgan_lightning.interfaces import LocalPath
 from sgan_lightning.interfaces.metric import Reference, Score, Trial
-from sgan_plugins.metrics.features import FeatureMetric, Samples, require, with_float64
+from sgan_plugins.metrics.common import FeatureMetric, Samples, require, with_float64
 
 
 class KID(FeatureMetric):

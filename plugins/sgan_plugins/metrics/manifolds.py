@@ -5,12 +5,11 @@ from torch import Tensor
 
 from sgan_lightning.interfaces import LocalPath
 from sgan_lightning.interfaces.metric import Reference, Score, Trial
-from sgan_plugins.metrics.features import FeatureMetric, Samples, require
-from sgan_plugins.metrics.neighbours import over_distances, squared_radii
+from sgan_plugins.metrics.common import FeatureMetric, Samples, over_distances, require, squared_radii
 
 
 def share_inside(trial: Trial, points: Tensor, centres: Tensor, k: int) -> float:
-    """The share of points that lie in the ball of any centre."""
+    """Return the share of points that lie in the ball of any centre."""
     radii = squared_radii(trial, centres, k)
     inside = over_distances(trial, "Comparing", points, centres, lambda squares: (squares <= radii).any(1))
     return float(inside.double().mean())
@@ -57,7 +56,7 @@ class PrecisionRecall(FeatureMetric):
 
 
 class DensityCoverage(FeatureMetric):
-    """How many real balls hold a fake, over k, and the share of them that hold any (Naeem et al., 2020).
+    """How densely fakes lie among the reals, and the share of reals that have one near (Naeem et al., 2020).
 
     Args:
         features: The extractor: inception, dinov2, resnet18, vgg16 or any timm model.

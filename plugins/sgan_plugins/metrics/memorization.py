@@ -7,8 +7,7 @@ from torch import Tensor
 from sgan_lightning.images import grid
 from sgan_lightning.interfaces import LocalPath
 from sgan_lightning.interfaces.metric import Reference, Score, Trial
-from sgan_plugins.metrics.features import FeatureMetric, Samples, require
-from sgan_plugins.metrics.neighbours import over_distances, squared_radii
+from sgan_plugins.metrics.common import FeatureMetric, Samples, over_distances, require, squared_radii
 
 NEIGHBOURS_SHOWN = 4
 

@@ -17,15 +17,14 @@ from sgan_lightning.evaluation.lpips import LPIPS, SMALLEST_SIDE, vgg_weights
 from sgan_lightning.interfaces import Generator, LocalPath, StyleGenerator
 from sgan_lightning.interfaces.metric import Metric, Score, Trial
 from sgan_lightning.nn import full_precision
-from sgan_plugins.metrics.features import Samples
-from sgan_plugins.metrics.latents import Space, Spaces, check_spaces, draw_noise
+from sgan_plugins.metrics.common import Samples, Space, Spaces, check_spaces, draw_noise
 
 Sampling: TypeAlias = Literal["end", "full"]
 Distance: TypeAlias = Callable[[Tensor, Tensor], Tensor]
 
 
 def slerp(a: Tensor, b: Tensor, t: Tensor) -> Tensor:
-    """Along the great circle from a to b, on the sphere of radius √D near which Gaussian latents lie."""
+    """Go along the great circle from a to b, on the sphere of radius √D near which Gaussian latents lie."""
     a, b = F.normalize(a), F.normalize(b)
     cosine = (a * b).sum(1, keepdim=True)
     angle = t * cosine.clamp(-1, 1).acos()
@@ -33,14 +32,14 @@ def slerp(a: Tensor, b: Tensor, t: Tensor) -> Tensor:
 
 
 def trimmed_mean(lengths: Tensor) -> float:
-    """The mean of the values between the 1st and 99th percentiles."""
+    """Return the mean of the values between the 1st and 99th percentiles."""
     values = lengths.double().numpy()
     low, high = np.percentile(values, 1, method="lower"), np.percentile(values, 99, method="higher")
     return float(values[(low <= values) & (values <= high)].mean())
 
 
 class PerceptualPathLength(Metric):
-    """LPIPS between images a small step apart, over the step squared. Scores are named like ppl_wend.
+    """How quickly the image changes along paths in a latent space. Scores are named like ppl_wend.
 
     Args:
         samples: How many paths to measure.
@@ -75,7 +74,7 @@ class PerceptualPathLength(Metric):
         self.load_distance(torch.device("cpu"))
 
     def load_distance(self, device: torch.device) -> tuple[Distance, dict[str, str]]:
-        """The squared distance between images, and what identifies it."""
+        """Return the squared distance between images, and what identifies it."""
         return LPIPS(self.weights).to(device), {"distance": "lpips-vgg16", "weights": self.weights.digest}
 
     @property
@@ -85,6 +84,7 @@ class PerceptualPathLength(Metric):
     def measure(self, trial: Trial) -> dict[str, Score]:
         distance, about = self.load_distance(trial.device)
         protocol = {**about, "epsilon": self.epsilon, "crop": self.crop, "resize": "at most 256 px, area"}
+        protocol["precision"] = "float32"  # the step is far smaller than half precision's rounding
         scores = {}
         for name, (space, sampling) in zip(self.names, product(self.spaces, self.sampling), strict=True):
             step = partial(self._lengths, trial.generator, distance, space, sampling)

@@ -1,32 +1,54 @@
 """Linear separability (Karras et al., 2019, section 4.2)."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from sgan_lightning.errors import UserError
 from sgan_lightning.evaluation import find_extractor
-from sgan_lightning.evaluation.onnx_classifier import OnnxAttributes
+from sgan_lightning.evaluation.extractors import OnnxAttributes
 from sgan_lightning.files import user_path
 from sgan_lightning.interfaces import Generator, LocalPath, StyleGenerator
 from sgan_lightning.interfaces.metric import Metric, Reference, Score, Trial
-from sgan_plugins.metrics.attributes import fit_attributes
-from sgan_plugins.metrics.features import Samples
-from sgan_plugins.metrics.latents import Space, Spaces, check_spaces
+from sgan_plugins.metrics.common import Samples, Space, Spaces, check_spaces
 
 MOST_LABELLED = 50000  # real images that a classifier is fitted to
 
 
+def fit_attributes(features: Tensor, labels: Tensor) -> Callable[[Tensor], Tensor]:
+    """Fit a logistic regression for each label. Return a function from features to logits [N, labels]."""
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.preprocessing import StandardScaler
+
+    present = (labels > 0.5).numpy()
+    if present.shape[1] == 2 and (present[:, 0] != present[:, 1]).all():
+        present = present[:, :1]  # two classes are one attribute
+    attributes = [column for column in present.T if column.any() and not column.all()]
+    if not attributes:
+        raise UserError("Separability needs real images of at least two classes.")
+    scaler = StandardScaler()
+    inputs = scaler.fit_transform(features.numpy())
+    probes = [LogisticRegression(C=0.01, max_iter=1000).fit(inputs, column) for column in attributes]
+
+    def logits(features: Tensor) -> Tensor:
+        inputs = scaler.transform(features.numpy())
+        return torch.from_numpy(np.stack([probe.decision_function(inputs) for probe in probes], 1))
+
+    return logits
+
+
 def most_confident(logits: Tensor) -> Tensor:
-    """Indices of the surer half of each answer. The surer half of all would lose a rare attribute."""
+    """Return the surer half of each answer. The surer half of all would lose a rare attribute."""
     order = logits.abs().argsort(descending=True, stable=True)
     sides = order[logits[order] > 0], order[logits[order] <= 0]
     return torch.cat([side[: (len(side) + 1) // 2] for side in sides])
 
 
 def conditional_entropy(latents: Tensor, present: Tensor) -> float:
-    """H(Y|X) in nats: what is left unknown of an attribute Y, given a linear SVM's guess X."""
+    """Return H(Y|X) in nats: what is left unknown of an attribute Y, given a linear SVM's guess X."""
     from scipy.stats import entropy
     from sklearn.preprocessing import scale
     from sklearn.svm import LinearSVC
@@ -41,12 +63,12 @@ def conditional_entropy(latents: Tensor, present: Tensor) -> float:
 
 
 class LinearSeparability(Metric):
-    """exp Σ H(Y|X) over attributes: 1 if a hyperplane splits each. Scores are named like separability_w.
+    """How well hyperplanes in a latent space split the images' attributes. The best score is 1.
 
     Args:
         samples: How many images to generate. The more confidently classified half is used.
         spaces: The latent spaces to score: z, w or both.
-        classifier: An ONNX file from images in [-1, 1] to a logit per attribute; null fits one to labels.
+        classifier: An ONNX file that gives a logit for each attribute. By default one is fitted to labels.
         features: The extractor on which a classifier is fitted.
         weights: A local file of the extractor's weights, in place of a download.
         reference: Labelled images other than the training set: a source, or data settings.

@@ -13,7 +13,7 @@ from sgan_lightning.console import progress
 from sgan_lightning.data.survey import spread
 from sgan_lightning.errors import UserError, suggest
 from sgan_lightning.evaluation import find_extractor
-from sgan_lightning.evaluation.onnx_classifier import OnnxAttributes
+from sgan_lightning.evaluation.extractors import OnnxAttributes
 from sgan_lightning.evaluation.standalone import open_reals
 from sgan_lightning.evaluation.subjects import batch_size
 from sgan_lightning.files import user_path

@@ -1,0 +1,82 @@
+"""What several metrics share: their settings, their checks, and distances between sets of features."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import Annotated, Literal, TypeAlias
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from sgan_lightning.errors import UserError
+from sgan_lightning.evaluation.extractors import INCEPTION, find_extractor
+from sgan_lightning.evaluation.subjects import seeded
+from sgan_lightning.interfaces import Generator, LocalPath, StyleGenerator
+from sgan_lightning.interfaces.metric import Metric, Reference, Trial
+from sgan_lightning.nn import full_precision
+
+Space: TypeAlias = Literal["z", "w"]
+Spaces: TypeAlias = Annotated[Sequence[Space], Field(min_length=1)]
+Samples: TypeAlias = Annotated[int, Field(ge=2)]
+
+BLOCK = 2**25  # distances held at once: 128 MB
+
+
+class FeatureMetric(Metric):
+    def __init__(self, features: str, samples: int, weights: LocalPath | None, reference: Reference) -> None:
+        self.features, self.samples, self.reference = features, samples, reference
+        self.extractor = find_extractor(features, weights)
+
+    def named(self, on_inception: str, otherwise: str) -> str:
+        """Return the score's name. FID and KID mean Inception, so other features are named in it."""
+        return on_inception if self.features == INCEPTION else f"{otherwise}_{self.features}"
+
+
+def with_float64(device: torch.device) -> torch.device:
+    return torch.device("cpu") if device.type == "mps" else device
+
+
+def require(least: int, real: Tensor, fake: Tensor) -> None:
+    if min(len(real), len(fake)) < least:
+        raise UserError(
+            f"A metric needs {least} images a side, but has {len(real)} real ones and {len(fake)} to score."
+        )
+
+
+def over_distances(
+    trial: Trial, description: str, rows: Tensor, columns: Tensor, reduce: Callable[[Tensor], Tensor]
+) -> Tensor:
+    """Join `reduce(squared distances [some rows, all columns])` over all the rows."""
+    columns = columns.to(trial.device)
+    # `torch.cdist` would copy the columns for every block.
+    norms = torch.linalg.vector_norm(columns, dim=1).square()
+
+    def compute(block: Tensor) -> Tensor:
+        squares = torch.addmm(norms, block, columns.T, alpha=-2)
+        return reduce(squares.add_(block.square().sum(1, keepdim=True)).clamp_(min=0))
+
+    with full_precision():
+        return trial.over_rows(description, rows, max(BLOCK // len(columns), 1), compute)
+
+
+def squared_radii(trial: Trial, features: Tensor, k: int) -> Tensor:
+    """Return the squared distance [N] from each row to its k-th nearest other row."""
+
+    def kth(squares: Tensor) -> Tensor:
+        return squares.topk(k + 1, largest=False).values[:, k]  # the nearest is the row itself
+
+    return over_distances(trial, "Finding neighbours", features, features, kth).to(trial.device)
+
+
+def check_spaces(generator: Generator | None, spaces: Sequence[Space]) -> Generator:
+    if generator is None:
+        raise UserError("It needs a model's latents, which a set of images does not have.")
+    if "w" in spaces and not isinstance(generator, StyleGenerator):
+        raise UserError(f"{type(generator).__name__} has no W space. Set `spaces` to [z].")
+    return generator
+
+
+def draw_noise(device: torch.device) -> Callable[[], AbstractContextManager[None]]:
+    """Fix one draw of random noise: a generator uses it again in every block that the result opens."""
+    return partial(seeded, device, int(torch.randint(2**31, ())))
