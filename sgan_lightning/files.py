@@ -147,6 +147,11 @@ def write_text(path: Path, text: str) -> None:
         scratch.write_text(text, encoding="utf-8")
 
 
+def spreadsheet_text(text: str) -> str:
+    """Put an apostrophe before text that starts like a formula, which a spreadsheet runs even in quotes."""
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
 class BusyError(UserError):
     """Another process holds the lock."""
 

@@ -8,7 +8,6 @@ profile as a share of T. Snapshots of a few such averages combine, by least squa
 
 import os
 import sys
-import tempfile
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -25,11 +24,12 @@ from sgan_lightning.callbacks.base import Writer, gan
 from sgan_lightning.callbacks.checkpoints import copy_model, copy_to_host
 from sgan_lightning.console import say, warn
 from sgan_lightning.errors import UserError
-from sgan_lightning.files import refuse_existing, user_path
+from sgan_lightning.files import claiming, user_path
 from sgan_lightning.interfaces import Snapshot
 from sgan_lightning.models import restore, save
 from sgan_lightning.models.native import SafetensorsFormat
 from sgan_lightning.runs.folder import Run
+from sgan_lightning.runs.recovery import new_earlier_folder
 from sgan_lightning.training import GANModule
 from sgan_lightning.training.publishing import warn_on_error
 
@@ -129,8 +129,7 @@ class PowerAverages(Writer):
                 f"The power averages begin at {module.clock.kimg:g} kimg. Lengths are shares of what follows."
             )
         if stored:
-            earlier = Path(tempfile.mkdtemp(prefix="earlier-", dir=self.folder.parent))
-            earlier.chmod(self.folder.stat().st_mode)
+            earlier = new_earlier_folder(self.folder.parent)
             say(f"The earlier snapshots of averages are kept in {self.folder.rename(earlier / FOLDER)}.")
 
     @torch.no_grad()
@@ -203,23 +202,29 @@ def write_average(
     own = Run(folder.resolve().parent)
     if path.resolve() in (own.model_file, own.best_file, *own.path.glob("best-*.safetensors")):
         raise UserError(f"{path} is the place of the run's own model. Choose another name.")
-    refuse_existing([path], overwrite, [folder / profile.file_name for profile in stored])
     weights, misfit = combine(stored, Profile(stored[-1].end, length))
     if misfit > LARGEST_MISFIT:
         raise UserError(
             f"The snapshots in {folder} miss an average of length {length} by {misfit:.0%}. "
             f"Choose one nearer to {stored[-1].length}."
         )
+    with claiming([path], overwrite, [folder / profile.file_name for profile in stored]):
+        SafetensorsFormat().write(
+            _weighted_sum(folder, dict(zip(stored, weights, strict=True)), newest, length), path
+        )
+    say(f"Wrote {path}, the average at {kimg:g} kimg.")
+
+
+def _weighted_sum(folder: Path, weights: dict[Profile, float], newest: Snapshot, length: float) -> Snapshot:
+    """Add up the snapshots' parameters, one file at a time. The buffers are the newest snapshot's."""
     generator = restore("generators", newest.generator, newest.spec)
     sums = {name: torch.zeros(each.shape, dtype=torch.float64) for name, each in generator.named_parameters()}
-    for profile, weight in zip(stored, weights, strict=True):
+    for profile, weight in weights.items():
         state = _read(folder, profile).generator.state
         for name, total in sums.items():
             total.add_(state[name], alpha=weight)
     generator.load_state_dict(newest.generator.state | sums)
-    about = newest.about | {"average_length": length}
-    SafetensorsFormat().write(Snapshot(newest.spec, save(generator), about=about), path)
-    say(f"Wrote {path}, the average at {kimg:g} kimg.")
+    return Snapshot(newest.spec, save(generator), about=newest.about | {"average_length": length})
 
 
 def _read(folder: Path, profile: Profile) -> Snapshot:

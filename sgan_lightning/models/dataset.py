@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from sgan_lightning.errors import UserError
-from sgan_lightning.files import locked, replacing, write_text
+from sgan_lightning.files import locked, replacing, spreadsheet_text, write_text
 from sgan_lightning.models.conditioning import Label, class_weights
 from sgan_lightning.models.limits import damage_reported
 from sgan_lightning.models.outputs import Record, differences
@@ -84,7 +84,7 @@ class DatasetPlan:
             out / SETTINGS_FILE, json.dumps({"synthetic": True, **record, **self.settings}, indent=2) + "\n"
         )
         classes = [] if self.has_vectors else list(self.model.spec.classes)
-        shown = [f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name for name in classes]
+        shown = [spreadsheet_text(name) for name in classes]
         with (
             replacing(out / "metadata.csv") as scratch,
             scratch.open("w", encoding="utf-8", newline="") as file,

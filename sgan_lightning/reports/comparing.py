@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sgan_lightning.console import say, warn
 from sgan_lightning.errors import UserError
-from sgan_lightning.files import out_folder, refuse_existing, user_path
+from sgan_lightning.files import claiming, out_folder, user_path
 from sgan_lightning.reports import tables
 from sgan_lightning.reports.comparison import CSV, PAGE, Comparison
 from sgan_lightning.reports.page import write_page
@@ -34,9 +34,9 @@ def compare(
     comparison = Comparison(list(found.values()), folder)
     is_own = {run.path.resolve() for run in _runs_within(folder)} == found.keys()
     files = comparison.page_file, comparison.csv_file
-    refuse_existing(files, overwrite or (is_own and is_replaceable(folder)))
-    write_page(comparison)
-    tables.write_csv(tables.results_table(comparison), comparison.csv_file)
+    with claiming(files, overwrite or (is_own and is_replaceable(folder))):
+        write_page(comparison)
+        tables.write_csv(tables.results_table(comparison), comparison.csv_file)
     _log_to_wandb(comparison)
     say(f"Page: {comparison.page_file}\nCSV: {comparison.csv_file}")
     return comparison

@@ -11,7 +11,7 @@ from rich.console import Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from sgan_lightning.files import replacing
+from sgan_lightning.files import replacing, spreadsheet_text
 from sgan_lightning.reports.comparison import Comparison, Measure, Result
 
 NO_SCORES = "No run has a score yet. Scores come from the `metrics` of a run's config."
@@ -83,7 +83,10 @@ def results_table(comparison: Comparison) -> ReportTable:
 def write_csv(table: ReportTable, path: Path) -> None:
     # Excel needs the byte-order mark to read UTF-8.
     with replacing(path) as scratch, scratch.open("w", encoding="utf-8-sig", newline="") as file:
-        lines = ([_inert(cell) for cell in line] for line in (table.columns, *table.rows))
+        lines = (
+            [spreadsheet_text(cell) if isinstance(cell, str) else cell for cell in line]
+            for line in (table.columns, *table.rows)
+        )
         csv.writer(file, quoting=csv.QUOTE_NONNUMERIC).writerows(lines)
 
 
@@ -116,8 +119,3 @@ def _cells(result: Result) -> list[str]:
         str(result.count),
         ", ".join(notes),
     ]
-
-
-def _inert(cell: Any) -> Any:
-    """Escape text that starts like a formula, which a spreadsheet would run even in quotes."""
-    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell

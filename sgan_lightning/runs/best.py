@@ -46,16 +46,19 @@ class BestModel(Callback):
             if trainer.is_global_zero:
                 with warn_on_error("Keeping the best model"):
                     best = self._change_protocol(best, rescored, _file_name(entry), sign)
-        if trainer.is_global_zero and (
-            best is None
-            or (_file_name(best) == _file_name(entry) and sign * entry["value"] >= sign * best["value"])
-        ):
+        if trainer.is_global_zero and (best is None or self._beats(entry, best, sign)):
             with warn_on_error("Writing the best model"):
                 SafetensorsFormat().write(copy_model(module), self.run.best_file)
             with warn_on_error("Recording the best model"):
                 self._record(entry)
 
     on_train_start = on_train_batch_end = on_train_end = consider  # type: ignore[assignment]
+
+    def _beats(self, entry: Entry, best: Entry, sign: int) -> bool:
+        """Compare two scores. A full-size model beats a growing one, whose images may score better."""
+        if best["kimg"] < self.run.record["grown_kimg"] <= entry["kimg"]:
+            return True
+        return _file_name(best) == _file_name(entry) and sign * entry["value"] >= sign * best["value"]
 
     def _rescore(self, evaluator: Evaluator, module: GANModule, best: Entry, name: str) -> Entry | None:
         """Score the best model so far under the new protocol, or the next score would always win."""

@@ -1,5 +1,6 @@
 """Estimates a run's time and memory before it starts, from trial steps at each resolution that it reaches."""
 
+import math
 from contextlib import suppress
 from dataclasses import dataclass, field
 from statistics import fmean
@@ -11,7 +12,7 @@ import torch
 from sgan_lightning.config.sections import TrainSettings
 from sgan_lightning.console import say, warn
 from sgan_lightning.errors import UserError
-from sgan_lightning.interfaces import Clock, Stage, value_at
+from sgan_lightning.interfaces import Clock, Schedule, Stage, value_at
 from sgan_lightning.training import GANModule
 from sgan_lightning.training.batches import micro_batch_sizes
 from sgan_lightning.training.trials import measure_step, peak_memory_mb
@@ -35,18 +36,32 @@ class Estimate:
 def estimate(
     module: GANModule, settings: TrainSettings, kimg: float, device: torch.device, ranks: int
 ) -> Estimate:
-    """Say how long training will take from `kimg` on, and whether memory will last to the full size."""
+    """Say how long training will take from `kimg` on, and make sure that memory lasts to the full size.
+
+    On a CPU this lowers an "auto" micro-batch that would not fit. On a GPU training does that itself.
+    """
     left, clocks = 1000 * (settings.last_kimg - kimg), {}
     for point in np.linspace(kimg, settings.last_kimg, 1000).tolist():
         stage = module.stage_at(images := round(1000 * point))
         clocks[point] = Clock(images, resolution=stage.resolution, stage_kimg=stage.kimg)
     if left < FEWEST_STEPS * value_at(settings.batch, clocks[kimg]):
         return Estimate()
-    last_of_stage = {clock.resolution: clock for clock in clocks.values()}
-    costs = {
-        resolution: _seconds_per_image(module, settings, clock, device, ranks) / ranks
-        for resolution, clock in last_of_stage.items()
-    }
+    costs, fitting, is_auto = {}, dict[float, float](), settings.micro_batch == "auto"
+    for side, clock in {clock.resolution: clock for clock in clocks.values()}.items():
+        batch = round(value_at(settings.batch, clock)) // ranks
+        limit = batch if settings.micro_batch == "auto" else round(value_at(settings.micro_batch, clock))
+        sizes = micro_batch_sizes(batch, limit, module.discriminator.group_size)
+        seconds, fitting[side] = _try_steps(module, Stage(side), sizes, device)
+        costs[side] = seconds / ranks / module.clock_after(Clock(batch=1, resolution=side)).images
+        if fitting[side] == sizes[0] or (is_auto and device.type == "cuda"):
+            continue
+        if not is_auto or ranks > 1:
+            raise UserError(
+                f"At {side} px, {sizes[0]} images at a time do not fit in memory. "
+                f"Set train.micro_batch={fitting[side]}."
+            )
+        say(f"At {side} px, memory holds {fitting[side]} images at a time, so each batch will be split.")
+        module.micro_batch = Schedule("resolution", dict(fitting))
     torch.cuda.empty_cache()
     by_kimg = {point: costs[clock.resolution] for point, clock in clocks.items()}
     seconds = left * fmean(by_kimg.values())
@@ -59,47 +74,39 @@ def estimate(
     return Estimate(by_kimg)
 
 
-def _seconds_per_image(
-    module: GANModule, settings: TrainSettings, clock: Clock, device: torch.device, ranks: int
-) -> float:
-    """Time a step on a few images, and again on as many as `TRIAL_SECONDS` allow."""
-    batch, is_auto = round(value_at(settings.batch, clock)) // ranks, settings.micro_batch == "auto"
-    limit = batch if settings.micro_batch == "auto" else round(value_at(settings.micro_batch, clock))
-    sizes, stage = micro_batch_sizes(batch, limit, module.discriminator.group_size), Stage(clock.resolution)
-    # A GPU's trial is quick, so it takes the fewest images that training itself can fall back on.
-    count = min(sizes[-1], 2) if device.type != "cuda" else sizes[-1] if is_auto else sizes[0]
-    held, peak = psutil.Process().memory_info().rss / 2**20, peak_memory_mb(device)
-    try:
-        cost = measure_step(module, stage, count, device)
-    except torch.OutOfMemoryError:
-        setting = "data.resolution or the networks' channel_base" if is_auto else "train.micro_batch"
-        raise UserError(
-            f"At {stage.resolution} px, {count} images at a time do not fit in the GPU's memory. "
-            f"Lower {setting}."
-        ) from None
-    for size in sizes:
-        if count < size < count * TRIAL_SECONDS / cost.seconds:
+def _try_steps(module: GANModule, stage: Stage, sizes: list[int], device: torch.device) -> tuple[float, int]:
+    """Return the seconds that an image takes, and the largest of the micro-batch `sizes` that fits."""
+    if device.type == "cuda":
+        for size in sizes:
             with suppress(torch.OutOfMemoryError):
-                cost, count = measure_step(module, stage, size, device), size
-                break
-    if device.type == "cpu" and peak and cost.peak_memory_mb and cost.peak_memory_mb > peak:
-        _check_host_memory(module, stage, cost.peak_memory_mb - held, count, sizes)
-    return cost.seconds / count / module.clock_after(Clock(batch=1, resolution=stage.resolution)).images
+                return measure_step(module, stage, size, device).seconds / size, size
+    else:
+        seconds, fits = _try_in_host_memory(module, stage, sizes, device)
+        if fitting := [size for size in sizes if size <= fits]:
+            return seconds, fitting[0]
+    raise UserError(
+        f"At {stage.resolution} px, even {sizes[-1]} images at a time do not fit in memory. "
+        "Lower data.resolution, the networks' channel_base or discriminator.group_size."
+    )
 
 
-def _check_host_memory(module: GANModule, stage: Stage, used_mb: float, count: int, sizes: list[int]) -> None:
-    """Scale a trial's memory up to the micro-batch, because the system kills a process that runs out."""
+def _try_in_host_memory(
+    module: GANModule, stage: Stage, sizes: list[int], device: torch.device
+) -> tuple[float, float]:
+    """Return the seconds that an image takes, and how many images fit at a time.
+
+    Both are scaled up from small trials, since a CPU is slow and the system kills a process that runs out.
+    """
+    free, held = psutil.virtual_memory().available / 2**20, psutil.Process().memory_info().rss / 2**20
+    earlier_peak, count = peak_memory_mb(device), min(sizes[-1], 2)
+    cost = measure_step(module, stage, count, device)
+    if quick := [size for size in sizes if count < size < count * TRIAL_SECONDS / cost.seconds]:
+        cost, count = measure_step(module, stage, quick[0], device), quick[0]
     # The trial's copy of the weights, their gradients and Adam's two moments do not grow with the batch.
-    fixed_mb = min(4 * sum(each.nbytes for each in module.parameters()) / 2**20, used_mb)
-    needed = {size: (fixed_mb + (used_mb - fixed_mb) * size / count) / 1024 for size in sizes}
-    free = psutil.virtual_memory().available / 2**30
-    if needed[sizes[0]] > free:
-        fitting = next((size for size in sizes if needed[size] < free), None)
-        advice = f"Set train.micro_batch={fitting}." if fitting else "Lower data.resolution."
-        warn(
-            f"At {stage.resolution} px a step needs about {needed[sizes[0]]:.1f} GB of memory, "
-            f"and {free:.1f} GB is free. {advice}"
-        )
+    fixed = 4 * sum(parameter.nbytes for parameter in module.parameters()) / 2**20
+    if not (earlier_peak and cost.peak_memory_mb and cost.peak_memory_mb > max(earlier_peak, held + fixed)):
+        return cost.seconds / count, math.inf  # the trial's memory was too little to measure
+    return cost.seconds / count, count * (free - fixed) / (cost.peak_memory_mb - held - fixed)
 
 
 def _in_words(seconds: float) -> str:

@@ -116,7 +116,8 @@ def _launch(asked: Experiment, run: Run, parent: Path | None = None) -> Run:
         if checkpoint and kimg >= stop.kimg:
             if checkpoint == parent:
                 raise UserError(f"That checkpoint is at {kimg:g} kimg already. Raise train.kimg.")
-            is_recorded = run.grown == (kimg >= grown_kimg(module))  # older runs did not note their growth
+            # Older runs did not note their growth.
+            is_recorded = run.grown == (kimg >= grown_kimg(module, experiment))
             if checkpoint == run.checkpoints[-1] and run.trained and run.scored and is_recorded:
                 return _conclude(run, trainer)
         if trainer.world_size == 1 and torch.backends.mps.is_available():
@@ -234,7 +235,7 @@ def _say_start(
         f"{experiment.plugin('variant')[0]} on {ranks} × {device.type}, "
         f"{sizes[0]:.2f}M generator and {sizes[1]:.2f}M discriminator parameters."
     )
-    if end < (needed := grown_kimg(module)):
+    if end < (needed := grown_kimg(module, experiment)):
         warn(f"train.kimg={end:g} ends before the networks have grown, which takes {needed:,g} kimg.")
     if trainer.is_global_zero:
         # A trial works on a copy with no Trainer or data, which a plugin may not allow.

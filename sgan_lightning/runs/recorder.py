@@ -21,7 +21,9 @@ from sgan_lightning.callbacks.stop import stop_of
 from sgan_lightning.config.experiment import Experiment
 from sgan_lightning.config.sections import COLLECTIONS, COMPONENTS
 from sgan_lightning.data import ImageSet
+from sgan_lightning.data.module import batch_sizes
 from sgan_lightning.files import write_text
+from sgan_lightning.interfaces import Clock
 from sgan_lightning.runs import recovery, transfer
 from sgan_lightning.runs.checks import describe_data
 from sgan_lightning.runs.folder import Run
@@ -56,7 +58,7 @@ class RunRecorder(Callback):
             data=describe_data(self.images),
             origin=module.about.get("origin"),
             wandb_id=self.wandb_id,
-            grown_kimg=grown_kimg(module),
+            grown_kimg=grown_kimg(module, experiment),
             stopped_early=early_stop(run, experiment),
             starts=[*run.record.get("starts", []), start],
         )
@@ -106,12 +108,14 @@ def early_stop(run: Run, experiment: Experiment) -> float | None:
     return run.record.get("stopped_early") if before == now else None
 
 
-def grown_kimg(module: GANModule) -> float:
-    """Return the kimg from which the networks have their full size. It is 0 unless they grow."""
+def grown_kimg(module: GANModule, experiment: Experiment) -> float:
+    """Return the kimg by which the networks have trained at their full size. It is 0 unless they grow."""
+    size = module.generator.spec.resolution
+    step = module.clock_after(Clock(batch=max(batch_sizes(experiment.train.batch)), resolution=size)).images
 
     def is_grown(images: int) -> bool:
-        stage = module.stage_at(images)
-        return stage.resolution == module.generator.spec.resolution and stage.alpha == 1
+        now = module.stage_at(images)
+        return (module.stage_at(max(images - step, 0)).resolution, now.alpha) == (size, 1)
 
     return bisect_left(range(10**12), True, key=is_grown) / 1000
 

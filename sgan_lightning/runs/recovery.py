@@ -45,8 +45,7 @@ def rewind(run: Run, checkpoint: Path | None) -> None:
 
 def _set_aside(run: Run, pictures: list[Path], *, restarting: bool) -> None:
     """Move later results aside. Their checkpoints are gone, so they may be the only copy."""
-    earlier = Path(tempfile.mkdtemp(prefix="earlier-", dir=run.path))
-    earlier.chmod(run.path.stat().st_mode)
+    earlier = new_earlier_folder(run.path)
     for path in (run.metrics_file, run.record_file):
         if path.exists():
             copy(path, earlier / path.name)
@@ -59,6 +58,13 @@ def _set_aside(run: Run, pictures: list[Path], *, restarting: bool) -> None:
         run.update_record(best=None, other_bests={}, kept={})
     cause = "has no checkpoint, so it starts again" if restarting else "goes back to an earlier checkpoint"
     warn(f"{run.path} {cause}. Its model, rows and grids so far are in {earlier}.")
+
+
+def new_earlier_folder(within: Path) -> Path:
+    """Make an empty folder for results that a run is about to replace."""
+    earlier = Path(tempfile.mkdtemp(prefix="earlier-", dir=within))
+    earlier.chmod(within.stat().st_mode)
+    return earlier
 
 
 def mend_models(run: Run) -> None:

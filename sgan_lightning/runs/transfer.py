@@ -39,7 +39,7 @@ def inherited(model: str, recipe: Config | None = None) -> Config:
     networks = {role: recorded[role] for role in ROLES if role in recorded}
     for role, saved in zip(ROLES, (snapshot.generator, snapshot.discriminator), strict=True):
         if saved is not None:
-            networks[role] = _architecture(saved, networks.get(role, {}))
+            networks[role] = _architecture(f"{role}s", saved, networks.get(role, {}))
     parts = networks | {"variant": recorded.get("variant")}
     own = recipe_for(parts)
     if own and recipe:
@@ -162,9 +162,20 @@ def _fingerprint(snapshot: Snapshot) -> str:
     return Model.from_snapshot(snapshot).fingerprint
 
 
-def _architecture(saved: SavedNetwork, recorded: Config) -> Config:
-    """Return a network's part of the config. A missing clamp is not inherited: half precision needs one."""
-    node = {"name": saved.name, **saved.settings}
+def _architecture(group: str, saved: SavedNetwork, recorded: Config) -> Config:
+    """Return a network's part of the config. A missing clamp is not inherited: half precision needs one.
+
+    A setting that is newer than the file takes its signature's default, as it does when the model is loaded.
+    """
+    known = schema.parameters(registry.load(group, saved.name)) if saved.name in registry.names(group) else {}
+    newer = {
+        key: schema.plain(parameter.default)
+        for key, parameter in known.items()
+        if parameter.derived
+        and parameter.default is not schema.REQUIRED
+        and key not in (*TRAINING_SETTINGS, *CLAMPS)
+    }
+    node = {"name": saved.name, **newer, **saved.settings}
     for key in saved.settings:
         if key in TRAINING_SETTINGS or (key in CLAMPS and node[key] is None):
             del node[key]

@@ -31,12 +31,16 @@ def estimate(monkeypatch):
     """Estimates 1 kimg at 4 px, 1 at 8 px and 2 at 16 px, given what each trial step costs."""
     experiment = preview(*tiny("pggan"), *GROWING).derive(spec := ImageSpec(1, 16, 16), 32)
 
-    def estimate(cost, kimg=0, device=CPU, ranks=1):
+    def estimate(cost, kimg=0, device=CPU, ranks=1, micro_batch="auto"):
+        estimate.module, settings = (
+            build_module(experiment, spec),
+            experiment.updated("train", micro_batch=micro_batch).train,
+        )
         monkeypatch.setattr(
             estimates, "measure_step", lambda _, stage, size, __: cost(stage.resolution, size)
         )
         monkeypatch.setattr(estimates, "peak_memory_mb", lambda _: 1)
-        return estimates.estimate(build_module(experiment, spec), experiment.train, kimg, device, ranks)
+        return estimates.estimate(estimate.module, settings, kimg, device, ranks)
 
     return estimate
 
@@ -64,15 +68,23 @@ def test_a_gpu_too_small_for_the_last_stage_is_refused_and_one_for_micro_batches
         return cost
 
     assert estimate(fitting(4 * 16**2), device=CUDA).seconds_per_image
-    with pytest.raises(UserError, match="At 16 px, 4 images at a time do not fit"):
+    with pytest.raises(UserError, match=r"Set train\.micro_batch=4"):
+        estimate(fitting(4 * 16**2), device=CUDA, micro_batch=8)
+    with pytest.raises(UserError, match="At 16 px, even 4 images at a time do not fit"):
         estimate(fitting(4 * 8**2), device=CUDA)
 
 
-def test_too_little_host_memory_for_the_last_stage_names_a_micro_batch(estimate, monkeypatch, capsys):
+def test_too_little_host_memory_splits_the_batch_or_is_refused(estimate, monkeypatch):
+    def taking(gigabytes):
+        return lambda side, size: StepCost(5, 1024 * size * (gigabytes if side == 16 else 10))
+
     monkeypatch.setattr(estimates.psutil, "virtual_memory", lambda: SimpleNamespace(available=600 * 2**30))
-    estimate(lambda side, size: StepCost(5, 1024 * size * (100 if side == 16 else 10)))
-    (warning,) = re.findall(r"Warning: At .*", capsys.readouterr().err)
-    assert re.search(r"16 px .* about 79\d\.\d GB .* 600\.0 GB is free\. Set train\.micro_batch=4", warning)
+    estimate(taking(100))
+    assert estimate.module.micro_batch.values == {4: 16, 8: 16, 16: 4}
+    with pytest.raises(UserError, match=r"At 16 px, 8 images .* Set train\.micro_batch=4"):
+        estimate(taking(100), micro_batch=8)
+    with pytest.raises(UserError, match="At 16 px, even 4 images"):
+        estimate(taking(200))
 
 
 def test_a_long_run_says_so_before_its_first_step_and_keeps_its_weights(tmp_path, capsys):

@@ -277,6 +277,15 @@ def test_the_latest_the_best_and_milestones_are_kept(cheap_metric, tmp_path, mon
     assert load(run.best_file).about["kimg"] == 0.012
 
 
+def test_a_growing_model_is_never_the_best_once_there_is_a_grown_one(cheap_metric, tmp_path, monkeypatch):
+    values = iter([1, 2, 3, 4, 9, 8, 9])
+    monkeypatch.setattr(Evaluator, "score", lambda *_: {"fd": Score(next(values), higher_is_better=False)})
+    no_fade = ["variant.fade_kimg=0", "variant.stable_kimg=0.008", "train.evaluate_every_kimg=0.004"]
+    run = train(*tiny("pggan"), cheap_metric, *no_fade, "train.kimg=0.016", out=tmp_path)
+    assert not run.finished and load(run.best_file).about["kimg"] == 0.004  # no step was at the full size
+    assert resume(run, "train.kimg=0.028").finished and load(run.best_file).about["kimg"] == 0.024
+
+
 def test_a_misspelt_best_by_is_refused_before_training(cheap_metric, tmp_path):
     with pytest.raises(UserError, match="Did you mean 'fd_test_resnet'"):
         train(*tiny(), cheap_metric, "train.best_by=fd_test_resnt", out=tmp_path)

@@ -18,7 +18,7 @@ from sgan_lightning.config import schema
 from sgan_lightning.config.layers import builtins
 from sgan_lightning.errors import UserError
 from sgan_lightning.interfaces import ImageSpec
-from sgan_lightning.models import Model, export
+from sgan_lightning.models import Model, export, read_snapshot
 from sgan_lightning.models.matching import match_weights
 from sgan_lightning.models.native import SafetensorsFormat
 from sgan_lightning.runs.launch import preview
@@ -98,6 +98,14 @@ def test_the_model_is_part_of_the_experiment_but_may_move_or_go(source, tmp_path
     assert fine_tune(moved, out, "train.kimg=0.008").finished
     moved.unlink()
     assert fine_tune(moved, out, "train.kimg=0.012").finished
+
+
+def test_a_setting_that_the_file_lacks_takes_its_default_and_not_its_rule(source, tmp_path):
+    snapshot, path = read_snapshot(source.model_file), tmp_path / "older.safetensors"
+    settings = snapshot.generator.settings
+    del settings["channel_base"]  # the rule would halve it at this size
+    SafetensorsFormat().write(snapshot, path)
+    assert preview(f"train.init_from={path}").config["generator"]["channel_base"] == 32768
 
 
 def test_a_poor_match_is_an_error(source, tmp_path):
