@@ -23,7 +23,7 @@ READS = (aten._local_scalar_dense, aten.nonzero, aten.masked_select, aten.equal,
 
 
 class Recorder:
-    """Its recordings may share memory, so they must be replayed in the order in which they were made."""
+    """Records functions. The recordings may share memory, so replay them in the order they were made."""
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
@@ -34,7 +34,7 @@ class Recorder:
         yield
 
     def record(self, function: Callable[[], T]) -> tuple[Callable[[], None], T]:
-        """A replay, and the function's result, whose tensors each replay overwrites."""
+        """Return a function that replays this one, and its result, whose tensors each replay overwrites."""
         raise NotImplementedError
 
 
@@ -72,7 +72,7 @@ class CudaRecorder(Recorder):
 
 @cache
 def _capture_stream(device: torch.device) -> torch.cuda.Stream:
-    """One for all captures, because cuBLAS keeps a workspace for each stream that it has seen."""
+    """Return the one stream of all captures, since cuBLAS keeps a workspace for each stream that it sees."""
     return torch.cuda.Stream(device)
 
 
@@ -129,7 +129,7 @@ def call_eagerly(function: Callable[..., T], network: nn.Module, *arguments: Any
 
 
 def call_compiled(function: Callable[..., T], network: nn.Module, *arguments: Any) -> T:
-    """function(network, *arguments), for a network that has finished growing."""
+    """Call `function(network, *arguments)` through the compiler. The network must be fully grown."""
     # Mixing and augmentation leave their results in several layouts, each of which would be compiled.
     inputs = [x.contiguous() if isinstance(x, Tensor) else x for x in arguments]
     with _without_stage_kimg(network):
@@ -144,7 +144,7 @@ def _compiled(function: Callable[..., T]) -> Callable[..., T]:
 
 @contextmanager
 def _without_stage_kimg(network: nn.Module) -> Iterator[None]:
-    """The last stage without its kimg, since each new value would cause a recompilation."""
+    """Hide the last stage's kimg within the block, since each new value would cause a recompilation."""
     if not isinstance(network, Growable):
         yield
         return

@@ -68,5 +68,5 @@ class FusedMuon(torch.optim.AdamW):
 
 
 def _rows(x: Tensor) -> Tensor:
-    """A view in the order that channels-last kernels have in memory."""
+    """View a weight in the order that channels-last kernels have in memory."""
     return x.movedim(1, -1)

@@ -16,7 +16,7 @@ class Adam(Optimizer):
     """Adam (Kingma and Ba, 2015).
 
     Args:
-        eps: Added to the root of the squared gradients.
+        eps: What is added to the root of the squared gradients, so that no step divides by zero.
     """
 
     def __init__(self, *, eps: PositiveFloat = 1e-8) -> None:
@@ -30,7 +30,7 @@ class AdamW(Adam):
     """Adam with decoupled weight decay (Loshchilov and Hutter, 2019).
 
     Args:
-        weight_decay: The share of each weight that a step takes away, over the rate.
+        weight_decay: Each step shrinks the weights by this share, multiplied by the learning rate.
     """
 
     def __init__(self, *, weight_decay: NonNegativeFloat = 0.01, **settings: Any) -> None:
@@ -45,7 +45,7 @@ class RMSprop(Optimizer):
     """RMSprop (Tieleman and Hinton, 2012), with beta1 as its momentum and beta2 as its decay.
 
     Args:
-        eps: Added to the root of the squared gradients.
+        eps: What is added to the root of the squared gradients, so that no step divides by zero.
     """
 
     def __init__(self, *, eps: PositiveFloat = 1e-8) -> None:
@@ -63,9 +63,10 @@ class Muon(Optimizer):
     """Muon (Jordan et al., 2024): orthogonalised steps for matrices and kernels, and Adam for the rest.
 
     Args:
-        momentum: Of the orthogonalised steps.
-        scale: Their root mean square, over the rate. Adam's is about 0.2 with momentum, and 1 without.
-        weight_decay: As for adamw.
+        momentum: How much of the matrices' momentum survives a step.
+        scale: How large an orthogonalised step is: its root mean square, divided by the learning rate.
+            For Adam that is about 0.2 with momentum, and 1 without.
+        weight_decay: Each step shrinks the weights by this share, multiplied by the learning rate.
     """
 
     def __init__(

@@ -47,7 +47,7 @@ def _convolution_flops(coarse: Tensor, weight: Tensor) -> int:
 
 
 def peak_flops_per_s(device: torch.device, dtype: torch.dtype, now: Callable[[], float]) -> float:
-    """The best of several runs of a large matrix product and a large channels-last convolution."""
+    """Measure the device's best rate on a large matrix product and a large channels-last convolution."""
     side, channels, images = (
         (1024, 64, 8 * torch.get_num_threads()) if device.type == "cpu" else (8192, 512, 256)
     )

@@ -1,4 +1,4 @@
-"""One benchmark: real steps, then their arithmetic, then generating."""
+"""Times real training steps, counts their arithmetic, and times generating."""
 
 import platform
 from collections import defaultdict

@@ -26,11 +26,9 @@ class PhaseTimer(Profiler):
 
     def start(self, action_name: str) -> None:
         if action_name.startswith("[phase]"):
-            mark = (
-                torch.cuda.current_stream().record_event(torch.cuda.Event(enable_timing=True))
-                if self.on_gpu
-                else time.perf_counter()
-            )
+            mark: Any = time.perf_counter()
+            if self.on_gpu:
+                mark = torch.cuda.current_stream().record_event(torch.cuda.Event(enable_timing=True))
             self.marks[action_name.removeprefix("[phase]")].append(mark)
 
     stop = start

@@ -14,7 +14,7 @@ from sgan_lightning.cli.train import Configs
 def benchmark(
     configs: Configs,
     steps: Annotated[
-        int, typer.Option(min=1, help="Steps to time, rounded up to whole cycles of phases.")
+        int, typer.Option(min=1, help="How many steps to time. It is rounded up to whole cycles of phases.")
     ] = 32,
     reference: Annotated[
         bool, typer.Option("--reference", help="Use the plain reference operators.")
@@ -31,7 +31,7 @@ def benchmark(
         print(json.dumps(result, indent=2))
         return
     size = "×".join(map(str, result["size"]))
-    print(f"{size}, batch {result['batch']}, on {result['device']} with {result['threads']} thread(s)")
+    print(f"{size}, batch {result['batch']}, on {result['device']}, CPU threads: {result['threads']}")
     print(
         f"Training    {result['train_images_per_s']:8.1f} images/s ({result['seconds_per_kimg']:.2f} s/kimg)"
     )

@@ -44,11 +44,11 @@ class Extractor(ABC):
 
     @abstractmethod
     def protocol(self, spec: ImageSpec) -> dict[str, Any]:
-        """All that decides the features of such images. It keys their cache."""
+        """Return all that decides the features of such images. It is the key of their cache."""
 
     @abstractmethod
     def load(self, spec: ImageSpec, device: torch.device) -> Callable[[Tensor], Tensor]:
-        """A function from uint8 [N, C, H, W] to float32 [N, D]; `UserError` if weights are missing."""
+        """Return a function from uint8 [N, C, H, W] to float32 [N, D]. Missing weights are a `UserError`."""
 
 
 class Trial(Protocol):
@@ -63,26 +63,26 @@ class Trial(Protocol):
 
     @property
     def generator(self) -> Generator:
-        """In evaluation mode. `UserError` if a set of images is being scored."""
+        """The generator, in evaluation mode. It raises `UserError` if a set of images is being scored."""
 
     @property
     def mirrored(self) -> bool:
         """Whether training also saw the real images flipped."""
 
     def fake_features(self) -> Tensor:
-        """[samples, D] from the metric's extractor; fewer if a smaller set of images is being scored."""
+        """Return the fakes' features [samples, D], or fewer if a smaller set of images is being scored."""
 
     def real_features(self, most: int | None = None, *, flip: bool = False) -> Tensor:
-        """[N, D] of the reference set in its order, or of a fixed random choice of `most` images."""
+        """Return the reference set's features [N, D] in order, or those of a fixed choice of `most`."""
 
     def real_labels(self, most: int | None = None) -> Tensor:
-        """[N, classes], row for row with `real_features(most)`. The metric must be `labelled`."""
+        """Return the labels [N, classes] that match `real_features(most)`. The metric must be `labelled`."""
 
     def fakes(self, indices: Sequence[int]) -> Tensor:
-        """The uint8 images behind those rows of `fake_features()`."""
+        """Return the uint8 images behind those rows of `fake_features()`."""
 
     def reals(self, indices: Sequence[int]) -> Tensor:
-        """The uint8 images behind those rows of `real_features()`."""
+        """Return the uint8 images behind those rows of `real_features()`."""
 
     def over_latents(self, description: str, compute: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
         """Join `compute(z, labels)`, a row for each, over the latents behind `fake_features()`."""
@@ -94,7 +94,7 @@ class Trial(Protocol):
 
 
 class Metric(ABC):
-    """Named scores of a generator, or of a set of images. Not a module: it is never saved with a run."""
+    """Scores a generator or a set of images. It is not a module, so it is never saved with a run."""
 
     samples: int
     extractor: Extractor | None = None
@@ -117,4 +117,4 @@ class Metric(ABC):
 
     @abstractmethod
     def measure(self, trial: Trial) -> dict[str, Score]:
-        """The scores by name, the main one first."""
+        """Return the scores by name, with the main one first."""

@@ -31,7 +31,7 @@ class Generator(Network):
 
     @abstractmethod
     def forward(self, z: Tensor, labels: Tensor) -> Tensor:
-        """Latents [N, z_dim] and labels [N, num_classes] to float32 images in about [-1, 1]."""
+        """Turn latents [N, z_dim] and labels [N, num_classes] into float32 images in about [-1, 1]."""
 
 
 class StyleGenerator(Generator):
@@ -46,22 +46,22 @@ class StyleGenerator(Generator):
 
     @abstractmethod
     def map(self, z: Tensor, labels: Tensor, *, track: bool = False) -> Tensor:
-        """[N, z_dim] to [N, w_dim]."""
+        """Map latents [N, z_dim] to w [N, w_dim]."""
 
     @abstractmethod
     def synthesize(self, ws: Tensor, *, noise: Noise = "random", track: bool = False) -> Tensor:
-        """[N, num_ws, w_dim] to images."""
+        """Draw images from ws [N, num_ws, w_dim]."""
 
     @abstractmethod
     def w_centre(self, labels: Tensor) -> Tensor:
-        """The point that truncation pulls towards: [w_dim], or [N, w_dim] if each class has its own."""
+        """Return what truncation pulls towards: [w_dim], or [N, w_dim] if each class has its own centre."""
 
     def own_centre(self, w: Tensor, labels: Tensor) -> Tensor | None:
-        """The centre [N, w_dim] of the mode that each w lies in, if W has modes. Truncation prefers it."""
+        """Return the centre [N, w_dim] of each w's mode, if W has modes. Truncation prefers it."""
         return None
 
     def encode(self, images: Tensor, labels: Tensor) -> Tensor | None:
-        """A w [N, w_dim] that approximates each image, if there is an encoder. Projection starts there."""
+        """Return a w [N, w_dim] near each image, if there is an encoder. Projection starts there."""
         return None
 
     @property
@@ -104,7 +104,7 @@ class Judgement:
 
 
 class Loss(Part, nn.Module, ABC):
-    """An adversarial loss, from one head's logits [N, K] to values that the platform averages."""
+    """An adversarial loss. It turns one head's logits [N, K] into values that training averages."""
 
     relativistic: bool = False  # the generator's term needs the real logits too
 
@@ -115,7 +115,7 @@ class Loss(Part, nn.Module, ABC):
     def discriminator(self, real: Tensor, fake: Tensor) -> Tensor: ...
 
     def overfitting(self, real: Tensor, fake: Tensor) -> Tensor | None:
-        """A scalar from 0 (reals look like fakes) to 1 (all are recognised), if this loss has one."""
+        """Measure overfitting, if this loss can: 0 if reals look like fakes, 1 if all are recognised."""
         return None
 
 
@@ -145,7 +145,7 @@ class TrunkDiscriminator(Discriminator):
 
     @abstractmethod
     def extract(self, images: Tensor) -> list[Tensor]:
-        """The frozen part. No parameter that it uses may learn."""
+        """Compute the frozen trunk's features. No parameter that it uses may learn."""
 
     @abstractmethod
     def judge(self, features: list[Tensor], labels: Tensor, **extras: Tensor) -> Judgement: ...
@@ -184,7 +184,7 @@ class Growable(Network):
     def fade(
         self, like: Tensor, weight: Callable[[Stage], float] = lambda stage: stage.alpha
     ) -> Tensor | None:
-        """A fade's weight in `like`'s type, or None once it has reached 1. Replays follow it."""
+        """Return a fade's weight in `like`'s type, or None once it has reached 1. Replays follow it."""
         if guarded(lambda _: weight(self.stage) >= 1, Clock()):
             return None
         return device_scalar(lambda _: weight(self.stage), Clock(), like).to(like.dtype)

@@ -33,7 +33,7 @@ class Pass(Protocol):
 
     @property
     def reals(self) -> Tensor:
-        """In [-1, 1], before augmentation."""
+        """The real images in [-1, 1], before augmentation."""
 
     @property
     def labels(self) -> Tensor:
@@ -48,7 +48,7 @@ class Pass(Protocol):
 
     @property
     def fakes(self) -> Tensor:
-        """Before augmentation. Gradients reach the generator only in its own phases."""
+        """The generated images, before augmentation. Gradients reach the generator only in its phases."""
 
     @property
     def augmented_reals(self) -> Tensor:
@@ -71,20 +71,20 @@ class Pass(Protocol):
     def fake_judgement(self) -> Judgement: ...
 
     def network(self, player: str) -> nn.Module:
-        """The network of any player, including one that the variant adds."""
+        """Return the network of any player, including one that the variant adds."""
 
     def styles(self, z: Tensor, labels: Tensor) -> Tensor:
-        """A style generator's ws as training draws them, mixing included."""
+        """Return a style generator's ws as training draws them, with mixing."""
 
     def augment(self, images: Tensor) -> Tensor:
-        """A fresh draw of every augmentation, in order."""
+        """Apply a fresh draw of every augmentation, in order."""
 
     def judge(self, images: Tensor, labels: Tensor, *, augment: bool = True) -> Judgement:
         """Run the discriminator on these images. Without `augment`, even its own augmentations are off."""
 
 
 class Regularizer(Part, nn.Module, ABC):
-    """A term of one player's loss. The platform logs it, saves its state and trains its parameters."""
+    """A term of one player's loss. Training logs it, saves its state and trains its parameters."""
 
     player: str  # generator, discriminator, or a player that the variant adds
     interval: int = 1  # above 1 it is lazy: a phase of its own, weighted by the interval
@@ -99,7 +99,7 @@ class Regularizer(Part, nn.Module, ABC):
 
     @abstractmethod
     def forward(self, batch: Pass) -> Tensor:
-        """The weighted penalty, a scalar."""
+        """Return the weighted penalty, as a scalar."""
 
 
 class Augmentation(Part, nn.Module, ABC):
@@ -117,20 +117,20 @@ class Augmentation(Part, nn.Module, ABC):
     def forward(self, images: Tensor, clock: Clock) -> Tensor: ...
 
     def in_pass(self, images: Tensor, batch: Pass, kind: ImageKind | None) -> Tensor:
-        """What training calls; override it to see the pass. `kind` is None for a term's own images."""
+        """Augment images in training. Override it to see the pass. `kind` is None for a term's own images."""
         return self(images, batch.clock)
 
     def observe(self, overfitting: Tensor) -> None:
-        """Called with the statistic of each batch of reals that the discriminator learns from."""
+        """Take note of how much the discriminator overfits a batch of reals that it learns from."""
 
     def update(self, clock: Clock) -> None:
-        """Called as each step ends, with that step's clock."""
+        """Adjust itself as a step ends. The clock is that step's."""
 
     def hold(self, p: float) -> None:
         """Fix the strength, if it has one that moves, so that a benchmark's cost does not drift."""
 
     def report(self, clock: Clock) -> dict[str, float]:
-        """Values to log, such as p."""
+        """Return the values to log, such as p."""
         return {}
 
 

@@ -26,5 +26,5 @@ class Part:
 
 
 def declares(part: object, flag: str) -> bool:
-    """Whether its own class sets the flag. An inherited one says nothing about the code that a child adds."""
+    """Say whether a part's own class sets the flag. An inherited flag says nothing of the child's code."""
     return flag in vars(type(part)) and bool(getattr(part, flag))

@@ -40,7 +40,7 @@ class HostInputs:
             HostInputs.current = before
 
     def hold(self, clock: Clock) -> bool:
-        """Whether the recording took the branches that this clock calls for."""
+        """Say whether the recording took the branches that this clock calls for."""
         return all(read(clock) == value for read, value in self.guards)
 
     def fill(self, clock: Clock) -> None:
@@ -51,7 +51,7 @@ class HostInputs:
 
 
 def device_scalar(setting: Scheduled | Callable[[Clock], float], clock: Clock, like: Tensor) -> Tensor:
-    """A setting's value, or a function's, as a scalar beside `like` that is refilled before each replay."""
+    """Put a setting's or a function's value on `like`'s device, as a scalar that each replay refills."""
     read = setting if callable(setting) else partial(value_at, setting)
     if (inputs := HostInputs.current) is None or isinstance(setting, int | float):
         return like.new_full([], read(clock), dtype=torch.promote_types(like.dtype, torch.float32))
@@ -60,7 +60,7 @@ def device_scalar(setting: Scheduled | Callable[[Clock], float], clock: Clock, l
 
 
 def guarded(read: Callable[[Clock], T], clock: Clock) -> T:
-    """`read(clock)`, to branch on. The phase is captured again when it changes, so it should do so seldom."""
+    """Return `read(clock)`, to branch on. It should seldom change, since the phase is then captured again."""
     value = read(clock)
     # A compiled network has finished growing, and the compiler must not see whether a capture is on.
     if not torch.compiler.is_compiling() and HostInputs.current is not None:
@@ -74,7 +74,7 @@ class _Shortcuts:
 
 @contextmanager
 def fixed_shapes() -> Iterator[None]:
-    """Within this block a CPU does the same operations as a GPU."""
+    """Make a CPU do the same operations as a GPU within this block."""
     before, _Shortcuts.allowed = _Shortcuts.allowed, False
     try:
         yield
@@ -83,5 +83,5 @@ def fixed_shapes() -> Iterator[None]:
 
 
 def host_sync_is_free(x: Tensor) -> bool:
-    """Whether a shortcut may read tensors beside `x`. It must not change the draws or the result."""
+    """Say whether a shortcut may read tensors on `x`'s device. It must not change the draws or the result."""
     return x.device.type == "cpu" and _Shortcuts.allowed and HostInputs.current is None

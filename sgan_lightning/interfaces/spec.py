@@ -7,7 +7,7 @@ from sgan_lightning.errors import UserError
 
 @dataclass(frozen=True)
 class ImageSpec:
-    """Images are [N, channels, height, width]; labels are float [N, num_classes], usually one-hot."""
+    """Describes images [N, channels, height, width] and their float labels [N, num_classes]."""
 
     channels: int
     height: int
@@ -24,11 +24,11 @@ class ImageSpec:
         return 1 << (max(self.height, self.width) - 1).bit_length()
 
     def size_at(self, resolution: int) -> tuple[int, int]:
-        """The height and width of the block named `resolution`."""
+        """Return the height and width of the block named `resolution`."""
         return self.height * resolution // self.resolution, self.width * resolution // self.resolution
 
     def pyramid(self) -> list[int]:
-        """The blocks of a network that doubles its way up to these images, usually from 4.
+        """List the blocks of a network that doubles its way up to these images, usually from 4.
 
         Halving stops while both sides are whole, so 96×160 starts from 3×5, in the block named 8.
         """

@@ -15,7 +15,7 @@ REALS = 100
 
 @seeded()
 def check_metric(metric: Metric, generator: Generator | None = None) -> None:
-    """Scores a generator, by default a toy, against a few of the sample's images.
+    """Check that it scores a generator, by default a toy, repeatably and without changing it.
 
     Give the metric few samples, and set its `extractor` to a `ToyExtractor()` to spare a download.
     """

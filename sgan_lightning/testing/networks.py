@@ -38,7 +38,7 @@ from sgan_lightning.testing.replay import check_replay
 
 @seeded()
 def check_generator(generator: Generator, extras: dict[str, Tensor] | None = None) -> None:
-    """Includes `check_style_generator` where that applies. Give the extras that it takes, for 4 images."""
+    """Check that it draws, learns and can be saved. Pass any extras that it takes, for 4 images."""
     assert isinstance(generator, Generator), "A generator must be a child of `Generator`."
     assert isinstance(getattr(generator, "z_dim", None), int), "A generator must set `z_dim`."
     spec = generator.spec
@@ -70,7 +70,7 @@ def check_generator(generator: Generator, extras: dict[str, Tensor] | None = Non
 
 @seeded()
 def check_style_generator(generator: StyleGenerator) -> None:
-    """What mixing, truncation, path length and projection rely on."""
+    """Check what mixing, truncation, path length and projection rely on. `check_generator` includes this."""
     z, labels = torch.randn(BATCH, generator.z_dim), some_labels(generator.spec)
     state = state_of(generator.train())
     w = generator.map(z, labels)
@@ -97,7 +97,7 @@ def check_style_generator(generator: StyleGenerator) -> None:
 
 @seeded()
 def check_discriminator(discriminator: Discriminator, extras: dict[str, Tensor] | None = None) -> None:
-    """It judges in the right shapes, can be differentiated twice, and can be saved."""
+    """Check that it judges in the right shapes, can be differentiated twice, and can be saved."""
     assert isinstance(discriminator, Discriminator), "A discriminator must be a child of `Discriminator`."
     spec, count = discriminator.spec, max(BATCH, discriminator.group_size)
     count -= count % discriminator.group_size
@@ -132,7 +132,7 @@ def check_growable(
     fades: bool = True,
     extras: dict[str, Tensor] | None = None,
 ) -> None:
-    """It runs at each resolution, by default all; a fade starts from the one before; the stage is saved."""
+    """Check that it runs at each resolution, that its fades start smoothly, and that its stage is saved."""
     spec, final = network.spec, network.stage
     z, labels = torch.randn(BATCH, getattr(network, "z_dim", 0)), some_labels(spec)
 

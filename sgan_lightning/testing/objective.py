@@ -1,4 +1,4 @@
-"""The contracts of losses, regularisers and augmentations."""
+"""The contracts of losses, regularisers, optimisers and augmentations."""
 
 from collections.abc import Mapping
 from copy import deepcopy
@@ -43,7 +43,7 @@ FORGETFUL = "Restored from its state_dict, it gives other results. Keep running 
 
 @seeded()
 def check_loss(loss: Loss) -> None:
-    """Each player's term improves its side of the game, and the overfitting statistic has its range."""
+    """Check that each player's term helps that player, and that the overfitting statistic is in range."""
     assert isinstance(loss, Loss), "A loss must be a child of `Loss`."
     high, low = ((torch.rand(BATCH, 3) / 4 + centre).requires_grad_() for centre in (0.5, -0.75))
 
@@ -79,16 +79,15 @@ def make_pass(
     clock: Clock | None = None,
     extras: dict[str, Tensor] | None = None,
 ) -> Pass:
-    """The pass that training would give this regulariser. What is left out is a toy, or random."""
+    """Make the pass that training would give this regulariser. What is left out is a toy, or random."""
     module = toy_module(regularizer, generator, discriminator, *(augmentations or {}).values())
     spec = module.generator.spec
     reals = some_images(spec) if reals is None else reals
     module.clock = clock or Clock(batch=len(reals), resolution=spec.resolution)
     derive_defaults(type(module), [regularizer], spec, module.clock.batch or len(reals), reals.device)
     phase = next(phase for phase in module.phases if regularizer in phase.terms.values())
-    return TrainingPass(
-        module.parts, phase, Batch(reals, some_labels(spec, len(reals)).to(reals), extras or {})
-    )
+    labels = some_labels(spec, len(reals)).to(reals)
+    return TrainingPass(module.parts, phase, Batch(reals, labels, extras or {}))
 
 
 @seeded()
@@ -100,7 +99,7 @@ def check_regularizer(
     clock: Clock | None = None,
     extras: dict[str, Tensor] | None = None,
 ) -> None:
-    """Give networks if the toys will not do, and a clock if it is not active from the start."""
+    """Check that it trains its player and resumes. Give networks or a later clock if it needs them."""
     assert isinstance(regularizer, Regularizer), "A regulariser must be a child of `Regularizer`."
     assert getattr(regularizer, "player", None) in ADVERSARIES, f"Its `player` must be in {ADVERSARIES}."
     assert isinstance(regularizer.interval, int) and regularizer.interval > 0, "`interval` must be 1 or more."
@@ -161,7 +160,7 @@ def check_optimizer(optimizer: Optimizer) -> None:
 
 @seeded()
 def check_augmentation(augmentation: Augmentation, spec: ImageSpec = SPEC) -> None:
-    """`spec` is the one that it was built for, if it takes one."""
+    """Check that it is twice differentiable and resumes. Give the `spec` that it was built for, if any."""
     assert isinstance(augmentation, Augmentation), "An augmentation must be a child of `Augmentation`."
     twin, clock = deepcopy(augmentation.train()), Clock(batch=1000, resolution=spec.resolution)
     images = some_images(spec, 4 * BATCH)

@@ -23,14 +23,14 @@ def some_images(spec: ImageSpec, count: int = BATCH, resolution: int | None = No
 
 
 def some_labels(spec: ImageSpec, count: int = BATCH) -> Tensor:
-    """The classes in turn."""
+    """Return labels that take the classes in turn."""
     if not spec.classes:
         return torch.zeros(count, 0)
     return torch.eye(spec.num_classes)[torch.arange(count) % spec.num_classes]
 
 
 def close(a: Tensor, b: Tensor) -> bool:
-    """Equal but for rounding."""
+    """Say whether two tensors are equal but for rounding."""
     return a.shape == b.shape and bool((a - b).abs().max() <= 1e-3 * b.abs().max())
 
 
@@ -42,7 +42,7 @@ def assert_tensor(value: object, shape: Sequence[int], what: str) -> None:
 
 
 def assert_gradient(value: Tensor, inputs: Iterable[Tensor], what: str) -> None:
-    """Some of the inputs get a gradient from the value, and all that they get is finite."""
+    """Check that some of the inputs get a gradient from the value, and that all they get is finite."""
     inputs = [each for each in inputs if each.requires_grad]
     assert value.requires_grad and inputs, f"No gradient reaches {what}."
     found = [each for each in torch.autograd.grad(value, inputs, allow_unused=True) if each is not None]
@@ -51,7 +51,7 @@ def assert_gradient(value: Tensor, inputs: Iterable[Tensor], what: str) -> None:
 
 
 def assert_twice_differentiable(output: Tensor, images: Tensor, what: str) -> None:
-    """Takes R1's two derivatives. The square leaves a second one even where the function is linear."""
+    """Take R1's two derivatives. The square leaves a second one even where the function is linear."""
     assert output.requires_grad, f"No gradient passes through {what} to the images."
     try:
         (slope,) = torch.autograd.grad(

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from sgan_lightning import registry
 from sgan_lightning.config import schema
 from sgan_lightning.graphs import HostWorkError, RefuseHostWork
 from sgan_lightning.interfaces import (
@@ -25,7 +26,7 @@ from sgan_lightning.interfaces import (
 from sgan_lightning.nn import MismatchError
 from sgan_lightning.testing.probes import BATCH, seeded, some_images, some_labels
 from sgan_lightning.testing.tape import TapeRecorder
-from sgan_lightning.testing.toys import SPEC, ToyDiscriminator, ToyGenerator, ToyLoss
+from sgan_lightning.testing.toys import SPEC, ToyDiscriminator, ToyGenerator
 from sgan_lightning.training import Batch, GANModule
 from sgan_lightning.training.phases import Phase, active
 from sgan_lightning.training.speed.dry_runs import compare, outcomes
@@ -39,7 +40,7 @@ ADVICE = (
 
 
 def toy_module(*parts: nn.Module | None, spec: ImageSpec = SPEC) -> GANModule:
-    """These parts, with toys for the rest."""
+    """Build a module of these parts, with toys for the rest."""
 
     def given(kind: type) -> list[Any]:
         return [part for part in parts if isinstance(part, kind)]
@@ -48,20 +49,13 @@ def toy_module(*parts: nn.Module | None, spec: ImageSpec = SPEC) -> GANModule:
     (generator, *_), (discriminator, *_), (loss, *_) = (
         given(Generator) or [ToyGenerator(spec)],
         given(Discriminator) or [ToyDiscriminator(spec)],
-        given(Loss) or [ToyLoss()],
+        given(Loss) or [registry.load("losses", "wasserstein")()],
     )
     terms = {f"term{index}": term for index, term in enumerate(given(Regularizer))}
     if discriminator.classifies:
-        terms["classes"] = _ClassLogits()
+        terms["classes"] = registry.load("regularizers", "labels")()
     augmentations = {f"augmentation{index}": each for index, each in enumerate(given(Augmentation))}
     return GANModule(generator, discriminator, loss, terms, augmentations).train()
-
-
-class _ClassLogits(Regularizer):
-    player, uses_class_logits = "discriminator", True
-
-    def forward(self, batch: Any) -> Tensor:
-        return batch.real_judgement.class_logits.square().mean()
 
 
 @seeded()
@@ -72,7 +66,7 @@ def check_replay(
     clock: Clock | None = None,
     extras: dict[str, Tensor] | None = None,
 ) -> None:
-    """If it declares `replayable`, its replays must follow eager passes as draws, clocks and fades change."""
+    """Check that a `replayable` part's replays follow eager passes as draws, clocks and fades change."""
     if not declares(part, "replayable"):
         return
     part, *copies = deepcopy([part, *others])  # type: ignore[assignment]

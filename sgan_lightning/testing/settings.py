@@ -11,7 +11,7 @@ from sgan_lightning.training import GANModule
 
 
 def check_settings(plugin: type) -> None:
-    """The class has a summary, and settings that a config can give, validate and record."""
+    """Check that the class has a summary, and settings that a config can give, validate and record."""
     name = plugin.__name__
     assert plugin.__doc__, f"{name} needs a docstring: `sgan plugins` shows its first line."
     supplied = 5 if issubclass(plugin, GANModule) else 1  # a variant's parts, or the spec

@@ -1,4 +1,4 @@
-"""A CUDA graph's rules on a CPU: operators are recorded once, then replayed into the same memory.
+"""Applies a CUDA graph's rules on a CPU: operators are recorded once, then replayed into the same memory.
 
 The recording freezes Python numbers, branches and draws, exactly as a graph would.
 """
@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 
 class Tape(OperatorMode):
-    """Unlike a capture, recording also does the work."""
+    """Records the operators within a block. Unlike a capture, it also runs them."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -52,7 +52,7 @@ class TapeRecorder(Recorder):
 
 @dataclass(frozen=True)
 class Taped(Acceleration):
-    """As `module.acceleration`, it trains on a CPU by the route that CUDA graphs take."""
+    """Trains on a CPU by the route that CUDA graphs take. Set it as `module.acceleration`."""
 
     def recorder(self, device: torch.device) -> type[Recorder] | None:
         return TapeRecorder if self.cuda_graphs else None

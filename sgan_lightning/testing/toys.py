@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sgan_lightning.interfaces import Discriminator, ImageSpec, Judgement, Loss, Noise, StyleGenerator
+from sgan_lightning.interfaces import Discriminator, ImageSpec, Judgement, Noise, StyleGenerator
 from sgan_lightning.interfaces.metric import Extractor
 
 SPEC = ImageSpec(3, 16, 16)
@@ -50,19 +50,6 @@ class ToyDiscriminator(Discriminator):
     def forward(self, images: Tensor, labels: Tensor) -> Judgement:
         features = self.body(torch.cat([images.flatten(1), labels], 1)).tanh()
         return Judgement({name: head(features) for name, head in self.heads.items()}, features=features)
-
-
-class ToyLoss(Loss):
-    replayable = True
-
-    def generator(self, real: Tensor | None, fake: Tensor) -> Tensor:
-        return -fake
-
-    def discriminator(self, real: Tensor, fake: Tensor) -> Tensor:
-        return fake - real
-
-    def overfitting(self, real: Tensor, fake: Tensor) -> Tensor:
-        return (real - fake).sign().mean()
 
 
 @dataclass(frozen=True)

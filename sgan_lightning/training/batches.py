@@ -1,4 +1,4 @@
-"""From what a DataLoader gives to the micro-batches of a step."""
+"""Turns what a DataLoader gives into the micro-batches of a step."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -45,7 +45,7 @@ class Batch:
 
 
 def unpack(batch: Any, spec: ImageSpec, dtype: torch.dtype = torch.float32) -> Batch:
-    """A tensor, tuple or dict of images (uint8 or in [-1, 1]) and perhaps labels (indices or vectors)."""
+    """Read a tensor, tuple or dict of images (uint8 or in [-1, 1]) and any labels (indices or vectors)."""
     images, labels, extras = _fields(batch)
     if not isinstance(images, Tensor) or images.shape[1:] != (spec.channels, spec.height, spec.width):
         given = list(images.shape) if isinstance(images, Tensor) else f"a {type(images).__name__}"
@@ -87,7 +87,7 @@ def check_range(batch: Any) -> None:
 
 
 def micro_batch_sizes(batch: int, limit: int, group: int) -> list[int]:
-    """The divisors of one device's batch that are within the limit and hold whole groups, largest first."""
+    """List the divisors of a device's batch, up to the limit, that hold whole groups, largest first."""
     group = min(group, batch)
     if batch < 1 or batch % group:
         raise UserError(

@@ -11,7 +11,7 @@ from sgan_lightning.interfaces import Clock, ImageSpec, Scheduled, Stage, value_
 
 @dataclass(frozen=True)
 class Growth:
-    """Each resolution after the first fades in, then holds; the last holds for ever."""
+    """Says which stage a run is in. Each resolution after the first fades in, then holds for a while."""
 
     resolutions: Sequence[int]
     stable_kimg: Scheduled
@@ -21,7 +21,7 @@ class Growth:
     def starting_at(
         cls, resolution: int | None, spec: ImageSpec, stable_kimg: Scheduled, fade_kimg: Scheduled
     ) -> "Growth | None":
-        """Through the images' pyramid from `resolution` up; None if that leaves nothing to grow."""
+        """Plan growth from `resolution` to the images' own size. Returns None if there is nothing to grow."""
         resolutions = [each for each in spec.pyramid() if each >= (resolution or spec.resolution)]
         return cls(resolutions, stable_kimg, fade_kimg) if len(resolutions) > 1 else None
 

@@ -146,11 +146,11 @@ class GANModule(VariantSettings, Part, LightningModule):
         return batch
 
     def average_decay(self, clock: Clock) -> float:
-        """The share of the averaged generator that survives this step."""
+        """Return the share of the averaged generator that survives this step."""
         return half_life_decay(clock, value_at(self.ema_half_life_kimg, clock), self.ema_rampup)
 
     def on_stage_change(self, before: Stage, after: Stage) -> None:
-        """A fade has begun or ended, or the resolution has changed. By default optimisers restart."""
+        """Restart the optimisers, because a fade has begun or ended, or the resolution has changed."""
         for optimizer in self.trainer.optimizers:
             optimizer.state.clear()
 
@@ -251,7 +251,7 @@ class GANModule(VariantSettings, Part, LightningModule):
         return Clock(images, clock.steps + 1, clock.batch, stage.resolution, stage.kimg)
 
     def remaining(self) -> tuple[float, float]:
-        """The steps left to this fit, or 0 if that is unknown, and the most seconds that it may take."""
+        """Return the steps left to this fit, or 0 if unknown, and the most seconds that it may take."""
         limits: list[float] = (
             [self.trainer.max_steps - self.trainer.global_step] if self.trainer.max_steps > 0 else []
         )
@@ -260,7 +260,7 @@ class GANModule(VariantSettings, Part, LightningModule):
         return max(min(limits, default=0), 0), self.planned_seconds or math.inf
 
     def upcoming_reals(self, batch: Scheduled) -> Iterator[list[range]]:
-        """For each step to come, the positions in the stream of reals that each of its draws takes."""
+        """Yield, for each step to come, the positions in the stream of reals that each draw takes."""
         position = self.reals_drawn
         clock = replace(self.clock, resolution=self.stage_at(self.clock.images).resolution)
         while True:
@@ -285,7 +285,7 @@ class GANModule(VariantSettings, Part, LightningModule):
     # Lightning's hooks
 
     def forward(self, z: Tensor, labels: Tensor | None = None) -> Tensor:
-        """Images from the averaged generator."""
+        """Draw images from the averaged generator."""
         return self.average(z, z.new_zeros(len(z), 0) if labels is None else labels)
 
     def train(self, mode: bool = True) -> "GANModule":
@@ -299,7 +299,7 @@ class GANModule(VariantSettings, Part, LightningModule):
         return []
 
     def configure_optimizers(self) -> list[torch.optim.Optimizer]:
-        """One for each player, in the order of `players`."""
+        """Build an optimiser for each player, in the order of `players`."""
         return [
             player.build(term for term in self.regularizers.values() if term.player == name)
             for name, player in self.players.items()

@@ -189,7 +189,7 @@ class TrainingPass:
 
     @cached_property
     def _paired(self) -> tuple[Judgement, Judgement] | None:
-        """Reals and fakes judged in one pass; None under a gradient penalty, which would cost double."""
+        """Judge reals and fakes in one pass where possible. A gradient penalty would then cost double."""
         network, group = self.discriminator, self.discriminator.group_size
         pairs = declares(network, "judges_together") and not isinstance(network, TrunkDiscriminator)
         if not pairs or self.phase.name != "discriminator" or self._differentiated or len(self.reals) % group:

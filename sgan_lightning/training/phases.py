@@ -79,7 +79,7 @@ def derive_phases(
 
 
 def active(phases: Sequence[Phase], *clocks: Clock) -> list[Phase]:
-    """The phases, each holding only the terms that are active at one of these clocks."""
+    """Return the phases with only those terms that are active at one of these clocks."""
     found = []
     for phase in phases:
         terms = {name: term for name, term in phase.terms.items() if any(map(term.active, clocks))}
@@ -89,11 +89,11 @@ def active(phases: Sequence[Phase], *clocks: Clock) -> list[Phase]:
 
 
 def due(phases: Sequence[Phase], clock: Clock) -> list[Phase]:
-    """This step's active phases, with repeats written out."""
+    """List the phases that this step runs. One that repeats is listed that many times."""
     now = active([phase for phase in phases if clock.steps % phase.interval == 0], clock)
     return [phase for phase in now for _ in range(max(round(value_at(phase.repeats, clock)), 1))]
 
 
 def lazy_ratio(phases: Sequence[Phase], player: str) -> float:
-    """k / (k + 1): the main phase's share of a player's optimiser steps (StyleGAN2, appendix B)."""
+    """Return the main phase's share of a player's optimiser steps, k / (k + 1) in StyleGAN2's appendix B."""
     return 1 / max(sum(1 / phase.interval for phase in phases if phase.player == player), 1)

@@ -33,7 +33,7 @@ class PlayerState:
         return self.built
 
     def tune(self, lr: float, betas: tuple[float, float]) -> None:
-        """An optimiser from a variant's own `configure_optimizers` is not `built`, and keeps its settings."""
+        """Set the coming step's rate and betas. An optimiser that a variant built itself keeps its own."""
         for group in self.built.param_groups if self.built else []:
             self.optimizer.tune(group, lr, betas)
 
@@ -72,7 +72,7 @@ def gradients_of(optimizer: torch.optim.Optimizer) -> list[Tensor]:
 
 
 def stays_on_device(optimizer: torch.optim.Optimizer) -> bool:
-    """Whether it takes its rate, and `found_inf` to skip a step, as device tensors. Fused Adam does."""
+    """Say whether it takes its rate, and `found_inf` to skip a step, as device tensors. Fused Adam does."""
     if parameters_of(optimizer)[0].is_mps:  # there, fused Adam is not known to honour `found_inf`
         return False
     if type(optimizer) in (torch.optim.Adam, torch.optim.AdamW):
@@ -81,7 +81,7 @@ def stays_on_device(optimizer: torch.optim.Optimizer) -> bool:
 
 
 def step_if_finite(optimizer: torch.optim.Optimizer) -> Tensor:
-    """Returns the gradients' norm. If that is not finite, neither weights nor state have changed."""
+    """Step unless the gradients' norm is not finite, and return that norm."""
     norm = nn.utils.get_total_norm(gradients_of(optimizer))
     if stays_on_device(optimizer):
         optimizer.found_inf = (~norm.isfinite()).float()  # type: ignore[attr-defined]
@@ -94,7 +94,7 @@ def step_if_finite(optimizer: torch.optim.Optimizer) -> Tensor:
 
 @contextmanager
 def _rates_on_device(optimizer: torch.optim.Optimizer, like: Tensor) -> Iterator[None]:
-    """Outside the step, rates stay the plain numbers that callbacks and checkpoints expect."""
+    """Make the rates tensors for one step. Otherwise they are the numbers that callbacks expect."""
     before = [
         {"lr": group["lr"], "capturable": group.get("capturable", False)} for group in optimizer.param_groups
     ]

@@ -108,7 +108,7 @@ def draws_on_the_host(self, batch):
 def test_a_plugin_that_does_not_declare_runs_eagerly_and_trains_as_before(capsys):
     routes = pair({"host": Probe("generator", draws_on_the_host, interval=2), "r1": R1(gamma=1)})
     assert routes.phases[-1] == {"generator", "discriminator", "r1"}
-    assert capsys.readouterr().err.count("Not replayable: Probe. These phases run without graphs: host.") == 1
+    assert capsys.readouterr().err.count("run without graphs, since Probe cannot be replayed: host.") == 1
 
 
 def test_phases_that_share_fakes_are_replayed_together_or_not_at_all():

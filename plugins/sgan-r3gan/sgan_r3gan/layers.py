@@ -13,7 +13,7 @@ SLOPE = 0.2
 
 
 def initial_weight(*shape: int, gain: float = 1) -> nn.Parameter:
-    """Normal with deviation gain / √fan_in, for a shape of [out, in, ...]."""
+    """Draw a normal weight [out, in, ...] with the deviation gain / √fan_in."""
     weight = torch.randn(shape) * (gain / math.sqrt(math.prod(shape[1:])))
     return nn.Parameter(weight.contiguous(memory_format=torch.channels_last) if len(shape) == 4 else weight)
 

@@ -1,12 +1,14 @@
-"""From the settings that both networks share to the shape of each resolution."""
+"""The settings that both networks share, and the shape of each resolution that follows from them."""
 
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from pydantic import PositiveInt
+from pydantic import NonNegativeInt, PositiveInt
+from torch import Tensor
 
 from sgan_lightning.errors import UserError
-from sgan_lightning.interfaces import ImageSpec
+from sgan_lightning.interfaces import ImageSpec, Network
+from sgan_lightning.nn import lowpass
 
 PerLevel: TypeAlias = PositiveInt | tuple[PositiveInt, ...]  # one for all, or a list from the lowest up
 
@@ -29,33 +31,52 @@ class Level:
             )
 
 
-def plan(
-    spec: ImageSpec,
-    *,
-    channel_base: int,
-    channel_max: int,
-    channel_min: int,
-    widths: PerLevel | None,
-    blocks: PerLevel,
-    expansion: int,
-    group_width: PerLevel,
-    half_resolutions: int,
-) -> list[Level]:
-    """The levels from the lowest resolution up."""
-    resolutions = spec.pyramid()
-    if widths is None:
-        widths = tuple(min(max(channel_base // side, channel_min), channel_max) for side in resolutions)
-    rows = zip(
-        _spread("widths", widths, resolutions),
-        _spread("group_width", group_width, resolutions),
-        _spread("blocks", blocks, resolutions),
-        strict=True,
-    )
-    first_half = max(len(resolutions) - half_resolutions, 1)
-    return [
-        Level(width, width * expansion, min(group, width * expansion), count, half=index >= first_half)
-        for index, (width, group, count) in enumerate(rows)
-    ]
+class ResidualNetwork(Network):
+    """Plans the levels of either network, from the lowest resolution up.
+
+    Args:
+        channel_base: The width at resolution r is channel_base / r.
+        channel_max: No level is wider than this.
+        channel_min: No level is narrower than this.
+        widths: Gives the widths outright, as one number or a list from the lowest resolution up.
+        blocks: How many residual blocks each resolution has, as one number or such a list.
+        expansion: How many times wider a block is inside.
+        group_width: How many channels a group of a 3×3 convolution has, as one number or such a list.
+        half_resolutions: How many of the highest resolutions use bfloat16 on a GPU that has it.
+    """
+
+    f: Tensor
+
+    def __init__(
+        self,
+        spec: ImageSpec,
+        *,
+        channel_base: PositiveInt = 24576,
+        channel_max: PositiveInt = 768,
+        channel_min: PositiveInt = 1,
+        widths: PerLevel | None = None,
+        blocks: PerLevel = 2,
+        expansion: PositiveInt = 2,
+        group_width: PerLevel = 16,
+        half_resolutions: NonNegativeInt = 4,
+    ) -> None:
+        super().__init__(spec)
+        resolutions = spec.pyramid()
+        if widths is None:
+            widths = tuple(min(max(channel_base // side, channel_min), channel_max) for side in resolutions)
+        rows = zip(
+            _spread("widths", widths, resolutions),
+            _spread("group_width", group_width, resolutions),
+            _spread("blocks", blocks, resolutions),
+            strict=True,
+        )
+        first_half = max(len(resolutions) - half_resolutions, 1)
+        self.plan = [
+            Level(width, width * expansion, min(group, width * expansion), count, half=index >= first_half)
+            for index, (width, group, count) in enumerate(rows)
+        ]
+        self.depth = sum(level.blocks for level in self.plan)
+        self.register_buffer("f", lowpass(), persistent=False)
 
 
 def _spread(name: str, setting: PerLevel, resolutions: list[int]) -> tuple[int, ...]:

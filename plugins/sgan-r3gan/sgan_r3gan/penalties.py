@@ -23,7 +23,8 @@ class R1R2(R1):
     """γ/2 · ‖∇D‖² on both reals and fakes, under one γ: what makes the relativistic loss converge.
 
     Args:
-        gamma: γ. By default 2 · (pixels / 64²)^1.5, falling to a tenth over 20,000 kimg. Worth a sweep.
+        gamma: How strongly both penalties count. By default it starts at 2 · (pixels / 64²)^1.5 and falls
+            to a tenth over 20,000 kimg. It is worth a sweep.
     """
 
     input_gradients = ("reals", "fakes")

@@ -10,6 +10,6 @@ def burn_in(start: float, end: float) -> Schedule:
 
 
 def fitted_gamma(spec: ImageSpec, batch: int) -> Schedule:
-    """Starts near the paper's values for faces (2 at 64 px, 150 at 256 px) and falls to a tenth."""
+    """Make a γ that starts near the paper's for faces (2 at 64 px, 150 at 256 px) and falls to a tenth."""
     start = 2 * (spec.height * spec.width / 64**2) ** 1.5
     return burn_in(start, start / 10)

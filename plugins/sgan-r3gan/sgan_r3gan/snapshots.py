@@ -80,7 +80,7 @@ def _layers(stage: PickledModule, holding: str | None = None) -> list[PickledMod
 
 
 def _layout(stages: list[PickledModule]) -> dict[str, Any]:
-    """The settings that the blocks' shapes give away; `stages` run from the lowest resolution up."""
+    """Work out the settings from the blocks' shapes. `stages` run from the lowest resolution up."""
     levels = [_layers(stage, "LinearLayer2") for stage in stages]
     inner_width, width = levels[0][0][BLOCK["expand.weight"]].shape[:2]
     return {
@@ -93,7 +93,7 @@ def _layout(stages: list[PickledModule]) -> dict[str, Any]:
 
 
 def _body(stages: list[PickledModule]) -> dict[str, Tensor]:
-    """The weights of the blocks, and of the changes of width between stages."""
+    """Collect the weights of the blocks, and of the changes of width between stages."""
     state = {
         f"levels.{level}.{index}.{ours}": block[theirs]
         for level, stage in enumerate(stages)

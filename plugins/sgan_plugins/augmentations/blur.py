@@ -13,7 +13,7 @@ class FadingBlur(Augmentation):
     """Keeps the discriminator from fixing on high frequencies early on.
 
     Args:
-        sigma: The width at the start, in pixels; the taps are 2^-(i/sigma)², narrower than a Gaussian's.
+        sigma: How wide the blur starts, in pixels. Its taps are 2^-(i/sigma)², narrower than a Gaussian's.
         fade_kimg: How long sigma takes to fall linearly to 0.
         each_stage: Start again whenever the resolution grows.
     """

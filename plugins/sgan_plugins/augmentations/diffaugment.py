@@ -34,7 +34,7 @@ class DiffAugment(Augmentation):
 def diffaugment(
     images: Tensor, *, color: bool = True, translation: float = 0.125, cutout: float = 0.5
 ) -> Tensor:
-    """A fresh draw for each image. StyleGAN-XL uses `cutout=0.2`."""
+    """Augment each image by a fresh draw. StyleGAN-XL uses `cutout=0.2`."""
     if color:
         images = jitter_color(images)
     if translation:
@@ -43,7 +43,7 @@ def diffaugment(
 
 
 def jitter_color(images: Tensor, draws: Tensor | None = None) -> Tensor:
-    """Brightness U(-½, ½), saturation U(0, 2), then contrast U(½, 1½). A fourth channel is alpha."""
+    """Vary brightness by U(-½, ½), saturation by U(0, 2) and contrast by U(½, 1½). Alpha is left alone."""
     if images.shape[1] == 4:
         return torch.cat([jitter_color(images[:, :3], draws), images[:, 3:]], 1)
     if draws is None:
@@ -71,13 +71,13 @@ def cut_out(images: Tensor, share: float) -> Tensor:
 
 
 def _shifted(images: Tensor, side: int, limit: int) -> Tensor:
-    """[N, side]: indices into an axis that has one zero at each end."""
+    """Draw shifted indices [N, side] into an axis that has one zero at each end."""
     shift = torch.randint(-limit, limit + 1, (len(images), 1), device=images.device)
     return (torch.arange(1, side + 1, device=images.device) + shift).clamp(0, side + 1)
 
 
 def _spared(images: Tensor, side: int, length: int) -> Tensor:
-    """[N, side]: false along a run of `length`. An even run is centred on one of the side + 1 pixel edges."""
+    """Draw masks [N, side] that are false along a run of `length`. An even run is centred on a pixel edge."""
     centre = torch.randint(side + 1 - length % 2, (len(images), 1), device=images.device)
     along = torch.arange(side, device=images.device) - centre + length // 2
     return (along < 0) | (along >= length)

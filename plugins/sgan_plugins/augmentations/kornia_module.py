@@ -23,8 +23,8 @@ class KorniaModule(Augmentation):
     """A `kornia.augmentation` module. It is tried once at the start, so one that cannot train fails early.
 
     Args:
-        module: The class's name, such as RandomAffine.
-        args: Its constructor's arguments. Pixel values among them are on Kornia's scale, 0 to 1.
+        module: Which class of kornia.augmentation to use, such as RandomAffine.
+        args: The arguments of its constructor. Pixel values among them are on Kornia's scale, 0 to 1.
     """
 
     def __init__(self, spec: ImageSpec, *, module: str, args: dict[str, JsonValue] | None = None) -> None:
@@ -81,7 +81,7 @@ def _check_derivatives(module: nn.Module, spec: ImageSpec) -> None:
 
 
 def _convert(value: JsonValue, annotation: Any = None) -> Any:
-    """YAML has only lists, where Kornia often insists on tuples or tensors."""
+    """Turn YAML's lists into the tuples or tensors that Kornia often insists on."""
     if annotation is Tensor:
         return torch.tensor(value, dtype=torch.float32)
     return tuple(_convert(item) for item in value) if isinstance(value, list) else value

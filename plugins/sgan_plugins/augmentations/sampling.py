@@ -17,7 +17,7 @@ MODES, PADDING_MODES = ("bilinear", "nearest", "bicubic"), ("zeros", "border", "
 
 
 def apply_linear(x: Tensor, operator: LinearMap, adjoint: LinearMap) -> Tensor:
-    """operator(x). The two maps are each other's backward pass, and autograd looks inside neither."""
+    """Return `operator(x)`. The two maps are each other's backward pass, and autograd sees into neither."""
     return _Linear.apply(x, operator, adjoint)
 
 

@@ -11,7 +11,7 @@ from sgan_lightning.interfaces import Augmentation, Clock, Schedule, Scheduled, 
 
 
 class Controller(nn.Module):
-    """Works on the device alone. p is saved as extra state."""
+    """Steers p without leaving the device. It saves p as extra state."""
 
     p: Tensor
     excess: Tensor
@@ -47,10 +47,10 @@ class Steered(Augmentation):
 
     Args:
         target: The overfitting that p is steered to keep; null holds p to its setting.
-        p: Where p starts; without a target, its fixed value or schedule.
+        p: Where p starts. Without a target, this is its fixed value or its schedule.
         max_p: The most that steering raises p to; beyond 0.8, transforms leak into the images.
         adjust_kimg: How long steering would take to move p from 0 to 1.
-        interval: Steps between adjustments.
+        interval: How many steps pass between adjustments of p.
     """
 
     def __init__(
@@ -85,7 +85,7 @@ class Steered(Augmentation):
         return self.controller.p if self.controller else device_scalar(self.p, clock, like)
 
     def probability(self, clock: Clock) -> float:
-        """Rounded, so that a float32 p at its cap equals the cap."""
+        """Return p, rounded so that a float32 p at its cap equals the cap."""
         return round(self.controller.p.item(), 7) if self.controller else value_at(self.p, clock)
 
     def observe(self, overfitting: Tensor) -> None:

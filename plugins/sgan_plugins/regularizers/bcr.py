@@ -25,11 +25,11 @@ class BalancedConsistency(Regularizer):
     T comes after any augmentations, so the discriminator is never asked to ignore those.
 
     Args:
-        real_weight: λ for reals.
-        fake_weight: λ for fakes. 0 leaves the unbalanced regulariser of Zhang et al. (2020).
+        real_weight: How strongly the penalty on reals counts.
+        fake_weight: How strongly the penalty on fakes counts. With 0 it is that of Zhang et al. (2020).
         translation: The largest shift, as a share of the side.
-        flip: T also mirrors half of the images, as in the paper. The generator then learns mirrored ones.
-        interval: Steps between penalties.
+        flip: Also mirror half of the images, as the paper does. The generator then learns mirrored ones.
+        interval: How many steps pass between penalties.
     """
 
     player = "discriminator"

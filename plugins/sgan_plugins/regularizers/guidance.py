@@ -16,8 +16,8 @@ class ClassifierGuidance(Regularizer):
     """The cross-entropy of a classifier on the unaugmented fakes.
 
     Args:
-        weight: Of the term. While a schedule holds it at 0, the classifier does not run.
-        backbone: A timm name, or {model, size, taps, weights, pretrained}. It stays frozen.
+        weight: How strongly the term counts. While a schedule holds it at 0, the classifier does not run.
+        backbone: The frozen classifier, as a timm name or {model, size, taps, weights, pretrained}.
         head: A linear layer that learns your classes from the reals as training goes (fitted), or the
             backbone's own (pretrained), if your classes are the ones it knows, in its order.
     """

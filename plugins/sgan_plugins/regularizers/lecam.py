@@ -17,7 +17,7 @@ class LeCam(Regularizer):
     the two anchors.
 
     Args:
-        weight: λ. Fewer images call for more. The anchors keep moving while a schedule holds it at 0.
+        weight: How strongly the penalty counts. Fewer images call for more. At 0 the anchors still move.
         decay: The share of each anchor that survives a step.
     """
 

@@ -10,7 +10,7 @@ class Overflow(Regularizer):
     """The mean square of what lies beyond [-1, 1]. A clipped pixel gets no other gradient.
 
     Args:
-        weight: Of the penalty.
+        weight: How strongly the penalty counts.
     """
 
     player = "generator"

@@ -23,7 +23,7 @@ from sgan_lightning.nn import input_gradient
 
 
 def path_lengths(images: Tensor, ws: Tensor, direction: Tensor) -> Tensor:
-    """‖Jᵀy‖ for each image, [N], where y is `direction` over the root of the pixel count."""
+    """Return ‖Jᵀy‖ for each image, [N], where y is `direction` over the root of the pixel count."""
     gradient = input_gradient(images * direction / math.sqrt(images.shape[2] * images.shape[3]), ws)
     return gradient.square().sum(2).mean(1).sqrt()
 
@@ -32,10 +32,10 @@ class PathLength(Regularizer):
     """Asks that a step of fixed size in W change the image by a fixed amount.
 
     Args:
-        weight: Of the penalty. While a schedule holds it at 0 the phase is skipped.
-        interval: Steps between penalties.
+        weight: How strongly the penalty counts. While a schedule holds it at 0, the phase is skipped.
+        interval: How many steps pass between penalties.
         decay: How far the running mean length moves towards each batch's.
-        batch_shrink: The penalty uses this fraction of a micro-batch, to save memory.
+        batch_shrink: The penalty uses a micro-batch that is this many times smaller, to save memory.
         max_resolution: The penalty stops once the networks have grown beyond this.
     """
 
@@ -77,7 +77,7 @@ class PathLength(Regularizer):
         return device_scalar(self.weight, batch.clock, lengths) * self.penalty(lengths).mean()
 
     def penalty(self, lengths: Tensor) -> Tensor:
-        """Moves the running mean, then measures from it; the gradient passes through both."""
+        """Move the running mean, then measure from it. The gradient passes through both."""
         mean = self.mean.clone().lerp(lengths.mean(), self.decay)
         self.mean.copy_(mean.detach())
         return (lengths - mean).square()

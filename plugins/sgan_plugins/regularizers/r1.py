@@ -21,12 +21,12 @@ Gamma: TypeAlias = Annotated[Scheduled, Derived(lambda spec, batch: spec.height 
 
 
 def squared_gradient_norm(scores: Tensor, images: Tensor) -> Tensor:
-    """‖∇D‖² for each image, [N]."""
+    """Return ‖∇D‖² for each image, [N]."""
     return input_gradient(scores, images).square().sum((1, 2, 3))
 
 
 def enlargement(batch: Pass) -> float:
-    """f, the final side over the stage's.
+    """Return f, the images' final side divided by their side in this stage.
 
     Penalties are defined on images of the final size, which a growing discriminator pools down. The f²
     pixels of a block share its gradient equally, so the norm by them is the stage-sized one over f.
@@ -38,8 +38,8 @@ class R1(Regularizer):
     """γ/2 · ‖∇D‖² on reals, taken before augmentation.
 
     Args:
-        gamma: γ. By default 0.0002 · pixels / batch, a first guess that is worth a sweep.
-        interval: Steps between penalties.
+        gamma: How strongly the penalty counts. The default, 0.0002 · pixels / batch, is worth a sweep.
+        interval: How many steps pass between penalties.
     """
 
     player = "discriminator"

@@ -13,9 +13,9 @@ class GradientPenalty(Regularizer):
     """λ · (‖∇D‖ − γ)²/γ² at a random point between each real and its fake (Gulrajani et al., 2017).
 
     Args:
-        weight: λ.
-        target: γ, the slope that the critic is held to.
-        interval: Steps between penalties.
+        weight: How strongly the penalty counts, which is λ.
+        target: The slope γ that the critic is held to.
+        interval: How many steps pass between penalties.
     """
 
     player = "discriminator"
@@ -40,7 +40,7 @@ class Drift(Regularizer):
     """ε · D(real)², which ties down the critic's arbitrary zero (Karras et al., 2018, appendix A.1).
 
     Args:
-        weight: ε.
+        weight: How strongly the penalty counts, which is ε.
     """
 
     player = "discriminator"

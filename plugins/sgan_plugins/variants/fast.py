@@ -16,9 +16,9 @@ DECAY_KIMG = 100
 
 
 def falling_rate(rate: float, spec: ImageSpec) -> Schedule:
-    """`rate` is for 128 channels. It halves each time the run grows four times as long, down to an eighth.
+    """Make a schedule that halves each time the run grows four times as long, down to an eighth.
 
-    Nothing in it depends on the run's length, so a run can be extended.
+    `rate` is for 128 channels. Nothing depends on the run's length, so a run can be extended.
     """
     start = rate * (128 / widest(spec)) ** 0.5  # a step's effect on a layer grows as √fan_in
     return Schedule("kimg", {DECAY_KIMG * 4**halvings: start / 2**halvings for halvings in range(4)})

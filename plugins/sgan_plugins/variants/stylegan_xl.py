@@ -58,7 +58,7 @@ class StyleGANXL(GANModule):
         self.embedder = Backbone(spec, embedding) if embedding and spec.classes else None
 
     def average_decay(self, clock: Clock) -> float:
-        """The ramp-up begins again with each head, whose first weights must soon be forgotten."""
+        """Restart the ramp-up with each head, whose first weights must soon be forgotten."""
         return super().average_decay(replace(clock, images=round(1000 * min(clock.kimg, clock.stage_kimg))))
 
     def on_train_start(self) -> None:
@@ -111,7 +111,7 @@ class StyleGANXL(GANModule):
 
 
 def some_of_each_class(images: ImageSet, count: int) -> Tensor:
-    """The indices of up to `count` images of each class, spread evenly over the set."""
+    """Return the indices of up to `count` images of each class, spread evenly over the set."""
     chunks = torch.arange(len(images)).split(4096)
     classes = torch.cat([images.labels(chunk.tolist()).argmax(1) for chunk in chunks])
     members = classes.argsort(stable=True).split(classes.unique(return_counts=True)[1].tolist())

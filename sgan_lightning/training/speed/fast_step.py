@@ -248,7 +248,7 @@ class FastStep(ReplayedStep):
         blocked = obstacles(self, phases, self.hooked)
         if names := ", ".join(sorted(set().union(*blocked.values()))):
             eager = ", ".join(name for name, found in blocked.items() if found)
-            self._say_once(f"Not replayable: {names}. These phases run without graphs: {eager}.")
+            self._say_once(f"These phases run without graphs, since {names} cannot be replayed: {eager}.")
         if chosen := [phase for phase in phases if not blocked[phase.name]]:
             with self._attempt("cuda_graphs", probing=probing):
                 self.capture(chosen, batch, self.recorder(self.device))

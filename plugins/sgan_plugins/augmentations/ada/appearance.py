@@ -15,7 +15,7 @@ SMALLEST_SIDE = 22  # that the filter's 21 pixels of reflection fit in
 
 
 def transform_color(images: Tensor, draws: Draws) -> Tensor:
-    """Three or four channels are RGB and an alpha that stays as it is; any others are each a grey."""
+    """Apply the five colour transforms. A fourth channel is alpha, and with one or two each is a grey."""
     if not draws.uses(COLOR):
         return images
     if images.shape[1] == 4:
@@ -35,14 +35,14 @@ def transform_color(images: Tensor, draws: Draws) -> Tensor:
 @cache
 @torch.inference_mode(False)
 def _projections(dtype: torch.dtype, device: torch.device) -> Tensor:
-    """The part of a colour along the grey axis, the rest, and the rest after a quarter turn about it."""
+    """Return the matrices for a colour's grey part, the rest, and the rest turned a quarter about grey."""
     luma = torch.full((3, 3), 1 / 3, dtype=dtype)
     turned = torch.tensor([[0, -1, 1], [1, 0, -1], [-1, 1, 0]], dtype=dtype) / 3**0.5
     return torch.stack([luma, torch.eye(3) - luma, turned])[:, None].to(device)
 
 
 def amplify_bands(images: Tensor, draws: Draws) -> Tensor:
-    """Smaller images, which a growing network starts with, pass unchanged."""
+    """Give four octaves of frequency random gains (appendix B.2). Too small an image passes unchanged."""
     if not draws.uses(BANDS) or min(images.shape[2:]) < SMALLEST_SIDE:
         return images
     octaves = torch.cat([draws[band] for band in BANDS]).T
@@ -64,7 +64,7 @@ def _tables(dtype: torch.dtype, device: torch.device) -> list[Tensor]:
 
 
 def filter_bank() -> np.ndarray:
-    """[4, 43], lowest band first: an undecimated sym2 wavelet bank, which sums to a unit impulse."""
+    """Return the bands' filters [4, 43], lowest first. They are sym2 wavelets that sum to an impulse."""
     lowpass = np.array([-1, 0, 9, 16, 9, 0, -1]) / 32  # half of sym2's autocorrelation
     highpass = np.array([1, 0, -9, 16, -9, 0, 1]) / 32
     bank = [np.ones(1)]

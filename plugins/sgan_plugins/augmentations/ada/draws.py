@@ -40,7 +40,7 @@ PRESETS: dict[str, tuple[str, ...]] = {
 
 
 def multipliers(transforms: Preset | Mapping[Transform, float] | None) -> dict[str, float]:
-    """The transforms in use, each with the factor that turns p into its own probability."""
+    """Return the transforms in use, each with the factor that turns p into its own probability."""
     if isinstance(transforms, str):
         if transforms not in PRESETS:
             raise UserError(f"ADA has no preset '{transforms}'. {suggest(transforms, PRESETS)}")
@@ -53,7 +53,7 @@ def multipliers(transforms: Preset | Mapping[Transform, float] | None) -> dict[s
 
 
 class Distribution(NamedTuple):
-    """offset + scale · x, where x is uniform in [0, 1) or standard normal."""
+    """Draws offset + scale · x, where x is uniform in [0, 1) or standard normal."""
 
     scale: float
     offset: float = 0
@@ -62,7 +62,7 @@ class Distribution(NamedTuple):
 
 
 def distributions(height: int, width: int) -> dict[str, list[Distribution]]:
-    """Each transform's parameters. With zeros it is the identity, so a gate is a factor on them."""
+    """Describe each transform's parameters. Zeros give the identity, so a gate is a factor on them."""
     return {
         "xflip": [Distribution(2, floored=True)],
         "rotate90": [Distribution(4, floored=True)],
@@ -112,7 +112,7 @@ def tabulate(
 
 
 class Draws:
-    """One batch's parameters: `draws[transform]` is [parameters, N]."""
+    """Holds one batch's parameters. `draws[transform]` has the shape [parameters, N]."""
 
     def __init__(self, images: Tensor, p: Tensor, multipliers: Mapping[str, float]) -> None:
         self.multipliers = multipliers
@@ -135,7 +135,7 @@ class Draws:
         return not self.idle and not self.multipliers.keys().isdisjoint(transforms)
 
     def random_numbers(self, shape: tuple[int, int], device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
-        """Uniform for the gates, then uniform and normal for the parameters, whatever the images' type."""
+        """Draw uniform numbers for the gates, then uniform and normal ones for the parameters."""
         chance, uniform = torch.rand(2, *shape, dtype=torch.float32, device=device).unbind()
         return chance, uniform, torch.randn(shape, dtype=torch.float32, device=device)
 

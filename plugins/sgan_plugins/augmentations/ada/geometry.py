@@ -61,7 +61,7 @@ def transform_geometry(images: Tensor, draws: Draws, filtered: bool) -> Tensor:
 
 
 def compose_geometry(draws: Draws) -> Tensor:
-    """[N, 2, 3]."""
+    """Multiply each image's geometric transforms into one matrix [N, 2, 3]."""
     (xflip,), (scale,), (aniso,) = (draws[name].unbind() for name in ("xflip", "scale", "aniso"))
     degrees = torch.cat([90 * draws["rotate90"], draws["rotate"]])
     quarters, before, after = angle_to_rotation_matrix(-degrees).unbind()
@@ -73,7 +73,7 @@ def compose_geometry(draws: Draws) -> Tensor:
 
 
 def _product(a: Tensor, b: Tensor) -> Tensor:
-    """a @ b, which TF32 would round enough to move pixels."""
+    """Multiply matrices without `@`, which TF32 would round enough to move pixels."""
     return (a[..., None] * b[:, None]).sum(2)
 
 
@@ -107,7 +107,7 @@ def is_upright(to_source: Tensor) -> Tensor:
 
 
 def upright_warp(images: Tensor, to_source: Tensor) -> Tensor:
-    """`filtered_warp` where rows stay rows: all of it then multiplies out to one matrix for each axis."""
+    """Do `filtered_warp` where rows stay rows, as one product with a matrix for each axis."""
     height, width = images.shape[2:]
     scales, shifts = to_source.diagonal(dim1=1, dim2=2).T, to_source[:, :, 2].T
     if height == width:
@@ -118,7 +118,7 @@ def upright_warp(images: Tensor, to_source: Tensor) -> Tensor:
 
 
 def _axis_warps(side: int, scales: Tensor, shifts: Tensor) -> Tensor:
-    """[..., side, side]: reflect, double, interpolate at scale · x + shift, and halve."""
+    """Make matrices [..., side, side] that reflect, double, interpolate at scale · x + shift, and halve."""
     canvas = doubling(side, scales.dtype, scales.device)
     coordinates = torch.addcmul(shifts[..., None], scales[..., None], _steps(side, scales))
     coordinates = (2 * coordinates + (3 * side - 2)).clamp(0, len(canvas) - 2)
@@ -128,7 +128,7 @@ def _axis_warps(side: int, scales: Tensor, shifts: Tensor) -> Tensor:
 
 
 def _needed(to_source: Tensor, whole: Margins) -> Margins:
-    """As much of the reflections as the results depend on."""
+    """Return how much of each reflection the results depend on."""
     half = to_source.new_tensor([whole.left, whole.top]) / 2
     radius, shift = (to_source[:, :, :2].abs() * (half + 3)).sum(2), to_source[:, :, 2]
     beyond = torch.stack([radius - shift, radius + shift], 2).amax(0) - half[:, None]
@@ -137,7 +137,7 @@ def _needed(to_source: Tensor, whole: Margins) -> Margins:
 
 
 def _reflect_folded(images: Tensor, dim: int) -> Tensor:
-    """Both reflections along an axis, less the middle of the second, which repeats the first."""
+    """Add both reflections along an axis, less the middle of the second, which repeats the first."""
     side, end = images.shape[dim], 2 * REACH
     mirror = images.flip(dim)
     ends = mirror.narrow(dim, 1, end), mirror.narrow(dim, side - end, end)
@@ -152,7 +152,7 @@ def _fold(coordinates: Tensor, side: int) -> Tensor:
 
 
 def _steps(side: int, like: Tensor) -> Tensor:
-    """Half pixels over the result and over the margin that halving takes away."""
+    """Return the half pixels across the result and across the margin that halving takes away."""
     return torch.arange(-side / 2 - 2, side / 2 + 3, 0.5, dtype=like.dtype, device=like.device)
 
 
@@ -161,7 +161,7 @@ def _centred(count: int, like: Tensor) -> Tensor:
 
 
 def _coordinates(matrix: Tensor, centre: Sequence[float], xs: Tensor, ys: Tensor) -> tuple[Tensor, Tensor]:
-    """centre + matrix · (x, y, 1) for each x and y: two maps [N, rows, columns]."""
+    """Compute centre + matrix · (x, y, 1) for each x and y, as two maps [N, rows, columns]."""
     per_x, per_y, origin = matrix[..., None, None].unbind(2)
     across, down = torch.addcmul(origin, per_x, xs), per_y * ys[:, None]
     return (across[:, 0] + centre[0]) + down[:, 0], (across[:, 1] + centre[1]) + down[:, 1]

@@ -26,8 +26,8 @@ class ADA(Steered):
     """Adaptive discriminator augmentation: each transform hits each image with probability p.
 
     Args:
-        transforms: A preset, or a mapping from each transform in use to its multiplier of p; null for none.
-        kornia: Classes of kornia.augmentation to steer as well, in order, each with its arguments.
+        transforms: Which transforms to use: a preset, a mapping from each to its factor on p, or null.
+        kornia: Which classes of kornia.augmentation to steer as well, in order, each with its arguments.
         filtered: Warp at twice the resolution, as the paper does; false is faster but blurs.
     """
 

@@ -63,7 +63,7 @@ def double(images: Tensor) -> Tensor:
 
 
 def halve(images: Tensor) -> Tensor:
-    """From 2n + 10 samples a side to n, by correlation."""
+    """Filter and halve an image, from 2n + 10 samples a side to n."""
     if use_reference():
         return fir(images, images.new_tensor(SYM6[::-1]), down=2)
     height, width = (side // 2 - 5 for side in images.shape[2:])
@@ -76,7 +76,7 @@ def halve(images: Tensor) -> Tensor:
 @cache
 @torch.inference_mode(False)  # or a later backward pass could not use the cached matrix
 def halving(size: int, dtype: torch.dtype, device: torch.device) -> Tensor:
-    """[size, 2·size + 10]. Its transpose doubles."""
+    """Return the matrix [size, 2·size + 10] that halves an axis. Its transpose doubles one."""
     first = F.pad(torch.tensor(SYM6, dtype=dtype), (0, 2 * size - 2))
     return torch.stack([first.roll(2 * row) for row in range(size)]).to(device)
 
@@ -84,7 +84,7 @@ def halving(size: int, dtype: torch.dtype, device: torch.device) -> Tensor:
 @cache
 @torch.inference_mode(False)
 def doubling(size: int, dtype: torch.dtype, device: torch.device) -> Tensor:
-    """Reflects an axis wholly at both ends and doubles it. One row of zeros comes before, and two after."""
+    """Return the matrix that reflects an axis at both ends and doubles it, between rows of zeros."""
     same = torch.eye(size, dtype=dtype, device="cpu")
     reflected = torch.cat([same[1:].flip(0), same, same[:-1].flip(0)])
     taps = 2 * torch.tensor([[SYM6]], dtype=dtype, device="cpu")
@@ -93,13 +93,13 @@ def doubling(size: int, dtype: torch.dtype, device: torch.device) -> Tensor:
 
 
 def _halve_tiles(images: Tensor, trim: int = 0, gain: float = 1) -> Tensor:
-    """From 2n + 10 - 2·trim samples a side to n."""
+    """Halve tile by tile, from 2n + 10 - 2·trim samples a side to n."""
     matrix = gain * halving(TILE, images.dtype, images.device)
     return _tiled(images, matrix, 2 * TILE, trim, [side // 2 - 5 + trim for side in images.shape[2:]])
 
 
 def _double_tiles(images: Tensor, trim: int = 0, gain: float = 1) -> Tensor:
-    """The adjoint of `_halve_tiles`."""
+    """Double tile by tile. This is the adjoint of `_halve_tiles`."""
     lead = (len(SYM6) - 1 - trim) // 2  # earlier samples that reach a tile
     matrix = gain * halving(TILE + 6, images.dtype, images.device).T.narrow(0, 2 * lead + trim, 2 * TILE)
     return _tiled(images, matrix, TILE, lead, [2 * (side + 5 - trim) for side in images.shape[2:]])
