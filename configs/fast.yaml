@@ -7,7 +7,7 @@ regularizers:
   r1: {}
 augmentations:
   ada:
-    # Those that keep an image upright, which are cheap.
+    # These transforms keep an image upright, which makes them cheap.
     transforms: {xflip: 1, xint: 1, scale: 1, aniso: 1, xfrac: 1, brightness: 1, contrast: 1, hue: 1, saturation: 1}
     adjust_kimg: 100
 metrics:
