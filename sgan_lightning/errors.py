@@ -9,7 +9,7 @@ class UserError(ValueError):
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """A sentence offering the nearest known name, or all of them if none is near."""
+    """Return a sentence that offers the nearest known name, or all of them if none is near."""
     names = sorted(known)
     if nearest := get_close_matches(name, names, n=1):
         return f"Did you mean '{nearest[0]}'?"

@@ -47,16 +47,22 @@ def find(group: str, name: str) -> EntryPoint:
 
 
 def load(group: str, name: str) -> Any:
-    entry = find(group, name)
+    return load_entry(find(group, name))
+
+
+def load_entry(entry: EntryPoint) -> Any:
+    """Import a plugin. Whatever its code raises becomes a `UserError` that names it."""
     try:
         return entry.load()
     except Exception as error:
         cause = f"{type(error).__name__}: {error}"
-        raise UserError(f"The plugin '{name}' of {distribution(entry)} fails to import: {cause}") from error
+        raise UserError(
+            f"The plugin '{entry.name}' of {distribution(entry)} fails to import: {cause}"
+        ) from error
 
 
 def name_of(group: str, plugin: type) -> str | None:
-    """The name under which a class is registered, if it is."""
+    """Return the name under which a class is registered, or None."""
     package = plugin.__module__.partition(".")[0]
     for entry in entries(group):
         if entry.attr == plugin.__name__ and entry.module.startswith(package) and entry.load() is plugin:

@@ -1,7 +1,6 @@
 """Describes the installed plugins and configs."""
 
 import inspect
-from importlib.metadata import EntryPoint
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
@@ -15,25 +14,24 @@ from sgan_lightning.interfaces import LocalPath
 
 
 def installed() -> dict[str, list[dict[str, str]]]:
-    """Each group's names, with the distribution that each comes from and what it is, or why it is broken."""
-    groups = {
-        group: [
-            _entry(entry.name, registry.distribution(entry), _summary(group, entry))
-            for entry in registry.entries(group)
-        ]
-        for group in registry.GROUPS
-    }
-    broken = [entry for entry in groups["configs"] if entry["summary"].startswith("Broken")]
-    configs = [
-        _entry(name, owner, _comment(path)) for name, claims in builtins().items() for owner, path in claims
-    ]
-    return groups | {
-        "configs": sorted(configs, key=lambda entry: ("/" in entry["name"], entry["name"])) + broken
-    }
+    """List each group's plugins, with where each comes from and what it does, or why it is broken."""
+    groups: dict[str, list[dict[str, str]]] = {group: [] for group in registry.GROUPS}
+    for name in sorted(builtins(), key=lambda name: ("/" in name, name)):
+        groups["configs"] += [_entry(name, owner, _comment(path)) for owner, path in builtins()[name]]
+    for group, listed in groups.items():
+        for entry in registry.entries(group):
+            try:
+                summary = _first_line(registry.load(group, entry.name))
+                if group == "configs":  # a package, whose files are listed above
+                    continue
+            except UserError as error:
+                summary = f"Broken: {error}"
+            listed.append(_entry(entry.name, registry.distribution(entry), summary))
+    return groups
 
 
 def look_up(name: str) -> list[dict[str, Any]]:
-    """Everything of this name, in any group, with its settings."""
+    """Return everything of this name, in any group, with its settings."""
     found = [_described(name, "section", "sgan-lightning", SETTINGS[name])] if name in SETTINGS else []
     for group in registry.GROUPS[:-1]:
         if name in registry.names(group):
@@ -42,11 +40,7 @@ def look_up(name: str) -> list[dict[str, Any]]:
     for owner, path in builtins().get(name, []):
         found.append(_entry(name, owner, _comment(path)) | {"group": "configs", "settings": {}})
     if not found:
-        known = {
-            *SETTINGS,
-            *builtins(),
-            *(name for group in registry.GROUPS[:-1] for name in registry.names(group)),
-        }
+        known = {*SETTINGS, *builtins()}.union(*map(registry.names, registry.GROUPS[:-1]))
         raise UserError(f"No plugin is called '{name}'. {suggest(name, known)}")
     return found
 
@@ -67,13 +61,6 @@ def _described(name: str, group: str, distribution: str, cls: type) -> dict[str,
             "help": parameter.help,
         }
     return _entry(name, distribution, _first_line(cls)) | {"group": group, "settings": settings}
-
-
-def _summary(group: str, entry: EntryPoint) -> str:
-    try:
-        return _first_line(registry.load(group, entry.name))
-    except UserError as error:
-        return f"Broken: {error}"
 
 
 def _first_line(plugin: object) -> str:

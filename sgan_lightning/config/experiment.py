@@ -66,7 +66,7 @@ class Experiment:
 
     @classmethod
     def preview(cls, config: Config) -> Self:
-        """Validated without reading any data. A recipe may be shown before it has a source."""
+        """Validate without reading any data, so that a recipe can be shown before it has a source."""
         experiment = cls.validate(merge({"data": {"source": MISSING}}, config), complete=False)
         size, channels = experiment.data.resolution, experiment.data.channels
         if size == "auto":
@@ -76,7 +76,7 @@ class Experiment:
 
     @classmethod
     def recorded(cls, config: Config) -> Self:
-        """A started run's config. A setting added since then takes its signature's default, never a rule."""
+        """Read a started run's config. A setting added since takes its signature's default, never a rule."""
         if isinstance(data := config.get("data"), dict):
             config = config | {"data": upgraded(data)}
         return cls.validate(config, complete=False)._mapped(_with_plain_defaults, PLUGINS)
@@ -94,7 +94,7 @@ class Experiment:
         return schema.construct(WandbSettings, self.config["wandb"])
 
     def plugin(self, section: str, key: str | None = None) -> tuple[str, dict[str, Any]]:
-        """The name and the settings of a component, or of one entry of a collection."""
+        """Return the name and the settings of a component, or of one entry of a collection."""
         settings = dict(self.config[section] if key is None else self.config[section][key])
         return settings.pop("name", key), settings
 
@@ -118,7 +118,7 @@ class Experiment:
                 rule = schema.rule(variant, cls, name)
                 if cls is TrainSettings and (own := getattr(variant, f"default_{name}", None)) is not None:
                     rule = own if isinstance(own, Derived) else Derived(lambda spec, batch, own=own: own)
-                if parameter.is_left(node.get(name)) and rule and rule.knows(**facts):
+                if parameter.is_auto(node.get(name)) and rule and rule.knows(**facts):
                     node[name] = schema.plain(parameter.parse(rule.apply(spec, batch, **facts)))
             return node
 
@@ -145,7 +145,7 @@ class Experiment:
         return type(self)(filled).updated("train", workers=self.train.workers)
 
     def learning_settings(self) -> dict[str, Any]:
-        """The settings that identify the experiment, by dotted path. `digests` covers files' content."""
+        """Return the settings that identify the experiment, by dotted path. `digests` covers files."""
         config = self._with_paths(lambda path: A_FILE, LEARNING).config
         learning = {key: config[key] for key in ("seed", *LEARNING) if key != "optimizers"}
         learning["data"] = {
@@ -160,13 +160,13 @@ class Experiment:
         return dict(flatten(learning))
 
     def digests(self) -> dict[str, Any]:
-        """The content of each file that a learning setting names, by dotted path; None if it is gone."""
+        """Hash each file that a learning setting names, by dotted path. One that is gone gives None."""
         named = dict(flatten(self._with_paths(lambda path: A_FILE, LEARNING).config))
         hashed = flatten(self._with_paths(paths.digest, LEARNING).config)
         return {path: value for path, value in hashed if value != named[path]}
 
     def changes_from(self, earlier: "Experiment", digests: dict[str, Any]) -> list[str]:
-        """The differences from `earlier` that affect learning. `digests` are those of its files."""
+        """List the differences from `earlier` that affect learning. `digests` are those of its files."""
         saved, wanted = earlier.learning_settings(), self.learning_settings()
         changes = [
             f"{path}: {saved.get(path, 'absent')} there, {wanted.get(path, 'absent')} here"
@@ -183,14 +183,14 @@ class Experiment:
         return self._with_paths(paths.absolute, ORDER[1:])
 
     def shareable(self) -> Config:
-        """The config with each local path cut to its last name, for files and services that others see."""
+        """Cut each local path to its last name, for files and services that others see."""
         return self._mapped(paths.shareable, ORDER[1:]).config
 
     def _with_paths(self, change: paths.Change, sections: Iterable[str]) -> Self:
         return self._mapped(lambda cls, node: paths.map_paths(cls, node, change), sections)
 
     def _mapped(self, change: Callable[[type, Config], Config], sections: Iterable[str]) -> Self:
-        """With `change(cls, settings)` in place of the settings of each class in these sections."""
+        """Replace the settings of each class in these sections by `change(cls, settings)`."""
         config = deepcopy(self.config)
         for section in sections:
             if section in COLLECTIONS:
@@ -232,7 +232,7 @@ def _plugin(group: str, node: Config, path: str, problems: list[str]) -> Config:
 
 
 def _collection(group: str, entries: Config, problems: list[str]) -> Config:
-    """An entry's key is its plugin's name unless it gives another, which lets one plugin appear twice."""
+    """Validate a collection. A key names the plugin unless the entry does, so a plugin can appear twice."""
     filled = {}
     for key, entry in entries.items():
         path = f"{group}.{key}"
@@ -244,14 +244,13 @@ def _collection(group: str, entries: Config, problems: list[str]) -> Config:
             if filled[key].get("name") == key:
                 del filled[key]["name"]
         elif implied_name(group, key) not in registry.names(group):
-            problems.append(
-                f"{path}: there is no such entry to remove. {suggest(key, registry.names(group))}"
-            )
+            hint = suggest(key, registry.names(group))
+            problems.append(f"{path}: there is no such entry to remove. {hint}")
     return filled
 
 
 def _with_plain_defaults(cls: type, node: Config) -> Config:
-    left = {name: p for name, p in schema.parameters(cls).items() if p.is_left(node[name])}
+    left = {name: p for name, p in schema.parameters(cls).items() if p.is_auto(node[name])}
     return node | {
         name: schema.plain(p.default) for name, p in left.items() if p.default is not schema.REQUIRED
     }

@@ -42,12 +42,12 @@ class Layer:
 
 @cache
 def builtins() -> dict[str, list[tuple[str, Path]]]:
-    """Each installed config's name, with every distribution and file that claims it."""
+    """Return each installed config's name, with every distribution and file that claims it."""
     found: dict[str, list[tuple[str, Path]]] = {}
     for entry in registry.entries("configs"):
         try:
-            root = Path(str(files(entry.load())))
-        except Exception:  # a broken plugin must fail only those who ask for it; `sgan plugins` shows why
+            root = Path(str(files(registry.load_entry(entry))))
+        except UserError:  # a broken plugin must not stop the others, and `sgan plugins` shows its error
             continue
         for path in sorted(root.rglob("*.yaml")):
             name = path.relative_to(root).with_suffix("").as_posix()
@@ -60,11 +60,10 @@ def is_override(argument: ConfigSource) -> bool:
 
 
 def read_layers(sources: Sequence[ConfigSource]) -> list[Layer]:
-    """Every layer in the order in which it applies: what a file `extends` comes before it, and only once."""
+    """Return the layers in order. What a file `extends` comes before it, unless it has come already."""
     seen: set[Path] = set()
-    layers = list(
-        islice((layer for source in sources for layer in _expand(source, Path(), (), seen)), MAX_LAYERS + 1)
-    )
+    expanded = (layer for source in sources for layer in _expand(source, Path(), (), seen))
+    layers = list(islice(expanded, MAX_LAYERS + 1))
     if len(layers) > MAX_LAYERS:
         raise UserError(f"The configuration extends more than {MAX_LAYERS} files.")
     return layers
@@ -123,9 +122,8 @@ def _expand(source: ConfigSource, folder: Path, chain: tuple[Path, ...], seen: s
     else:
         path, builtin = _locate(str(source), folder, chain)
         if path in chain:
-            raise UserError(
-                "Configs extend each other in a circle: " + " > ".join(p.name for p in (*chain, path))
-            )
+            circle = " > ".join(file.name for file in (*chain, path))
+            raise UserError(f"Configs extend each other in a circle: {circle}")
         if chain and path in seen:  # applying a shared parent again would undo its first child
             return
         seen.add(path)

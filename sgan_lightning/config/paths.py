@@ -19,11 +19,11 @@ Change: TypeAlias = Callable[[PurePath | str], Any]
 
 
 def map_paths(cls: type, settings: Mapping[str, Any], change: Change) -> dict[str, Any]:
-    """A class's plain settings, with `change` applied to each path."""
+    """Return a class's plain settings, with `change` applied to each path."""
     changed = dict(settings)
     for name, parameter in schema.parameters(cls).items():
         value = settings.get(name)
-        if type(value) in (str, dict, list) and not parameter.is_left(value):
+        if type(value) in (str, dict, list) and not parameter.is_auto(value):
             changed[name] = _visit(parameter.parse(value, PathText), value, change)
     return changed
 
@@ -44,7 +44,7 @@ def _visit(parsed: Any, value: Any, change: Change) -> Any:
 
 
 def is_local(path: PurePath | str) -> bool:
-    """Text that names nothing here may be an address or a name on the Hub. `sample` is the built-in set."""
+    """Return whether a path names something on disk, as opposed to an address or the built-in `sample`."""
     return isinstance(path, PurePath) or (path != "sample" and os.path.exists(user_path(path)))  # noqa: PTH110
 
 
@@ -53,12 +53,12 @@ def absolute(path: PurePath | str) -> str:
 
 
 def shareable(cls: type, settings: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings with each local path cut to its last name, even one that is typed as plain text."""
+    """Cut each local path in the settings to its last name, even one that is typed as plain text."""
     return public_record(map_paths(cls, settings, absolute))
 
 
 def public_name(text: str) -> str:
-    """An absolute path's last name, or an address without its password and query. Other text stays."""
+    """Return an absolute path's last name, or an address without its password and query."""
     if address := re.fullmatch(r"(https?://)(?:[^/]*@)?([^?#]*).*", text, re.IGNORECASE):
         text = address[1] + address[2]
     for path in (PurePosixPath(text), PureWindowsPath(text)):
@@ -77,7 +77,7 @@ def public_record(node: Any) -> Any:
 
 
 def digest(path: PurePath | str) -> str | None:
-    """A hash of a file's or a folder's content, an address as it is, or None for a file that is gone."""
+    """Hash a file's or a folder's content. An address stays as it is, and a file that is gone gives None."""
     if not is_local(path):
         return None if Path(path).is_absolute() else str(path)
     root = user_path(path).resolve()

@@ -37,12 +37,12 @@ class Parameter:
         config = ConfigDict(extra="forbid", allow_inf_nan=False, arbitrary_types_allowed=True)
         return TypeAdapter(tuple[self.annotation], config=config)  # type: ignore[name-defined]
 
-    def is_left(self, value: Any) -> bool:
-        """Whether the value leaves the setting to its `Derived` rule."""
+    def is_auto(self, value: Any) -> bool:
+        """Return whether the value leaves the setting to its `Derived` rule."""
         return self.derived is not None and value == AUTO
 
     def parse(self, value: Any, context: object = None) -> Any:
-        """The value as its type, or a ValueError that says what was expected."""
+        """Convert a value to its type, or raise a ValueError that says what was expected."""
         try:
             (parsed,) = self._adapter.validate_python((value,), context=context)
         except ValidationError as error:
@@ -54,7 +54,7 @@ class Parameter:
 
 @cache
 def parameters(cls: type) -> dict[str, Parameter]:
-    """The settings of a class, with those of its parent if it passes `**settings` on."""
+    """Return the settings of a class, with those of its parent if it passes `**settings` on."""
     found: dict[str, Parameter] = {}
     for owner in cls.__mro__:
         if owner.__module__.startswith("torch.") or owner is object:
@@ -76,7 +76,7 @@ def parameters(cls: type) -> dict[str, Parameter]:
 
 
 def rule(variant: type, cls: type, name: str) -> Derived | None:
-    """What derives a setting: the variant's own rule for it, or else the one in its annotation."""
+    """Return the variant's own rule for a setting, or else the one in the setting's annotation."""
     for owner, setting, derived in getattr(variant, "derived_defaults", ()):
         if issubclass(cls, owner) and setting == name:
             return derived
@@ -84,7 +84,7 @@ def rule(variant: type, cls: type, name: str) -> Derived | None:
 
 
 def complete(cls: type, settings: Mapping[Any, Any], path: str, problems: list[str]) -> dict[str, Any]:
-    """Every setting as plain data, with defaults, and derived ones left "auto". Faults go to `problems`."""
+    """Fill in the defaults, leaving derived ones "auto", and add each fault to `problems`."""
     known = parameters(cls)
     problems += [
         f"{path}.{key}: there is no such setting. {suggest(str(key), known)}"
@@ -96,7 +96,7 @@ def complete(cls: type, settings: Mapping[Any, Any], path: str, problems: list[s
         value = settings.get(name, AUTO if parameter.derived else parameter.default)
         if value is REQUIRED:
             problems.append(f"{path}.{name}: this setting must be given. {parameter.help}".strip())
-        elif parameter.is_left(value):
+        elif parameter.is_auto(value):
             filled[name] = value
         else:
             try:
@@ -118,12 +118,12 @@ def construct(cls: type, settings: Mapping[str, Any], *positional: Any, path: st
     known, problems = parameters(cls), list[str]()
     filled = complete(cls, settings, path or cls.__name__, problems)
     refuse(problems)
-    given = {name: filled[name] for name in settings if not known[name].is_left(filled[name])}
+    given = {name: filled[name] for name in settings if not known[name].is_auto(filled[name])}
     return cls(*positional, **{name: known[name].parse(value) for name, value in given.items()})
 
 
 def build(group: str, name: str, settings: Mapping[str, Any], context: object = None) -> Any:
-    """A plugin from its name and plain settings. `context`, usually the ImageSpec, is its positional one."""
+    """Build a plugin from its name and settings. Its positional parameter, if any, gets `context`."""
     cls = registry.load(group, name)
     _, *declared = inspect.signature(cls.__init__).parameters.values()
     takes_it = declared and declared[0].kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD
@@ -131,7 +131,7 @@ def build(group: str, name: str, settings: Mapping[str, Any], context: object = 
 
 
 def plain(value: Any) -> Any:
-    """Lists, dicts and scalars, as YAML, JSON and a weights-only checkpoint can all hold them."""
+    """Convert to lists, dicts and scalars, which YAML, JSON and a weights-only checkpoint can all hold."""
     if isinstance(value, Held):
         return value
     if isinstance(value, PurePath | PathText) or type(value) is str:
@@ -147,7 +147,7 @@ def plain(value: Any) -> Any:
 
 
 def as_key(text: str) -> str | float:
-    """JSON spells a schedule's points as text; give them back as the numbers that people type."""
+    """Turn a key back into a number if it is one, since JSON spells a schedule's points as text."""
     if not re.fullmatch(r"\d+(\.\d+)?", text):
         return text
     return int(float(text)) if float(text).is_integer() else float(text)
@@ -162,7 +162,7 @@ def _became_number(given: Any, parsed: Any) -> bool:
 
 
 def _explain(error: ValidationError, value: Any) -> str:
-    """An error message. Of a union's failures, it reports those that got furthest into the value."""
+    """Word the error. Of a union's failures, only those that got furthest into the value are reported."""
     failures = error.errors()
     depth = max(len(failure["loc"]) for failure in failures)
     furthest = [failure for failure in failures if len(failure["loc"]) == depth]
@@ -188,7 +188,7 @@ def _explain(error: ValidationError, value: Any) -> str:
 
 
 def _help(cls: type, name: str) -> str:
-    """A setting's entry under "Args:" in the docstring of the class or of a parent."""
+    """Find a setting's entry under "Args:" in the docstring of the class or of a parent."""
     for owner in cls.__mro__:
         entry = re.search(rf"^    {name}: (.*(?:\n {{5,}}.*)*)", inspect.cleandoc(owner.__doc__ or ""), re.M)
         if entry:

@@ -17,11 +17,11 @@ _NUMBERS = {
     "int": r"[-+]?(\d[\d_]*|0x[\da-fA-F]+)$",
     "float": r"([-+]?(\d[\d_]*\.?[\d_]*|\.\d[\d_]*)([eE][-+]?\d+)?|[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN))$",
 }
-_HINTS = {
-    "double-quoted": "Put a path with backslashes in 'single quotes'.",
-    "'\\t'": "Indent with spaces, not tabs.",
-    "'`'": "Remove the ``` lines.",
-    "\N{NO-BREAK SPACE}": "The text has no-break spaces, as when copied from a web page: retype them.",
+_HINTS = {  # for text that fails to parse and matches the pattern
+    r'"[^"\n]*\\': "Put a path with backslashes in 'single quotes'.",
+    r"\t": "Indent with spaces, not tabs.",
+    r"(?m)^\s*```": "Remove the ``` lines.",
+    "\N{NO-BREAK SPACE}": "The text has no-break spaces, as when copied from a web page. Retype them.",
 }
 
 
@@ -64,7 +64,7 @@ def dump(config: dict[Any, Any]) -> str:
 
 
 def parse(text: str, *, is_config: bool = False) -> Any:
-    """Plain data, or a UserError whose message is a clause that gives the cause."""
+    """Parse YAML into plain data. The message of a `UserError` is a clause that gives the cause."""
     try:
         loader = _Loader(text)
         if (root := loader.get_single_node()) is None:
@@ -78,12 +78,12 @@ def parse(text: str, *, is_config: bool = False) -> Any:
     except (yaml.YAMLError, ValueError) as error:
         lines = [line.strip().removeprefix('in "<unicode string>", ') for line in str(error).splitlines()]
         cause = " ".join(line for line in lines if line != "^")
-        hints = [hint for sign, hint in _HINTS.items() if sign in cause or sign in text]
+        hints = [hint for sign, hint in _HINTS.items() if re.search(sign, text)]
         raise UserError(". ".join([cause, *hints])) from None
 
 
 def split_list(text: str) -> list[str]:
-    """At each comma that no bracket or quote encloses. Empty if the text is no such list."""
+    """Split at each comma that no bracket or quote encloses. Return nothing if the text is no such list."""
     try:
         nodes = cast(yaml.Node, yaml.compose(f"[{text}]", _Loader)).value
     except (yaml.YAMLError, UserError, RecursionError):

@@ -1,30 +1,38 @@
 """From the bytes of an image file to an upright 8-bit sRGB picture."""
 
-import warnings
+import struct
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from enum import IntFlag, auto
-from functools import lru_cache
+from functools import partial
 from io import BytesIO
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
+import imagecodecs
 import numpy as np
-from pi_heif import register_heif_opener
-from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
+import pi_heif
+from PIL import ExifTags, Image, ImageCms
 from xxhash import xxh3_128
 
-from sgan_lightning.data import deep
-from sgan_lightning.data.deep import Deep, Range, RangeNeeded, Ranges
+from sgan_lightning.data import colour, deep
+from sgan_lightning.data.deep import Deep, Ranges, Summary
+from sgan_lightning.data.settings import READER_VERSION
+from sgan_lightning.errors import UserError
 
-Content: TypeAlias = bytes | Image.Image | np.ndarray
+Content: TypeAlias = bytes | Image.Image | np.ndarray | Deep
 
 MAX_PIXELS = 250_000_000
+TOO_LARGE = f"more than the limit of {MAX_PIXELS:,} pixels"
 # The content decides the format, but only among these: some of Pillow's others start programs.
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "HEIF", "JPEG2000", "PPM", "TGA")
 SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".bmp", ".gif", ".tif", ".tiff"),
     *(".avif", ".heic", ".heif", ".hif", ".jp2", ".pbm", ".pgm", ".ppm", ".pnm", ".tga"),
 )
+TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+# What decoders raise on a damaged file.
+DAMAGE = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, LookupError, TypeError, ArithmeticError)
 UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -35,13 +43,9 @@ UPRIGHT = {
     8: Image.Transpose.ROTATE_90,
 }
 
-register_heif_opener()
-Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow's own limit refuses photos from 200-megapixel phones
-warnings.filterwarnings("ignore", module=r"PIL\.TiffImagePlugin")  # complaints about EXIF that name no file
-
 
 class Unreadable(Exception):
-    """One image is broken; the message is the cause."""
+    """One image is broken. The message is the cause."""
 
 
 class Change(IntFlag):
@@ -59,11 +63,6 @@ class Change(IntFlag):
     SCALED_TO_8_BITS = auto()
 
 
-class Header(NamedTuple):
-    size: tuple[int, int]
-    grey: bool
-
-
 class Decoded(NamedTuple):
     picture: Image.Image  # L, LA, RGB or RGBA
     mode: str  # as the file has it
@@ -71,37 +70,39 @@ class Decoded(NamedTuple):
     values: np.ndarray | None  # of a deep image
 
     def original(self) -> bytes:
-        """A digest that only an image with the very same pixels shares."""
+        """Return a digest that only an image with the very same pixels shares."""
         digest = xxh3_128(repr(self.picture.size).encode())
         digest.update(self.picture.convert("RGBA" if "A" in self.picture.mode else "RGB").tobytes())
         digest.update(b"" if self.values is None else self.values.astype(np.float32).tobytes())
         return digest.digest()
 
 
-def header(content: Content) -> Header:
-    with _explained():
-        image = _peek(content)
-    if isinstance(image, Deep):
-        return Header((image.shape[1], image.shape[0]), image.shape[2] < 3)
-    return Header(image.size, is_grey(image))
+def header(content: Content) -> tuple[tuple[int, int], bool]:
+    """Return an image's width and height, and whether it is grey, without decoding it."""
+    with explained():
+        image = _peek(content, version=2)
+    return (
+        (image.shape[1::-1], image.shape[2] < 3) if isinstance(image, Deep) else (image.size, is_grey(image))
+    )
 
 
-def extent(content: Content) -> tuple[str, Range | None] | None:
-    """A deep image's type, and its lowest and highest value. Other images are not decoded."""
-    with _explained():
-        image = _peek(content)
-        return (image.type, image.extent()) if isinstance(image, Deep) else None
+def summary(content: Content, images: int, version: int) -> Summary | None:
+    """Sample a deep image's values, as one of a set of that many `images`. Others are not decoded."""
+    with explained():
+        image = _peek(content, version)
+        return image.summary(images, version) if isinstance(image, Deep) and image.type != "uint8" else None
 
 
-def decode(content: Content, ranges: Ranges | None = None, version: int = 2) -> Decoded:
-    """Without `ranges`, a deep image is scaled as a set of one. `version` is `data.reader_version`."""
-    with _explained():
+def decode(content: Content, ranges: Ranges | None = None, version: int = READER_VERSION) -> Decoded:
+    """Decode one image. Without `ranges`, a deep one is scaled as a set of one."""
+    if ranges is None:
+        ranges = deep.choose_ranges(filter(None, [summary(content, 1, version)]), version)
+    with explained():
         image, values = _peek(content, version), None
         if isinstance(image, Deep):
-            ranges = deep.choose_ranges([(image.type, image.extent())]) if ranges is None else ranges
-            values = image.values()
+            values = image.load().reshape(image.shape)
             picture, changes = _in_srgb(image.in_eight_bits(values, ranges), image.profile)
-            changes |= Change.SCALED_TO_8_BITS
+            changes |= Change(0) if image.type == "uint8" else Change.SCALED_TO_8_BITS
             mode, orientation, animated = image.type, image.orientation, image.more_frames
         else:
             animated = _is_animated(image)
@@ -115,44 +116,63 @@ def decode(content: Content, ranges: Ranges | None = None, version: int = 2) -> 
     return Decoded(picture, mode, changes, values)
 
 
+def open_picture(file: Any) -> Image.Image:
+    """Read a file's header. Unlike `Image.open`, this takes HEIC and a phone's 200 megapixels."""
+    Image.init()
+    readers: dict[str, Any] = Image.OPEN | {"HEIF": (pi_heif.HeifImageFile, pi_heif.is_supported)}
+    if not (start := file.read(16)):
+        raise Unreadable("the file is empty")
+    for reader, accepts in (readers[name] for name in FORMATS if name in readers):
+        file.seek(0)
+        with suppress(SyntaxError):
+            if not accepts or accepts(start) is True:
+                return reader(file)
+    raise Unreadable("not an image in a known format")
+
+
 def is_grey(image: Image.Image) -> bool:
     return image.mode != "P" and Image.getmodebase(image.mode) == "L"
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def explained() -> Iterator[None]:
+    """Turn a decoder's errors into `Unreadable`."""
     try:
         yield
-    except (Unreadable, RangeNeeded, MemoryError):
+    except UserError:
         raise
-    except UnidentifiedImageError:
-        raise Unreadable("not an image in a known format") from None
-    except Image.DecompressionBombError:
-        raise Unreadable(f"more than the limit of {MAX_PIXELS:,} pixels") from None
-    except NotImplementedError as error:
+    except (NotImplementedError, Image.DecompressionBombError) as error:
         raise Unreadable(str(error)) from None
-    except Exception as error:  # decoders raise every kind of exception on damaged files
+    except (*DAMAGE, struct.error, zlib.error) as error:
         raise Unreadable(f"damaged: {error}") from None
 
 
-def _peek(content: Content, version: int = 2) -> Image.Image | Deep:
+def _peek(content: Content, version: int) -> Image.Image | Deep:
     """Read the header alone."""
     if isinstance(content, np.ndarray):
         image = _from_array(content)
-    elif version == 1 and isinstance(content, bytes):
+    elif not isinstance(content, bytes):
+        image = content if isinstance(content, Deep) else _whole(content, b"", version)
+    elif version == 1:
         image = _open(content)
-    elif isinstance(content, Image.Image):
-        image = _whole(content, b"")
-    elif content.startswith(deep.TIFF_STARTS):
-        image = deep.from_tiff(content) or _open(content)
+    elif content.startswith(TIFF_STARTS):
+        from tifffile import TiffFile
+
+        image = deep.from_tiff(TiffFile(BytesIO(content)).pages.first) or _open(content)
     else:
-        image = _whole(_open(content), content)
+        image = _whole(_open(content), content, version)
     height, width = image.shape[:2] if isinstance(image, Deep) else image.size
-    if height * width > MAX_PIXELS:
-        raise Image.DecompressionBombError
-    if not height * width:
-        raise Unreadable("it has no pixels")
+    if not 0 < height * width <= MAX_PIXELS:
+        raise Unreadable(TOO_LARGE if height * width else "it has no pixels")
     return image
+
+
+def _open(content: bytes) -> Image.Image:
+    if content[4:11] == b"ftypavi":
+        with suppress(ValueError, SyntaxError):
+            return open_picture(BytesIO(content))
+        content = content.replace(b"Exif", b"skip", 1)  # libavif refuses a file for a malformed EXIF block
+    return open_picture(BytesIO(content))
 
 
 def _from_array(values: np.ndarray) -> Image.Image | Deep:
@@ -166,46 +186,52 @@ def _from_array(values: np.ndarray) -> Image.Image | Deep:
     return Deep(values.shape, deep.type_name(values.dtype), lambda: values)
 
 
-def _whole(image: Image.Image, content: bytes) -> Image.Image | Deep:
-    """Read a deep image at full depth. Pillow would cut colour to 8 bits, and clip grey to white."""
-    if image.width * image.height > MAX_PIXELS or not (found := deep.whole_values(image, content)):
+def _whole(image: Any, content: bytes, version: int) -> Image.Image | Deep:
+    """Find another reader where Pillow would cut colour to 8 bits, clip grey to white or ignore tags."""
+    tile, profile = image.tile[0] if content and image.tile else None, image.info.get("icc_profile")
+    channels = (1 if is_grey(image) or (tile and tile.args == "LA;16B") else 3) + image.has_transparency_data
+    if version >= 3 and content and (load := colour.tagged_loader(image, content)):
+        type, profile = "uint8", None
+    elif image.mode.startswith(("I", "F")):
+        type = "float" if image.mode == "F" else "int32" if image.mode == "I" and not content else "uint16"
+        load = partial(_deep_grey, image)
+    elif tile and image.format == "PNG" and tile.args.endswith(";16B"):
+        type, load = "uint16", partial(imagecodecs.png_decode, content)
+    elif (
+        tile
+        and image.format == "JPEG2000"
+        and 8 < (bits := content[content.index(b"\xffO\xffQ") + 42] + 1) <= 16
+    ):
+        type, load = f"uint{bits}", partial(imagecodecs.jpeg2k_decode, content)
+    elif tile and content.startswith(b"P6") and tile.codec_name == "ppm" and tile.args[-1] > 255:
+        type = f"uint{tile.args[-1].bit_length()}"
+        load = partial(np.frombuffer, content, ">u2", 3 * image.width * image.height, tile.offset)
+    else:
         return image
-    channels, type, load = found
-    return Deep(
-        (image.height, image.width, channels),
-        type,
-        load,
-        profile=image.info.get("icc_profile"),
-        orientation=_orientation(image) if b"eXIf" in content else 1,  # asking would decode it
-        more_frames=_is_animated(image),
-    )
+    # Asking a PNG that has no EXIF block for its orientation would decode it.
+    orientation = _orientation(image) if b"eXIf" in content or image.format == "AVIF" else 1
+    shape = image.height, image.width, channels
+    return Deep(shape, type, load, profile=profile, orientation=orientation, more_frames=_is_animated(image))
+
+
+def _deep_grey(image: Image.Image) -> np.ndarray:
+    values, transparent = np.asarray(image), image.info.get("transparency")
+    return values if transparent is None else np.dstack([values, np.where(values == transparent, 0, 65535)])
 
 
 def _is_animated(image: Image.Image) -> bool:
     return getattr(image, "is_animated", False) and image.format != "MPO"  # whose extras are previews
 
 
-def _open(content: bytes) -> Image.Image:
-    if not content:
-        raise Unreadable("the file is empty")
-    try:
-        return Image.open(BytesIO(content), formats=FORMATS)
-    except Exception:
-        if content[4:11] != b"ftypavi":
-            raise
-    # The AVIF decoder gives up at a malformed EXIF block, but passes over one of an unknown type.
-    return Image.open(BytesIO(content.replace(b"Exif", b"skip", 1)), formats=FORMATS)
-
-
 def _orientation(image: Image.Image) -> int:
-    """Unlike `ImageOps.exif_transpose`, this survives a malformed EXIF block."""
-    with suppress(Exception):
+    """Read the EXIF orientation. Unlike `ImageOps.exif_transpose`, this survives a malformed block."""
+    with suppress(*DAMAGE, struct.error):
         return int(image.getexif().get(ExifTags.Base.Orientation, 1))
     return 1
 
 
 def _scaled_by_type(image: Image.Image) -> Image.Image:
-    """Deep grey under reader version 1, which runs that began with it must go on seeing."""
+    """Scale deep grey as reader version 1 does, for the runs that began with it."""
     if not image.mode.startswith(("I", "F")):
         return image
     bits = getattr(image, "tag_v2", {}).get(ExifTags.Base.BitsPerSample, [16])[0]
@@ -220,8 +246,7 @@ def _scaled_by_type(image: Image.Image) -> Image.Image:
 
 
 def _in_srgb(image: Image.Image, profile: bytes | None) -> tuple[Image.Image, Change]:
-    mode = "L" if is_grey(image) else "RGB"
-    alpha = None
+    mode, alpha = "L" if is_grey(image) else "RGB", None
     if image.has_transparency_data:
         image = image.convert("RGBA")
         alpha = image.getchannel("A")
@@ -229,19 +254,10 @@ def _in_srgb(image: Image.Image, profile: bytes | None) -> tuple[Image.Image, Ch
     try:
         if profile:
             colours = image if image.mode == "CMYK" else picture
-            picture = _transform(profile, colours.mode).apply(colours).convert(mode)
+            picture = colour.profile_transform(profile, colours.mode).apply(colours).convert(mode)
             changes = Change.PROFILE_APPLIED
     except (OSError, ImageCms.PyCMSError):
         changes = Change.BAD_PROFILE_IGNORED
     if alpha and alpha.getextrema()[0] != 255:
         picture.putalpha(alpha)
     return picture, changes
-
-
-@lru_cache(maxsize=16)
-def _transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform:
-    embedded = ImageCms.ImageCmsProfile(BytesIO(profile))
-    # Without its one-pixel cache, a transform can be shared between threads.
-    return ImageCms.buildTransform(
-        embedded, ImageCms.createProfile("sRGB"), mode, "RGB", flags=ImageCms.Flags.NOCACHE
-    )

@@ -1,7 +1,8 @@
 """Writing images as training sees them, for people and other programs to look at."""
 
 import json
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from PIL import Image
@@ -13,7 +14,7 @@ from sgan_lightning.data.parallel import map_in_order
 from sgan_lightning.data.report import some
 from sgan_lightning.data.survey import spread
 from sgan_lightning.errors import UserError
-from sgan_lightning.files import out_folder, refuse_existing, replacing, user_path, write_text, writing
+from sgan_lightning.files import claiming, replacing, user_path, write_text, writing
 from sgan_lightning.images import grid, to_picture
 
 SHEET_IMAGES = 100
@@ -21,8 +22,9 @@ SHEET_SIDE = 2048
 WRITTEN = ".sgan-data.json"  # lists the images of --out, the only ones that --overwrite removes
 
 
-def check_outputs(source: str, out: Path | None, sheet: Path | None, overwrite: bool) -> None:
-    """Refuse paths where files would be lost, or what is written would later be taken for training images."""
+@contextmanager
+def claiming_outputs(source: str, out: Path | None, sheet: Path | None, overwrite: bool) -> Iterator[None]:
+    """Reserve the outputs, unless files would be lost there or would later be taken for training images."""
     folder = user_path(source).resolve()
     for path in filter(None, (out, sheet)):
         if source != "sample" and path.is_relative_to(folder):
@@ -33,18 +35,17 @@ def check_outputs(source: str, out: Path | None, sheet: Path | None, overwrite: 
         raise UserError(f"Give the contact sheet a name that ends in .png, not {sheet.name}.")
     if out and sheet and sheet.is_relative_to(out):
         raise UserError(f"The contact sheet would be mixed in with the images. Put it outside {out}.")
-    refuse_existing(filter(None, [sheet]), overwrite)
-    if out and (present := _images_in(out_folder(out))):
-        if others := sorted(present - _written_earlier(out)):
-            raise UserError(f"{out} already holds other images: {some(others)}. Choose an empty folder.")
-        if not overwrite:
-            raise UserError(
-                f"{out} holds an earlier job's images. Choose another place, or give --overwrite."
-            )
+    with claiming([sheet] if sheet else [], overwrite), claiming([out / WRITTEN] if out else [], True):
+        if out and (present := _images_in(out)):
+            if others := sorted(present - _written_earlier(out)):
+                raise UserError(f"{out} already holds other images: {some(others)}. Choose an empty folder.")
+            if not overwrite:
+                raise UserError(f"{out} holds earlier images. Choose another place, or give --overwrite.")
+        yield
 
 
 def write_images(images: ImageSet, out: Path) -> None:
-    """Each as NAME.png, keeping its own suffix so that a.jpg and a.png stay apart."""
+    """Write each image as NAME.png, keeping its own suffix so that a.jpg and a.png stay apart."""
     for name in _images_in(out) & _written_earlier(out):
         (out / name).unlink()
     write_text(out / WRITTEN, json.dumps([f"{name}.png" for name in images.names]))
@@ -55,7 +56,7 @@ def write_images(images: ImageSet, out: Path) -> None:
         with writing(path):
             to_picture(images.read([index])[0][0]).save(path)
 
-    with progress("Writing images", len(images)) as advance:
+    with progress("Writing", len(images)) as advance:
         for _ in map_in_order(write, range(len(images))):
             advance(1)
 

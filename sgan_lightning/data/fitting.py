@@ -1,19 +1,15 @@
 """Bringing a picture to the size and channels of the networks."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 from PIL import Image, ImageColor
 
 from sgan_lightning.data.decoding import Change, Content, Decoded, decode, is_grey
-from sgan_lightning.data.deep import ANY_TYPE, Ranges
-
-if TYPE_CHECKING:
-    from sgan_lightning.data.settings import DataSettings
-    from sgan_lightning.interfaces import ImageSpec
-
-MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+from sgan_lightning.data.deep import ANY_TYPE, MODES, Ranges
+from sgan_lightning.data.settings import DataSettings
+from sgan_lightning.interfaces import ImageSpec
 
 
 @dataclass(frozen=True)
@@ -30,13 +26,13 @@ class Frame:
     reader_version: int
 
     @classmethod
-    def of(cls, spec: "ImageSpec", settings: "DataSettings", found: Ranges | None = None) -> Self:
-        """`found` are the set's ranges, for when the settings give none."""
+    def of(cls, spec: ImageSpec, settings: DataSettings, found: Ranges | None = None) -> Self:
+        """Gather the settings. `found` are the set's own ranges, which apply if the settings give none."""
         pad, background = settings.fit == "pad", ImageColor.getrgb(settings.background)[:3]
         if settings.range != "auto":
             found = {ANY_TYPE: (float(settings.range[0]), float(settings.range[1]))}
-        size, version = (spec.channels, spec.height, spec.width), 1 if settings.reader_version == 1 else 2
-        return cls(*size, settings.resize_filter, pad, background, found, version)
+        size = spec.channels, spec.height, spec.width
+        return cls(*size, settings.resize_filter, pad, background, found, settings.version)
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -64,8 +60,8 @@ class Frame:
 
     def _crop(self, picture: Image.Image, scale: float) -> tuple[Image.Image, Change]:
         width, height = max(round(self.width / scale), 1), max(round(self.height / scale), 1)
-        left, top = (picture.width - width) // 2, (picture.height - height) // 2
-        centre = picture.crop((left, top, left + width, top + height))
+        centre = Image.new(picture.mode, (width, height), None)  # `crop` refuses a phone's 200 megapixels
+        centre.paste(picture, (-((picture.width - width) // 2), -((picture.height - height) // 2)))
         changes = Change(0) if centre.size == picture.size else Change.CROPPED
         return self._resize(centre, self.width, self.height), changes
 

@@ -23,14 +23,13 @@ from sgan_lightning.files import user_path
 from sgan_lightning.interfaces import ImageSpec
 
 RETRY_SECONDS = (0.5, 2, 5)  # a network folder may be gone for a moment
-# A model file carries the sample, so it stays small.
 SAMPLED_LABELS = 1024
 SAMPLED_NUMBERS = 1 << 17
 
 
 @dataclass(frozen=True)
 class ImageSet:
-    """Made by `open_images`. Whatever grows with the set is mapped on first use and never pickled."""
+    """The images that `open_images` has prepared. What grows with the set is mapped, never pickled."""
 
     spec: ImageSpec
     settings: DataSettings  # with every `auto` filled in
@@ -45,27 +44,27 @@ class ImageSet:
         return len(self._rows)
 
     def __getstate__(self) -> dict[str, object]:
-        return {each.name: getattr(self, each.name) for each in fields(self)} | {"lease": None}
+        return {each.name: getattr(self, each.name) for each in fields(self)}
 
     def read(self, indices: Sequence[int]) -> tuple[Tensor, Tensor]:
-        """uint8 [N, C, H, W] pixels, channels-last in memory, and their labels."""
+        """Return uint8 [N, C, H, W] pixels, channels-last in memory, and their labels."""
         return torch.from_numpy(self.pixels(indices)).permute(0, 3, 1, 2), self.labels(indices)
 
     def pixels(self, indices: Sequence[int]) -> np.ndarray:
-        """uint8 [N, H, W, C]."""
+        """Return uint8 [N, H, W, C] pixels."""
         if self.source is None:
-            return self._pixels[self._rows[_as_array(indices)]]
+            return self._pixels[self._rows[np.asarray(indices, np.int64)]]
         pixels = np.empty((len(indices), *self.frame.shape), np.uint8)
         for position, index in enumerate(indices):
             pixels[position] = self._decode(self.source, index)
         return pixels
 
     def labels(self, indices: Sequence[int]) -> Tensor:
-        """float32 [N, num_classes], without reading any pixels."""
+        """Return float32 [N, num_classes] labels, without reading any pixels."""
         labels = torch.zeros(len(indices), self.spec.num_classes, dtype=torch.float32)
         if self._labels is None:
             return labels
-        values = torch.from_numpy(self._labels[_as_array(indices)])
+        values = torch.from_numpy(self._labels[np.asarray(indices, np.int64)])
         return values if values.ndim == 2 else labels.scatter_(1, values.long()[:, None], 1.0)
 
     @property
@@ -77,7 +76,7 @@ class ImageSet:
         return values if values.ndim == 2 else values.long()
 
     def label_sample(self) -> Tensor | None:
-        """float32 [K, num_classes]: a fixed, even sample of the label vectors; None for classes."""
+        """Return a fixed, even sample of the label vectors, [K, num_classes], or None for classes."""
         if self._labels is None or self._labels.ndim == 1:
             return None
         rows = min(SAMPLED_LABELS, max(SAMPLED_NUMBERS // self.spec.num_classes, 16))
@@ -90,7 +89,7 @@ class ImageSet:
         return {type: list(bounds) for type, bounds in (self.frame.ranges or {}).items() if scaled}
 
     def name(self, index: int) -> str:
-        """An image's path within its folder or zip, or its row number in a table."""
+        """Return an image's path within its folder or zip, or its row number in a table."""
         return self._names[self._rows[index]].decode(errors="surrogatepass")
 
     @property
@@ -102,13 +101,12 @@ class ImageSet:
         for pause in (0, *RETRY_SECONDS):
             time.sleep(pause)
             try:
-                pixels, _ = self.frame.fit(self.frame.decode(source.read(name)).picture)
-            except (Unreadable, RangeNeeded, UserError, OSError) as error:
-                cause = str(error) or "its pixels differ"
-            else:
+                pixels, cause = self.frame.fit(self.frame.decode(source.read(name)).picture)[0], ""
                 if digest(pixels.tobytes()) == expected:
                     return pixels
-                cause = "its pixels differ"
+            except (Unreadable, RangeNeeded, UserError, OSError) as error:
+                cause = str(error)
+        cause = cause or "its pixels differ"
         raise UserError(f"{name} in {self.settings.source} has changed while in use ({cause}). Put it back.")
 
     @cached_property
@@ -134,14 +132,10 @@ class ImageSet:
 
 
 def read_image(path: str | Path, spec: ImageSpec, settings: DataSettings | None = None) -> Tensor:
-    """One file as training would see it, as uint8 [C, H, W]; `settings` gives the fit, filter and range."""
+    """Read one file as training would, as uint8 [C, H, W]. `settings` gives the fit, filter and range."""
     frame = Frame.of(spec, settings or DataSettings(source=str(path)))
     try:
         decoded = frame.decode(user_path(path).read_bytes())
     except (OSError, Unreadable) as error:
         raise UserError(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from None
     return torch.from_numpy(frame.fit(decoded.picture)[0]).permute(2, 0, 1)
-
-
-def _as_array(indices: Sequence[int]) -> np.ndarray:
-    return np.asarray(indices).astype(np.int64)

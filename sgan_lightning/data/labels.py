@@ -1,9 +1,13 @@
 """Labels, whichever way a source gives them."""
 
+import csv
+import json
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from io import StringIO
+from itertools import chain, islice
 from typing import Any, Self
 
 import numpy as np
@@ -12,26 +16,15 @@ from sgan_lightning.errors import UserError
 
 MAX_CLASSES = 100_000
 LABEL_COLUMNS = ("label", "class", "labels", "classname", "category", "finelabel")
-GAPS = {
-    "NaN",
-    "n/a",
-    "N/A",
-    "#N/A",
-    "#REF!",
-    "#VALUE!",
-    "#NAME?",
-    "#DIV/0!",
-}  # what spreadsheets leave behind
+GAPS = {"NaN", "n/a", "N/A", "#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!"}  # as spreadsheets leave them
 
 
 class NoLabels(UserError):
-    """The source offers no labels, as opposed to faulty ones."""
+    """The source offers no labels, as opposed to faulty ones. A table's other `columns` may hold them."""
 
-
-class NoLabelColumn(NoLabels):
-    """A table has none of the usual columns of labels, though one of its `columns` may hold them."""
-
-    columns: Sequence[str] = ()
+    def __init__(self, problem: str, columns: Sequence[str] = ()) -> None:
+        super().__init__(problem)
+        self.columns = columns
 
 
 @dataclass(frozen=True)
@@ -48,7 +41,7 @@ class Labels:
 
     @classmethod
     def from_values(cls, origin: str, values: Sequence[object]) -> Self:
-        """Each distinct name or number is a class, 2 before 10; lists of numbers are vectors."""
+        """Make each distinct name or number a class, with 2 before 10. Lists of numbers become vectors."""
         if any(isinstance(value, list) for value in values):
             return cls._from_vectors(origin, values)
         if any(isinstance(value, dict | bytes) for value in values):
@@ -60,7 +53,7 @@ class Labels:
 
     @classmethod
     def from_numbers(cls, origin: str, values: Sequence[Any]) -> Self:
-        """As `from_values`, but as in the official code a number is the index, even if some go unused."""
+        """Take whole numbers as indices, as the official code does, even if some go unused."""
         if all(value is None or (type(value) is int and value >= 0) for value in values):
             return cls.from_indices(origin, values, range(max(value or 0 for value in values) + 1))
         return cls.from_values(origin, values)
@@ -89,11 +82,11 @@ class Labels:
         return replace(self, values=self.values[indices])
 
     def missing(self) -> np.ndarray:
-        """The indices of the images that have no label."""
+        """Return the indices of the images that have no label."""
         return np.flatnonzero(self.values < 0 if self.values.ndim == 1 else ~np.isfinite(self.values).all(1))
 
     def counts(self) -> dict[str, int]:
-        """Images in each class; empty for vectors."""
+        """Count the images in each class. Vectors have no classes."""
         if self.values.ndim == 2:
             return {}
         counts = np.bincount(self.values[self.values >= 0], minlength=len(self.classes))
@@ -101,7 +94,7 @@ class Labels:
 
 
 def find_column(columns: Sequence[str], wanted: str | None, usual: Sequence[str]) -> str | None:
-    """The wanted column or else the first usual one, whatever its case, spaces and punctuation."""
+    """Find the wanted column, or else the first usual one, whatever its case, spaces and punctuation."""
     if wanted in columns:
         return wanted
     by_plain_name = {_plain(column): column for column in columns}
@@ -114,11 +107,23 @@ def find_label_column(origin: str, columns: Sequence[str], wanted: str | None) -
         return column
     problem = f"{origin} has no column '{wanted or 'label'}' (set data.label_column to one of: "
     problem += f"{', '.join(filter(None, columns))})"
-    if wanted:
-        raise UserError(problem)
-    lack = NoLabelColumn(problem)
-    lack.columns = columns
-    raise lack
+    raise UserError(problem) if wanted else NoLabels(problem, columns)
+
+
+def read_csv(name: str, content: bytes, is_header: Callable[[list[str]], object]) -> Iterator[list[str]]:
+    """Yield a table's rows from its header on, which settles the delimiter. With no header, yield none."""
+    try:
+        text = content.decode(json.detect_encoding(content))
+        for delimiter in ",;\t|":
+            reader = csv.reader(StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+            rows = filter(any, ([cell.strip() for cell in row] for row in reader))
+            if header := next((row for row in islice(rows, 20) if len(row) > 1 and is_header(row)), None):
+                yield from chain([header], rows)
+                return
+    except UnicodeDecodeError:
+        raise UserError(f"{name} is not in UTF-8. Save it as UTF-8 ('CSV UTF-8' in Excel).") from None
+    except csv.Error as error:
+        raise UserError(f"Cannot read {name}: {error}.") from None
 
 
 def _plain(column: str) -> str:
@@ -126,7 +131,7 @@ def _plain(column: str) -> str:
 
 
 def _class_name(value: object) -> str:
-    """Empty for no label. Tables with gaps turn class 3 into 3.0, and the gaps into NaN."""
+    """Name a value's class, or return "" for a gap. Tables with gaps turn class 3 into 3.0."""
     name = " ".join(unicodedata.normalize("NFC", str(value)).split())
     if value is None or value != value or name in GAPS:
         return ""

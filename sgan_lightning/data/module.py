@@ -1,25 +1,36 @@
-"""The DataModule: each step's reals, for this rank."""
+"""The DataModule, which gives each step its real images, for this rank and on its device."""
 
+import atexit
+import multiprocessing
 import os
-from collections.abc import Generator, Iterator
-from typing import Any, Literal
+import signal
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from functools import lru_cache
+from typing import Any, Literal, TypeAlias
 
+import numpy as np
+import torch
 from lightning import LightningDataModule
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
 
+from sgan_lightning import ranks
 from sgan_lightning.data import DataSettings, ImageSet, open_images
-from sgan_lightning.data.loading import Batch, load
-from sgan_lightning.data.parallel import cores
-from sgan_lightning.data.sampler import Stream
+from sgan_lightning.data.parallel import cores, map_in_order
 from sgan_lightning.errors import UserError
 from sgan_lightning.interfaces import Held, Schedule, Scheduled
+
+Reals: TypeAlias = dict[str, Tensor]
+Draw: TypeAlias = tuple[list[int], list[bool]]  # the images' indices, and whether each is mirrored
 
 MOST_WORKERS = 8
 
 
 class ImageDataModule(LightningDataModule):
-    """Feeds a `GANModule` from a SOURCE; `settings` are those of a config's `data` section.
+    """Feeds a `GANModule` from a SOURCE. The `settings` are those of a config's `data` section.
 
-    `batch` is over all devices. An epoch is one pass over the images, unless the stream is `endless`.
+    `batch` counts images over all devices. An epoch is one pass over them, unless the stream is `endless`.
     A batch is a dict of uint8 `images`, `labels`, each image's `index`, and whether it is `mirrored`.
     """
 
@@ -42,9 +53,9 @@ class ImageDataModule(LightningDataModule):
         self.stream = Stream(len(self.images), mirror=self.images.settings.mirror, seed=seed)
         self.batch, self.workers, self.endless = batch, workers, endless
         self.failure: UserError | None = None  # ends an endless stream, so that all ranks can save first
-        self._batches: Generator[Batch, None, None] | None = None
+        self._batches: Generator[Reals, None, None] | None = None
 
-    def train_dataloader(self) -> "_Steps":
+    def train_dataloader(self) -> Iterable[Reals]:
         assert self.trainer is not None
         check_batch(self.batch, self.trainer.world_size)
         return _Steps(self)
@@ -57,10 +68,9 @@ class ImageDataModule(LightningDataModule):
         self.teardown("fit")
 
     def positions(self) -> Iterator[list[int]]:
-        """This rank's share of each coming step's positions in the stream."""
+        """Yield this rank's share of each coming step's positions in the stream."""
         assert self.trainer is not None
-        rank, world_size = self.trainer.global_rank, self.trainer.world_size
-        length = self.stream.epoch_length
+        rank, world_size, length = self.trainer.global_rank, self.trainer.world_size, self.stream.epoch_length
         for draws in self.trainer.lightning_module.upcoming_reals(self.batch):  # type: ignore[operator]
             share = len(draws[0]) // world_size
             yield [position for draw in draws for position in draw[rank * share : (rank + 1) * share]]
@@ -68,33 +78,66 @@ class ImageDataModule(LightningDataModule):
                 return
 
     def worker_count(self) -> int:
-        """`auto` leaves the training process a core, and takes none for a cached set."""
+        """Count the reading processes. `auto` leaves training a core, and takes none for a cached set."""
         if self.workers != "auto":
             return self.workers
         assert self.trainer is not None
         return 0 if self.images.source is None else min(cores(self.trainer.num_devices) - 1, MOST_WORKERS)
 
-    def _load(self) -> Generator[Batch, None, None]:
+    def _load(self) -> Generator[Reals, None, None]:
+        """Yield the batches. Enough are held back for the ranks to agree on a stop if an image is lost."""
         assert self.trainer is not None
         draws, device = map(self.stream.at, self.positions()), self.trainer.strategy.root_device
-        started = False
+        held, started = deque[Reals](), False
         try:
             for batch in load(self.images, draws, self.worker_count(), device):
-                yield batch
-                started = True
+                held.append(batch)
+                if len(held) > ranks.vote_delay():
+                    started = True
+                    yield held.popleft()
         except UserError as error:
             if not (self.endless and started):
                 raise
             self.failure = error
+        yield from held
+
+
+class Stream:
+    """One shuffle of the set after another, in which any position can be looked up, for exact resuming."""
+
+    def __init__(self, size: int, *, mirror: bool, seed: int) -> None:
+        self.size, self.seed = size, seed
+        self.epoch_length = size * (2 if mirror else 1)  # mirroring doubles the set, as in the papers
+
+    def at(self, positions: Sequence[int]) -> Draw:
+        pairs = (divmod(position, self.epoch_length) for position in positions)
+        items = [int(_shuffle(self.epoch_length, self.seed, epoch)[offset]) for epoch, offset in pairs]
+        return [item % self.size for item in items], [item >= self.size for item in items]
+
+
+def load(images: ImageSet, draws: Iterable[Draw], workers: int, device: torch.device) -> Iterator[Reals]:
+    """Yield a batch for each draw, on the device. A thread or `workers` processes read ahead."""
+    reader, side = _Reader(images), torch.cuda.Stream(device) if device.type == "cuda" else None
+    read = _in_workers(reader, draws, workers) if workers else map_in_order(reader.__getitem__, draws, 1, 1)
+    for (indices, mirrored), pixels in read:
+        if isinstance(pixels, UserError):
+            raise pixels
+        batch = {"images": torch.from_numpy(pixels).permute(0, 3, 1, 2), "labels": images.labels(indices)}
+        batch |= {"index": torch.tensor(indices), "mirrored": torch.tensor(mirrored)}
+        if side:
+            batch = _copied(batch, side)
+        if images.settings.mirror:
+            plain = batch["images"]
+            batch["images"] = torch.where(batch["mirrored"][:, None, None, None], plain.flip(3), plain)
+        yield batch
 
 
 def batch_sizes(batch: Scheduled) -> list[int]:
-    """Every size that a batch takes."""
+    """Return every size that a batch takes."""
     if isinstance(batch, Schedule) and batch.by == "kimg" and batch.shape != "step":
         raise UserError("A schedule for train.batch cannot pass through fractions. Give it `shape: step`.")
-    return sorted(
-        {round(size) for size in (batch.values.values() if isinstance(batch, Schedule) else [batch])}
-    )
+    sizes = batch.values.values() if isinstance(batch, Schedule) else [batch]
+    return sorted({round(size) for size in sizes})
 
 
 def check_batch(batch: Scheduled, world_size: int) -> None:
@@ -104,11 +147,66 @@ def check_batch(batch: Scheduled, world_size: int) -> None:
 
 
 class _Steps:
-    """Not itself a DataLoader, so that Lightning adds no sampler to one that is sharded already."""
+    """The batches of an epoch. It is not a DataLoader, so that Lightning does not shard it again."""
 
     def __init__(self, data: ImageDataModule) -> None:
         self.data = data
 
-    def __iter__(self) -> Iterator[Batch]:
+    def __iter__(self) -> Iterator[Reals]:
         self.data._batches = self.data._load()
         return self.data._batches
+
+
+class _Reader(Dataset[Any]):
+    """Reads a draw's pixels. It returns an error, to whose message a DataLoader would add a traceback."""
+
+    def __init__(self, images: ImageSet) -> None:
+        self.images = images
+
+    def __getitem__(self, draw: Draw) -> tuple[Draw, np.ndarray | UserError]:
+        try:
+            return draw, self.images.pixels(draw[0])
+        except UserError as error:
+            return draw, error
+
+
+def _in_workers(reader: _Reader, draws: Iterable[Draw], workers: int) -> Iterator[Any]:
+    """Read in processes. They send arrays, since tensors would overflow a container's shared memory."""
+    loader = DataLoader(
+        reader,
+        batch_size=None,
+        sampler=draws,
+        num_workers=workers,
+        collate_fn=tuple,
+        worker_init_fn=_ignore_signals,
+        multiprocessing_context="spawn",
+        generator=torch.Generator(),  # or it would draw from the run's random numbers
+    )
+    others = set(multiprocessing.active_children())
+    batches = iter(loader)
+    for worker in set(multiprocessing.active_children()) - others:
+        atexit.register(worker.kill)  # after a crash, Python would wait for it to obey SIGTERM
+    yield from batches
+
+
+def _ignore_signals(_: int) -> None:
+    """Keep a worker alive when the whole job is signalled, since the trainer has a step to finish."""
+    for name in {"SIGINT", "SIGTERM", "SIGUSR1"} & set(dir(signal)):
+        signal.signal(getattr(signal, name), signal.SIG_IGN)
+
+
+def _copied(batch: Reals, side: torch.cuda.Stream) -> Reals:
+    """Copy on a stream of its own, to overlap the step before. A pinning thread would spoil a capture."""
+    with torch.cuda.stream(side):
+        copy = {name: part.pin_memory().to(side.device, non_blocking=True) for name, part in batch.items()}
+    main = torch.cuda.current_stream(side.device)
+    main.wait_stream(side)
+    for part in copy.values():
+        part.record_stream(main)
+    return copy
+
+
+@lru_cache(maxsize=2)
+def _shuffle(length: int, seed: int, epoch: int) -> np.ndarray:
+    # NumPy promises that the legacy generator never changes, so a run resumes alike after an upgrade.
+    return np.random.RandomState([seed, epoch]).permutation(length)

@@ -1,40 +1,35 @@
-"""From settings to an ImageSet: list the source, fill in `auto`, prepare, attach labels, report."""
+"""From settings to an ImageSet: list the source, fill in `auto`, prepare, attach labels and report."""
 
 import hashlib
+import os
+import uuid
+from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from sgan_lightning.data import cache
-from sgan_lightning.data.decoding import MAX_PIXELS, Change, Unreadable
+from sgan_lightning.data.decoding import MAX_PIXELS, Unreadable, decode
 from sgan_lightning.data.deep import RangeNeeded
 from sgan_lightning.data.fitting import Frame
 from sgan_lightning.data.image_set import ImageSet
 from sgan_lightning.data.labels import Labels, NoLabels
-from sgan_lightning.data.launches import scan_once
-from sgan_lightning.data.preparation import RECORD, Entry, prepare, save_array
-from sgan_lightning.data.report import (
-    LEFT_OUT,
-    Report,
-    count_changes,
-    count_modes,
-    count_sizes,
-    find_duplicates,
-    some,
-)
+from sgan_lightning.data.preparation import RECORD, prepare, save_array
+from sgan_lightning.data.report import LEFT_OUT, Report, describe_records, some
 from sgan_lightning.data.settings import DataSettings
-from sgan_lightning.data.source import Source, locate, open_source
+from sgan_lightning.data.source import Listing, Source, locate, open_source
 from sgan_lightning.data.survey import spread, suggest_channels, suggest_ranges, suggest_resolution
 from sgan_lightning.errors import UserError
 from sgan_lightning.files import cache_dir
 from sgan_lightning.interfaces import ImageSpec
 
-CACHE_VERSION = 2  # of the cache's layout
-READER_VERSION = 2  # raise it when a source's pixels, labels or files change, and keep the old rules working
+CACHE_VERSION = 3  # of the cache's layout
+
+_scans: Counter[str] = Counter()  # so that a script's second training lists its data afresh
 
 
 def open_images(settings: DataSettings, *, ranks: int = 1) -> ImageSet:
@@ -48,8 +43,8 @@ def open_images(settings: DataSettings, *, ranks: int = 1) -> ImageSet:
 
 
 def inspect_images(settings: DataSettings, *, ranks: int = 1) -> tuple[ImageSet, Report]:
-    """Like `open_images`, but hands over the report instead of showing it."""
-    version: Any = READER_VERSION if settings.reader_version == "auto" else settings.reader_version
+    """Do what `open_images` does, but return the report instead of showing it."""
+    version: Any = settings.version
     try:
         return _Opening(
             replace(settings, source=locate(settings.source), reader_version=version), ranks
@@ -65,9 +60,8 @@ class _Opening:
     """Opens a source. The cheap checks run on construction, before any image is decoded."""
 
     def __init__(self, settings: DataSettings, ranks: int) -> None:
-        self.settings = settings
-        self.source = open_source(settings)
-        self.listing = scan_once(self.source) if ranks > 1 else self.source.scan()
+        self.settings, self.source = settings, open_source(settings)
+        self.listing = _scan_once(self.source) if ranks > 1 else self.source.scan()
         self.notes, self.warnings = list(self.listing.notes), list[str]()
         if not self.listing.names:
             others = some([f"{kind} ({count:,})" for kind, count in self.listing.ignored.items()], 8)
@@ -75,16 +69,22 @@ class _Opening:
         self.chosen = spread(len(self.listing.names), settings.max_images)
         self.names = [self.listing.names[index] for index in self.chosen]
         self.labels = self._find_labels()
-        content = self.source.identity(self.listing, self.names)
-        self.identity = cache.key(CACHE_VERSION, type(self.source).__name__, content, self.names)
+        content = type(self.source).__name__, self.source.identity(self.listing, self.names), self.names
+        self.identity = cache.key(CACHE_VERSION, settings.version, *content)
 
     def finish(self, *, retry: bool = True) -> tuple[ImageSet, Report]:
-        spec, settings = self._fill_in()
-        entry, frame = self._prepare(spec, settings)
-        records = np.fromfile(entry.path / "records.bin", RECORD)
-        skipped = self._explain_broken(records, frame, retry)
-        if skipped is None:
-            cache.discard(entry.path)
+        spec, settings, frame = self._fill_in()
+        try:
+            entry, has_pixels, lease = prepare(self.identity, self.source, self.names, frame)
+        except RangeNeeded:  # most sets have no deep image, so the range is sought only once one turns up
+            spec, settings, frame = self._fill_in(self._remembered("ranges", suggest_ranges))
+            entry, has_pixels, lease = prepare(self.identity, self.source, self.names, frame)
+        records = np.fromfile(entry / "records.bin", RECORD)
+        skipped = self._explain_broken([self.names[row] for row in np.flatnonzero(records["width"] == 0)])
+        if flaky := [name for name, cause in skipped.items() if not cause]:
+            cache.discard(entry)
+            if not retry:
+                raise UserError(f"Images in {settings.source} can be read only now and then: {some(flaky)}.")
             return self.finish(retry=False)
         good = np.flatnonzero(records["width"])
         records, names = records[good], [self.names[row] for row in good]
@@ -94,51 +94,23 @@ class _Opening:
             self._check_labels(labels, names)
             spec = replace(spec, classes=labels.classes)
             fingerprint = _digest(fingerprint, labels.classes, labels.values.tobytes())
-            _store(label_file := entry.path / f"labels-{fingerprint}.npy", labels.values)
-        if settings.expected_images not in (None, len(names)):
-            self.warnings.append(
-                f"The config expects {settings.expected_images:,} images and this source gives "
-                f"{len(names):,}, so results will not compare with published ones."
-            )
-        settings = replace(self._with_range(settings), cache=entry.has_pixels)
-        source = None if entry.has_pixels else self.source
-        images = ImageSet(spec, settings, fingerprint, entry.path, source, label_file, frame, entry.lease)
-        return images, self._report(images, records, names, labels, skipped)
-
-    def _prepare(self, spec: ImageSpec, settings: DataSettings) -> tuple[Entry, Frame]:
-        """Most sets have no deep image, so the range is looked for only once one has turned up."""
-
-        def attempt() -> tuple[Entry, Frame]:
-            frame = Frame.of(spec, self._with_range(settings), self._ranges())
-            return prepare(
-                self.identity, self.source, self.names, frame, self.source.sequential or settings.cache
-            ), frame
-
-        with suppress(RangeNeeded):
-            return attempt()
-        self._remembered("ranges", suggest_ranges)
-        return attempt()
-
-    def _ranges(self) -> dict[str, Any]:
-        return cache.recall(cache.key(self.identity, "ranges")) or {}
-
-    def _with_range(self, settings: DataSettings) -> DataSettings:
-        """A set that mixes types of value has a range for each, and stays `auto`."""
-        ranges = list(self._ranges().values())
-        if settings.range == "auto" and settings.reader_version != 1 and len(ranges) == 1:
-            return replace(settings, range=tuple(ranges[0]))
-        return settings
+            if not cache.is_whole(label_file := entry / f"labels-{fingerprint}.npy"):
+                save_array(label_file, labels.values)
+                cache.seal(label_file)
+        settings, source = replace(settings, cache=has_pixels), None if has_pixels else self.source
+        images = ImageSet(spec, settings, fingerprint, entry, source, label_file, frame, lease)
+        return images, self._report(images, describe_records(records, names), labels, skipped)
 
     def _find_labels(self) -> Labels | None:
         conditional = self.settings.conditional
         try:
             labels = self.source.labels(self.listing)
         except NoLabels as lack:
-            if conditional:
-                raise UserError(
-                    f"data.conditional needs labels, and {self.settings.source} has none: {lack}."
-                ) from None
-            return None
+            if not conditional:
+                return None
+            raise UserError(
+                f"data.conditional needs labels, and {self.settings.source} has none: {lack}."
+            ) from None
         except UserError as fault:
             if conditional:
                 raise
@@ -152,41 +124,43 @@ class _Opening:
             self.notes.append(f"Labelled in {labels.origin} but not among the images: {some(labels.strays)}")
         return labels
 
-    def _fill_in(self) -> tuple[ImageSpec, DataSettings]:
-        resolution, channels = self.settings.resolution, self.settings.channels
+    def _fill_in(self, ranges: Any = None) -> tuple[ImageSpec, DataSettings, Frame]:
+        """Work out what is `auto`. A set that mixes types of value has a range for each, and stays `auto`."""
+        settings, ranges = self.settings, ranges or cache.recall(cache.key(self.identity, "ranges")) or {}
+        resolution, channels = settings.resolution, settings.channels
         if resolution == "auto":
             resolution = self._remembered("resolution", suggest_resolution)
         if channels == "auto":
             channels = self._remembered("channels", suggest_channels)
+        if settings.range == "auto" and settings.version > 1 and len(ranges) == 1:
+            settings = replace(settings, range=tuple(*ranges.values()))
         height, width = (resolution, resolution) if isinstance(resolution, int) else resolution
         if height * width > MAX_PIXELS:
             raise UserError(f"data.resolution {resolution} is past the limit of {MAX_PIXELS:,} pixels.")
-        settings = replace(self.settings, resolution=resolution, channels=channels)
-        return ImageSpec(int(channels), int(height), int(width)), settings
+        spec = ImageSpec(int(channels), int(height), int(width))
+        return (
+            spec,
+            replace(settings, resolution=resolution, channels=channels),
+            Frame.of(spec, settings, ranges),
+        )
 
     def _remembered(self, name: str, suggest: Callable[[Source, Sequence[str]], object]) -> Any:
-        return cache.memoized(cache.key(self.identity, name), lambda: suggest(self.source, self.names))
+        return cache.memoized(cache.key(self.identity, name), partial(suggest, self.source, self.names))
 
-    def _explain_broken(self, records: np.ndarray, frame: Frame, retry: bool) -> dict[str, str] | None:
-        """Each broken image's cause; None if one was only out of reach when the set was prepared."""
-        broken = [self.names[row] for row in np.flatnonzero(records["width"] == 0)]
-        hopeless = 2 * len(broken) > len(records)
-        causes = {name: self._cause(name, frame) for name in broken[: 8 if hopeless else None]}
-        if retry and not all(causes.values()):
-            return None
-        causes = {name: cause or "it can be read only now and then" for name, cause in causes.items()}
-        if hopeless:
+    def _explain_broken(self, broken: list[str]) -> dict[str, str]:
+        """Return each broken image's cause, which is empty if it can now be read. Too many are an error."""
+        hopeless = 2 * len(broken) > len(self.names)
+        causes = dict.fromkeys(broken[: 8 if hopeless else None], "")
+        for name in causes:
+            try:
+                decode(self.source.read(name), version=self.settings.version)
+            except Unreadable as cause:
+                causes[name] = str(cause)
+        if hopeless and all(causes.values()):
             listed = "".join(f"\n  {name}: {cause}" for name, cause in causes.items())
-            count = f"{len(broken):,} of the {len(records):,} images"
+            count = f"{len(broken):,} of the {len(self.names):,} images"
             raise UserError(f"{count} in {self.settings.source} cannot be read, such as:{listed}")
         return causes
-
-    def _cause(self, name: str, frame: Frame) -> str:
-        try:
-            replace(frame, ranges=None).decode(self.source.read(name))
-        except Unreadable as cause:
-            return str(cause)
-        return ""
 
     def _check_labels(self, labels: Labels, names: list[str]) -> None:
         if unlabelled := [names[index] for index in labels.missing()]:
@@ -198,48 +172,56 @@ class _Opening:
         if empty := [name for name, count in labels.counts().items() if not count]:
             self.warnings.append(f"Classes with no images, which will not be learnt: {some(empty)}")
 
-    def _report(
-        self,
-        images: ImageSet,
-        records: np.ndarray,
-        names: list[str],
-        labels: Labels | None,
-        skipped: dict[str, str],
-    ) -> Report:
-        left_out = len(self.listing.names) - len(self.names)
-        deep = (records["changes"] & Change.SCALED_TO_8_BITS.value).any()
-        if not deep and self.settings.range != "auto":
+    def _report(self, images: ImageSet, found: Any, labels: Labels | None, skipped: dict[str, str]) -> Report:
+        settings, left_out = self.settings, len(self.listing.names) - len(self.names)
+        if not images.value_ranges and settings.range != "auto":
             self.notes.append("data.range is for images of more than 8 bits, and there are none")
+        if found["changes"]["first_frame_only"]:
+            self.notes.append("In a folder, data.kind=stacks reads every frame of stacks and animations")
+        if settings.expected_images not in (None, len(images)):
+            self.warnings.append(
+                f"The config expects {settings.expected_images:,} images and this source gives "
+                f"{len(images):,}, so results will not compare with published ones."
+            )
         return Report(
-            source=self.settings.source,
-            images=len(names),
+            source=settings.source,
+            images=len(images),
             resolution=(images.spec.height, images.spec.width),
             channels=images.spec.channels,
-            range=dict(images.frame.ranges or {}) if deep else {},
+            range=images.value_ranges,
             cached=images.source is None,
             fingerprint=images.fingerprint,
-            sizes=count_sizes(records),
-            modes=count_modes(records),
-            changes=count_changes(records),
             labels=labels.origin if labels else None,
             classes=labels.counts() if labels else {},
-            duplicates=find_duplicates(records, names),
             skipped=skipped,
             ignored=({LEFT_OUT: left_out} if left_out else {}) | self.listing.ignored,
             notes=self.notes,
             warnings=self.warnings,
+            **found,
         )
 
 
-def _store(path: Path, values: np.ndarray) -> None:
-    with suppress(Exception):  # missing or damaged
-        if np.array_equal(np.load(path), values):
-            return
-    save_array(path, values)
+def _scan_once(source: Source) -> Listing:
+    """Let the first rank to arrive list the source, and leave its listing in the cache for the others."""
+    if not isinstance(source.location, Path):
+        return source.scan()
+    _scans[name := cache.key(_launch(), source.settings)] += 1
+    return Listing(**cache.memoized(cache.key(name, _scans[name]), lambda: asdict(source.scan())))
+
+
+def _launch() -> object:
+    """Return a value that the ranks of this launch share before they can talk, and no other process has."""
+    if errors := os.environ.get("TORCHELASTIC_ERROR_FILE"):  # SCRATCH/attempt_N/RANK/error.json
+        return str(Path(errors).parent.parent)
+    if int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
+        return [os.environ.get(f"SLURM_{part}") for part in ("JOB_ID", "RESTART_COUNT", "STEP_ID")]
+    if os.environ.get("LOCAL_RANK", "0") == "0" or "SGAN_LAUNCH" not in os.environ:
+        os.environ["SGAN_LAUNCH"] = uuid.uuid4().hex  # Lightning's first rank passes it on to the others
+    return os.environ["SGAN_LAUNCH"]
 
 
 def _digest(*parts: object) -> str:
-    """The data's fingerprint. Runs record it, so the way it is computed must never change."""
+    """Compute the data's fingerprint. Runs record it, so the method must never change."""
     digest = hashlib.sha256()
     for part in parts:
         digest.update(part if isinstance(part, bytes) else ascii(part).encode())

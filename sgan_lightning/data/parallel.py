@@ -12,7 +12,7 @@ Result = TypeVar("Result")
 
 
 def cores(ranks: int = 1) -> int:
-    """The cores for each of this machine's `ranks`, within the affinity, the container and the SLURM job."""
+    """Count the cores for each of this machine's `ranks`, within the container and the SLURM job."""
     from joblib import cpu_count
 
     own = cpu_count()
@@ -20,21 +20,15 @@ def cores(ranks: int = 1) -> int:
 
 
 def map_in_order(
-    function: Callable[[Item], Result], items: Iterable[Item], chunk: int = 8
+    function: Callable[[Item], Result], items: Iterable[Item], chunk: int = 8, threads: int | None = None
 ) -> Iterator[Result]:
-    """Like `Executor.map`, but only a little ahead of the reader, so that memory stays flat.
-
-    It uses threads: Pillow releases the GIL, and processes would re-run a script with no `__main__` guard.
-    """
-    threads, remaining = cores(), iter(items)
-    pool = ThreadPoolExecutor(threads)
+    """Map in threads, only a little ahead of the reader. joblib and `Executor.map` would fill the memory."""
+    threads, remaining = threads or cores(), iter(items)
     pending: deque[Future[list[Result]]] = deque()
-    try:
+    with ThreadPoolExecutor(threads) as pool:
         while part := list(islice(remaining, chunk)):
             pending.append(pool.submit(list, map(function, part)))
             if len(pending) > 2 * threads:
                 yield from pending.popleft().result()
-        while pending:
-            yield from pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
+        for future in pending:
+            yield from future.result()

@@ -5,73 +5,41 @@ An entry is a folder of these files, each with one row for each listed image:
     records.bin   what was found; broken images have a row too
     pixels.bin    uint8 [H, W, C], unless training reads straight from the source
     names.npy
-
-Each row can be checked alone, so a pass that was killed or damaged continues from the last sound one.
 """
 
 import hashlib
 import math
 import os
-import shutil
-import zlib
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO, Literal, NamedTuple
 
 import numpy as np
 
 from sgan_lightning.console import progress
 from sgan_lightning.data import cache
 from sgan_lightning.data.decoding import Content
-from sgan_lightning.data.deep import RangeNeeded
 from sgan_lightning.data.fitting import Frame
 from sgan_lightning.data.source import Source
 from sgan_lightning.data.survey import map_images
 from sgan_lightning.errors import UserError
 from sgan_lightning.files import cache_dir, replacing
 
-RECORD = np.dtype(
-    [
-        ("width", "<u4"),  # 0 for a broken image
-        ("height", "<u4"),
-        ("mode", "S6"),
-        ("changes", "<u2"),
-        ("original", "V16"),  # a digest of the pixels at their own size
-        ("digest", "V16"),  # and of the prepared ones
-        ("crc", "<u4"),  # of the fields above
-    ]
-)
-
-
-class Entry(NamedTuple):
-    path: Path
-    has_pixels: bool
-    lease: cache.Lease
+# A broken image has the width 0. The digests are of the pixels at their own size, and once prepared.
+RECORD = np.dtype("<u4, <u4, S6, <u2, V16, V16")
+RECORD.names = "width", "height", "mode", "changes", "original", "digest"
 
 
 def prepare(
-    identity: str, source: Source, names: Sequence[str], frame: Frame, keep: bool | Literal["auto"]
-) -> Entry:
-    """Return the whole entry for these images, making it if need be."""
-    paths = {option: cache_dir("images") / cache.key(identity, frame, option) for option in (True, False)}
-    allowed = [True, False] if keep == "auto" else [keep]
-    leases = {option: cache.Lease(paths[option]) for option in allowed}
-
-    def finished() -> bool | None:
-        return next((option for option in allowed if cache.is_whole(paths[option])), None)
-
-    if (kept := finished()) is None:
-        with cache.making(paths[True]):
-            if (kept := finished()) is None:
-                size = len(names) * math.prod(frame.shape)
-                kept = _keeps_pixels(paths[True], size - _size(paths[True] / "pixels.bin"), keep)
-                try:
-                    _fill(paths[kept], source, names, frame, kept)
-                except RangeNeeded:
-                    cache.discard(paths[kept])
-                    raise
-    return Entry(paths[kept], kept, leases[kept])
+    identity: str, source: Source, names: Sequence[str], frame: Frame
+) -> tuple[Path, bool, cache.Lease]:
+    """Return the entry for these images, whether it holds their pixels, and a lease. Make it if need be."""
+    with_pixels, without = (cache_dir("images") / cache.key(identity, frame, keep) for keep in (True, False))
+    size, keep = len(names) * math.prod(frame.shape), source.sequential or source.settings.cache
+    if keep == "auto":
+        keep = with_pixels.exists() or (not without.exists() and size <= cache.free_and_total_bytes()[0] / 2)
+    entry = with_pixels if keep else without
+    return entry, keep, cache.ensure(entry, size * keep, partial(_fill, entry, source, names, frame, keep))
 
 
 def digest(pixels: bytes) -> bytes:
@@ -83,70 +51,41 @@ def save_array(path: Path, array: np.ndarray) -> None:
         np.save(file, array)
 
 
-def _size(file: Path) -> int:
-    return file.stat().st_size if file.exists() else 0
-
-
-def _keeps_pixels(entry: Path, size: int, keep: bool | Literal["auto"]) -> bool:
-    """Whether to store `size` more bytes, for which room is then made."""
-    room = shutil.disk_usage(entry.parent).free
-    if keep is False or (keep == "auto" and size > room / 2):
-        cache.make_room(0)
-        return False
-    cache.make_room(size)
-    if size > (room := shutil.disk_usage(entry.parent).free):
-        raise UserError(
-            f"The decoded images need {size / 1e9:,.1f} GB, and {entry.parent} has {room / 1e9:,.1f} GB. "
-            "Set SGAN_CACHE to a larger disk, use fewer images, or read files with data.cache=false."
-        )
-    return True
-
-
 def _fill(entry: Path, source: Source, names: Sequence[str], frame: Frame, keep: bool) -> None:
+    """Write the entry, going on from the last whole row of a pass that was killed."""
     entry.mkdir(exist_ok=True)
-    files = [entry / name for name in ("records.bin", "pixels.bin", "names.npy")]
-    row = math.prod(frame.shape) if keep else 0
-    broken = _record(0, 0, "", 0, bytes(16), digest(bytes(row))), bytes(row)
-    with files[0].open("a+b") as records, files[1].open("a+b") as pixels:
-        done = _sound_rows(records, pixels, row)
+    row, done = math.prod(frame.shape) * keep, 0
+    broken = np.array((0, 0, "", 0, bytes(16), digest(bytes(row))), RECORD).tobytes(), bytes(row)
+    with (entry / "records.bin").open("a+b") as records, (entry / "pixels.bin").open("a+b") as pixels:
+        records.seek(0)
+        pixels.seek(0)
+        while len(record := records.read(RECORD.itemsize)) == RECORD.itemsize:
+            if keep and not record.endswith(digest(pixels.read(row))):
+                break
+            done += 1
         records.truncate(done * RECORD.itemsize)
         pixels.truncate(done * row)
-        with progress("Preparing images", len(names) - done) as advance:
+        if (size := (len(names) - done) * row) > (free := cache.free_and_total_bytes()[0]):
+            raise UserError(
+                f"The decoded images need {size / 1e9:,.1f} GB, and {entry.parent} has {free / 1e9:,.1f} GB. "
+                "Set SGAN_CACHE to a larger disk, use fewer images, or read files with data.cache=false."
+            )
+        with progress("Preparing", len(names) - done) as advance:
             for examined in map_images(partial(_examine, frame), source, names[done:]):
                 record, image = examined or broken
                 records.write(record)
-                if keep:
-                    pixels.write(image)
+                pixels.write(image[:row])
                 advance(1)
         for file in records, pixels:
             file.flush()
             os.fsync(file.fileno())
-    save_array(files[2], np.array([name.encode(errors="surrogatepass") for name in names]))
-    cache.seal(entry, files)
-
-
-def _sound_rows(records: BinaryIO, pixels: BinaryIO, row: int) -> int:
-    records.seek(0)
-    pixels.seek(0)
-    count = 0
-    while len(record := records.read(RECORD.itemsize)) == RECORD.itemsize:
-        if record[-4:] != _crc(record[:-4]) or (row and record[-20:-4] != digest(pixels.read(row))):
-            break
-        count += 1
-    return count
+    save_array(entry / "names.npy", np.array([name.encode(errors="surrogatepass") for name in names]))
 
 
 def _examine(frame: Frame, content: Content) -> tuple[bytes, bytes]:
+    """Return an image's record and its prepared pixels."""
     decoded = frame.decode(content)
     pixels, fitted = frame.fit(decoded.picture)
     image, changes = pixels.tobytes(), decoded.changes | fitted
-    return _record(*decoded.picture.size, decoded.mode, changes, decoded.original(), digest(image)), image
-
-
-def _record(*fields: object) -> bytes:
-    body = np.array((*fields, 0), RECORD).tobytes()[:-4]
-    return body + _crc(body)
-
-
-def _crc(body: bytes) -> bytes:
-    return zlib.crc32(body).to_bytes(4, "little")
+    record = *decoded.picture.size, decoded.mode, changes, decoded.original(), digest(image)
+    return np.array(record, RECORD).tobytes(), image

@@ -8,7 +8,7 @@ import numpy as np
 
 from sgan_lightning.console import say, warn
 from sgan_lightning.data.decoding import Change
-from sgan_lightning.data.deep import ANY_TYPE, Range
+from sgan_lightning.data.deep import ANY_TYPE
 
 LEFT_OUT = "beyond data.max_images"
 SHOWN = 8
@@ -16,13 +16,13 @@ SHOWN = 8
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
-    """Also the document that `sgan data --json` prints."""
+    """What was found in a source. It is also the document that `sgan data --json` prints."""
 
     source: str
     images: int
     resolution: tuple[int, int]  # height, width
     channels: int
-    range: dict[str, Range]  # black and white, for each type of deep image or for "any"
+    range: dict[str, list[float]]  # black and white, for each type of deep image or for "any"
     cached: bool
     fingerprint: str
     sizes: dict[str, int]  # of the upright originals, as WIDTHxHEIGHT
@@ -37,7 +37,7 @@ class Report:
     warnings: list[str]
 
     def show(self, *, full: bool = False) -> None:
-        """A few lines before training, or everything for `sgan data`."""
+        """Print a few lines before training, or everything for `sgan data`."""
         height, width = self.resolution
         colours = {1: "grey", 3: "RGB", 4: "RGBA"}[self.channels]
         route = "" if self.cached else ", read straight from the source"
@@ -66,30 +66,25 @@ class Report:
 
 
 def some(items: Sequence[str], limit: int = 3, between: str = ", ") -> str:
+    """Join the first few items, and count the rest."""
     rest = f" and {len(items) - limit:,} more" if len(items) > limit else ""
     return between.join(items[:limit]) + rest
 
 
-def count_sizes(records: np.ndarray) -> dict[str, int]:
-    sizes = records["width"].astype(np.int64) << 32 | records["height"]
-    return {f"{size >> 32}x{size & 0xFFFFFFFF}": count for size, count in _commonest_first(sizes)}
-
-
-def count_modes(records: np.ndarray) -> dict[str, int]:
-    return {mode.decode(): count for mode, count in _commonest_first(records["mode"])}
-
-
-def count_changes(records: np.ndarray) -> dict[str, int]:
-    flags = Change.__members__.items()
-    return {name.lower(): int(np.count_nonzero(records["changes"] & flag.value)) for name, flag in flags}
-
-
-def find_duplicates(records: np.ndarray, names: Sequence[str]) -> list[list[str]]:
+def describe_records(records: np.ndarray, names: Sequence[str]) -> dict[str, Any]:
+    """Return the fields of a `Report` that the images' records give."""
+    sizes = _commonest_first(records["width"].astype(np.int64) << 32 | records["height"])
     _, kinds, counts = np.unique(records["original"], return_inverse=True, return_counts=True)
-    groups: dict[int, list[str]] = {}
+    duplicates: dict[int, list[str]] = {}
     for index in np.flatnonzero(counts[kinds] > 1).tolist():
-        groups.setdefault(kinds[index], []).append(names[index])
-    return list(groups.values())
+        duplicates.setdefault(kinds[index], []).append(names[index])
+    flags = Change.__members__.items()
+    return {
+        "sizes": {f"{size >> 32}x{size & 0xFFFFFFFF}": count for size, count in sizes},
+        "modes": {mode.decode(): count for mode, count in _commonest_first(records["mode"])},
+        "changes": {name.lower(): int(np.sum(records["changes"] & flag.value > 0)) for name, flag in flags},
+        "duplicates": list(duplicates.values()),
+    }
 
 
 def _commonest_first(values: np.ndarray) -> list[tuple[Any, int]]:

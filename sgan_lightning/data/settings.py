@@ -1,7 +1,9 @@
 """The `data:` section of an experiment."""
 
 import math
+import re
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal
 
 from PIL import ImageColor
@@ -10,31 +12,37 @@ from pydantic import PositiveFloat, PositiveInt
 from sgan_lightning.errors import UserError
 from sgan_lightning.interfaces import LocalPath
 
+READER_VERSION = 3  # raise it when a source's pixels, labels or files change, and keep the old rules working
+HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+")
+
 
 @dataclass(frozen=True, kw_only=True)
 class DataSettings:
     """Which images to train on, and how they are brought to one size.
 
     Args:
-        source: A folder, zip, tar, video, NumPy or Parquet file, a Hub data set (OWNER/NAME) or `sample`.
-        resolution: The side in pixels, or [height, width]; `auto` is a power of two that suits the images.
-        channels: 1 is grey, 3 is RGB and 4 is RGBA; `auto` is 1 if every image is grey, else 3.
+        source: Where the images are: a folder, zip, tar, video, TIFF stack, NumPy or Parquet file, a Hugging
+            Face data set as hf://OWNER/NAME, or `sample`.
+        resolution: The side in pixels, or [height, width]. `auto` is a power of two that suits the images.
+        channels: 1 is grey, 3 is RGB and 4 is RGBA. `auto` is 1 if every image is grey, and otherwise 3.
         conditional: Whether the networks are given the images' labels.
         mirror: Whether training also sees each image flipped left to right.
-        split: The split or subfolder to read, or `all`; by default `train` if there are others beside it.
-        subset: A Hub data set's configuration, if it has several.
-        revision: A Hub data set's branch, tag or commit.
-        image_column: The column of images, or of file names in a metadata file; found if not given.
-        label_column: The column of labels; found if it has a usual name such as `label` or `class`.
-        range: The values of black and white in images of over 8 bits; `auto` finds them from the set.
-        fps: Frames taken from each second of a video; by default all.
+        kind: Which of a folder's files are read. `stacks` reads every frame of TIFF stacks and animations.
+        split: The split or subfolder to read, or `all`. By default it is `train`, if others lie beside it.
+        subset: Which configuration of a Hugging Face data set is read, if it has several.
+        revision: Which branch, tag or commit of a Hugging Face data set is read.
+        image_column: The column that holds the images, or their file names. A usual name is found by itself.
+        label_column: The column that holds the labels. A name such as `label` or `class` is found by itself.
+        batched: Whether each NumPy array holds many images along its first axis, or is one image.
+        range: The values of black and white in images of over 8 bits. `auto` finds them from the set.
+        fps: How many frames are taken from each second of a video. By default all are.
         resize_filter: The filter that resizes the images.
         fit: Whether an image of another shape is cropped at its centre or padded.
-        background: The colour behind transparency and padding: a name or `#rrggbb`.
+        background: The colour behind transparency and padding, as a name or `#rrggbb`.
         max_images: Use only this many images, a fixed choice spread evenly over the source.
         expected_images: Warn unless this many images are used.
-        cache: Whether to train from a decoded copy; `auto` does if it fits in half of the free disk.
-        reader_version: Which release's rules turn files into images and labels; a run keeps its own.
+        cache: Whether to train from a decoded copy. `auto` does if it fits in half of the free disk.
+        reader_version: Which release's rules turn files into images and labels. A run keeps its own.
     """
 
     source: LocalPath
@@ -42,11 +50,13 @@ class DataSettings:
     channels: Literal[1, 3, 4, "auto"] = "auto"
     conditional: bool = False
     mirror: bool = False
+    kind: Literal["images", "stacks", "videos", "archives", "arrays", "tables"] | None = None
     split: str | None = None
     subset: str | None = None
     revision: str | None = None
     image_column: str | None = None
     label_column: str | None = None
+    batched: bool | None = None
     range: tuple[float, float] | Literal["auto"] = "auto"
     fps: PositiveFloat | None = None
     resize_filter: Literal["lanczos", "bicubic", "bilinear", "hamming", "box", "nearest"] = "lanczos"
@@ -55,7 +65,7 @@ class DataSettings:
     max_images: PositiveInt | None = None
     expected_images: PositiveInt | None = None
     cache: bool | Literal["auto"] = "auto"
-    reader_version: Literal[1, 2, "auto"] = "auto"
+    reader_version: Literal[1, 2, 3, "auto"] = "auto"
 
     def __post_init__(self) -> None:
         if self.range != "auto" and not -math.inf < self.range[0] < self.range[1] < math.inf:
@@ -63,15 +73,28 @@ class DataSettings:
         try:
             ImageColor.getrgb(self.background)
         except ValueError:
-            raise UserError(
-                f"data.background '{self.background}' is not a colour. Give a name or '#rrggbb', in quotes."
-            ) from None
+            advice = "Give a name or '#rrggbb', in quotes."
+            raise UserError(f"data.background '{self.background}' is not a colour. {advice}") from None
+
+    @property
+    def version(self) -> int:
+        """The reader version that applies."""
+        return READER_VERSION if self.reader_version == "auto" else self.reader_version
 
     def derived(self) -> dict[str, Any]:
-        """What a run records of the settings that `open_images` fills in."""
+        """Return the settings that `open_images` fills in, for a run to record."""
         return {name: getattr(self, name) for name in ("resolution", "channels", "range", "reader_version")}
 
 
 def upgraded(saved: dict[str, Any]) -> dict[str, Any]:
-    """The `data` section of a run or model. One saved before the rules had versions follows the first."""
-    return saved | {"reader_version": saved.get("reader_version", 1)}
+    """Bring the `data` section of a saved run or model up to date, so that it names the same images."""
+    saved = saved | {"reader_version": saved.get("reader_version", 1)}
+    return with_hub_prefix(saved) if saved["reader_version"] in (1, 2) else saved
+
+
+def with_hub_prefix(saved: Any) -> Any:
+    """Add hf:// to a source, or to data settings, from when a bare OWNER/NAME meant the Hugging Face Hub."""
+    if isinstance(saved, dict):
+        return saved | {key: with_hub_prefix(saved[key]) for key in saved.keys() & {"source"}}
+    is_bare = isinstance(saved, str) and HUB_NAME.fullmatch(saved) and not Path(saved).parent.is_dir()
+    return f"hf://{saved}" if is_bare else saved

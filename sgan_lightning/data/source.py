@@ -9,15 +9,14 @@ from sgan_lightning import registry
 from sgan_lightning.console import warn
 from sgan_lightning.data.decoding import Content
 from sgan_lightning.data.labels import Labels, NoLabels
-from sgan_lightning.data.settings import DataSettings
+from sgan_lightning.data.settings import HUB_NAME, DataSettings
 from sgan_lightning.errors import UserError
 from sgan_lightning.files import user_path
 from sgan_lightning.interfaces import Held
 
 SAMPLE = Path(__file__).parent / "sample" / "fashion5k.parquet"
-KINDS = (
-    "a folder, a zip or tar, a video, a NumPy or Parquet file, a Hugging Face data set (OWNER/NAME) "
-    "or 'sample'"
+SOURCES = (
+    "a folder, a zip or tar, a video, a TIFF stack, a NumPy or Parquet file, hf://OWNER/NAME or 'sample'"
 )
 
 
@@ -33,9 +32,9 @@ class Listing:
 
 
 class Source(ABC):
-    """Images by name. It is pickled for workers, so it should not keep its listing.
+    """Gives images by name. It is pickled for workers, so it should not keep its listing.
 
-    `location` is a Path if `data.source` names something on disk, else the text or the Python object given.
+    `location` is a Path if `data.source` names something on disk, and otherwise the text or the object given.
     """
 
     priority: ClassVar[int] = 0  # the highest that accepts a location reads it; built-ins are below 0
@@ -47,30 +46,34 @@ class Source(ABC):
 
     @classmethod
     @abstractmethod
-    def accepts(cls, location: Any, settings: DataSettings) -> bool: ...
+    def accepts(cls, location: Any, settings: DataSettings) -> bool:
+        """Return whether this class reads the location."""
 
     @abstractmethod
-    def scan(self) -> Listing: ...
+    def scan(self) -> Listing:
+        """List the images, in the order in which training numbers them."""
 
     @abstractmethod
     def read(self, name: str) -> Content:
-        """A file's bytes, a picture or an [H, W, C] array. Raises `Unreadable` for one broken image."""
+        """Return a file's bytes, a picture or an [H, W, C] array. Raise `Unreadable` for a broken image."""
 
     def labels(self, listing: Listing) -> Labels:
         raise NoLabels("this kind of source gives none")
 
     def identity(self, listing: Listing, names: list[str]) -> str:
-        """Names these images in the cache. Override it if the stamp also changes when they do not."""
+        """Name these images in the cache. Override it if the stamp also changes when they do not."""
         return listing.stamp
 
 
 def is_source(text: str) -> bool:
-    """Whether the text has the form of a SOURCE. Every folder does, a run folder too."""
-    return any(kind.accepts(_location(text), DataSettings(source=text)) for kind in _installed()[0])
+    """Return whether the text has the form of a SOURCE. Every folder does, a run folder too."""
+    if isinstance(location := _location(text), Path) and location.is_dir():
+        return True
+    return any(kind.accepts(location, DataSettings(source=text)) for kind in _installed()[0])
 
 
 def locate(text: str) -> str:
-    """The source in a form that means the same from any working folder."""
+    """Return the source in a form that means the same from any working folder."""
     if text == "sample" and Path(text).is_dir():
         warn("'sample' means the bundled images. Write ./sample for the folder of that name.")
     location = _location(text)
@@ -78,6 +81,7 @@ def locate(text: str) -> str:
 
 
 def open_source(settings: DataSettings) -> Source:
+    """Give the source to the first plugin that accepts it."""
     location, (kinds, broken) = _location(settings.source), _installed()
     kind = next((kind for kind in kinds if kind.accepts(location, settings)), None)
     if kind is None:
@@ -89,7 +93,7 @@ def open_source(settings: DataSettings) -> Source:
 
 
 def is_hidden(name: str) -> bool:
-    """Dot files, and the thumbnails and resource forks that Synology and macOS leave beside images."""
+    """Return True for dot files, and for what Synology and macOS leave beside images."""
     path = f"/{name}"
     return "/." in path or "/__MACOSX/" in path or "/@eaDir/" in path
 
@@ -104,7 +108,7 @@ def _location(text: str) -> Any:
 
 
 def _installed() -> tuple[list[type[Source]], list[str]]:
-    """The sources by priority, and the errors of those that fail to import, which must not stop the rest."""
+    """Return the sources by priority, and the errors of any that fail to import. Those stop no other."""
     kinds, broken = [], []
     for name in registry.names("sources"):
         try:
@@ -126,5 +130,8 @@ def _refusal(text: str, location: Any) -> str:
             "Call sgan_lightning.train again with the same object and the same `out`."
         )
     if isinstance(location, Path):
-        return f"'{text}' is not a source of images. Give {KINDS}."
-    return f"{user_path(text).absolute()} does not exist. Give {KINDS}."
+        return f"'{text}' is not a source of images. Give {SOURCES}."
+    advice = (
+        f"For a Hugging Face data set, write hf://{text}" if HUB_NAME.fullmatch(text) else f"Give {SOURCES}"
+    )
+    return f"{user_path(text).absolute()} does not exist. {advice}."

@@ -287,3 +287,18 @@ def test_adam_is_the_same_experiment_whether_or_not_it_is_named():
         "fast", "optimizers.generator.name=rmsprop"
     )
     assert preview("fast", decayed, "optimizers.generator=null") == base
+
+
+@pytest.mark.parametrize(
+    "demo, section, name",
+    [("demo/fast", "discriminator", "san-fast"), ("demo/stylegan2-ada", "generator", "stylegan3")],
+)
+def test_a_swapped_network_keeps_its_size(demo, section, name):
+    before, after = (preview(demo, *swap).config[section] for swap in ([], [f"{section}.name={name}"]))
+    assert after["name"] == name
+    assert after["channel_base"] == before["channel_base"] != "auto"
+
+
+def test_a_recipe_carries_nothing_over_from_another():
+    after, alone = (preview(*before, "fast", "data.resolution=32") for before in (["demo/stylegan2"], []))
+    assert after.config["generator"] == alone.config["generator"]

@@ -66,6 +66,35 @@ def test_a_folder_with_an_array_for_each_image(make_folder, inspect):
     assert inspect(make_folder("a.png"))[0].names == ["a.png"]
 
 
+@pytest.mark.parametrize(
+    "shapes, settings, expected",
+    [
+        ([(1000, 784), (1000, 784), (90, 784)], {}, (2090, 1, "28x28")),
+        ([(50, 28, 28), (3, 28, 28)], {}, (53, 1, "28x28")),
+        ([(3, 28, 28), (3, 28, 28)], {}, (2, 3, "28x28")),
+        ([(64, 64), (64, 64)], {}, (2, 1, "64x64")),
+        ([(48, 60), (48, 60)], {}, (2, 1, "60x48")),
+        ([(300, 256)], {}, "data.batched"),
+        ([(300, 256)], {"batched": True}, (300, 1, "16x16")),
+        ([(300, 256)], {"batched": False}, (1, 1, "256x300")),
+        ([(1000, 3072)], {}, "data.batched"),
+        ([(4, 28, 28), (3, 28, 28)], {}, "data.batched"),
+        ([(50, 28, 28), (50, 100)], {}, "data.batched"),
+        ([(50, 28, 28), (50, 40)], {}, "a picture or a table"),
+    ],
+)
+def test_a_folders_arrays_are_read_alike_or_refused(make_folder, inspect, shapes, settings, expected):
+    folder = make_folder()
+    for number, shape in enumerate(shapes):
+        np.save(folder / str(number), np.zeros(shape, np.uint8))
+    if isinstance(expected, str):
+        with pytest.raises(UserError, match=expected):
+            inspect(folder)
+    else:
+        images, report = inspect(folder, resolution=4, **settings)
+        assert (len(images), images.spec.channels, *report.sizes) == expected
+
+
 def test_doubtful_arrays_are_refused_with_the_cause(tmp_path, inspect):
     np.savez(tmp_path / "two.npz", scans=IMAGES, masks=IMAGES[..., 0])
     with pytest.raises(UserError, match="one of: scans, masks"):

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from sgan_lightning.data import DataSettings, cache, launches, open_images
+from sgan_lightning.data import DataSettings, cache, open_images, opening
 from sgan_lightning.errors import UserError
 from sgan_lightning.files import cache_dir
 from sgan_plugins.sources.folder import Folder
@@ -32,6 +32,7 @@ def contents(images):
 def test_any_damaged_file_means_preparing_again(make_folder, inspect, pattern, damage):
     expected = contents(inspect(folder := make_folder(*NAMES), conditional=True)[0])
     files = [file for file in cache_dir("").rglob(pattern) if file.stat().st_size]
+    time.sleep(0.02)  # a tick of the file system's clock
     for file in files:
         file.write_bytes(DAMAGE[damage](file.read_bytes()))
     assert files and contents(inspect(folder, conditional=True)[0]) == expected
@@ -75,8 +76,10 @@ def test_the_cache_evicts_the_oldest_that_nothing_uses(make_folder, inspect, mon
         False,
         True,
     ]
-    monkeypatch.setattr(cache, "LEASE_SECONDS", 0)  # as when a run was killed long ago
     monkeypatch.setenv("SGAN_CACHE_GB", "0")
+    cache.make_room(0)
+    assert in_use.entry.exists()
+    cache._process_lock(cache_dir("memos"), os.getpid()).release()  # as when the run is killed
     cache.make_room(0)
     assert not in_use.entry.exists()
     monkeypatch.setenv("SGAN_CACHE_GB", "5 GB")
@@ -118,7 +121,7 @@ def test_one_rank_lists_the_source_for_all(make_folder, inspect, monkeypatch, ra
     monkeypatch.setenv("SGAN_LAUNCH", "an earlier launch")
     settings = DataSettings(source=str(make_folder(*NAMES)))
     for environment in ranks:
-        launches._scans.clear()  # each is a new process
+        opening._scans.clear()  # each is a new process
         for name, value in environment.items():
             monkeypatch.setenv(name, value)
         assert len(open_images(settings, ranks=2)) == 10

@@ -61,12 +61,12 @@ def test_nothing_is_replaced_unasked_and_overwrite_leaves_no_surplus(make_folder
 @pytest.mark.parametrize(
     "arguments, message",
     [
-        (["--resolution", "big"], "--resolution is a side"),
-        (["--resolution", "0"], "--resolution: .* greater than 0"),
-        (["--range", "4095"], "--range is BLACK,WHITE"),
+        (["--resolution", "big"], "--resolution: .*integer"),
+        (["--resolution", "0"], "--resolution: .*greater than 0"),
+        (["--range", "4095"], "--range: got 4095, expected a list"),
         (["--range", "9,1"], "the lower first"),
         (["--fps", "2"], "holds no videos"),
-        (["--channels", "2"], "--channels: .* 1, 3, 4"),
+        (["--channels", "2"], "--channels: .*1, 3, 4"),
         (["--resize-filter", "cubic"], "--resize-filter: .*'bicubic'"),
         (["--background", "whyte"], "^data.background 'whyte'"),
         (["--out", "photos/out"], "inside the source"),

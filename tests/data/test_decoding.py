@@ -7,7 +7,7 @@ import pytest
 from PIL import Image, ImageCms, ImageOps
 
 from sgan_lightning.data import decoding
-from sgan_lightning.data.decoding import Change, Unreadable, decode
+from sgan_lightning.data.decoding import Change, Unreadable, decode, open_picture
 
 RAMP = np.linspace(0, 255, 32 * 48).reshape(32, 48).round().astype(np.uint8)
 PHOTO = Image.fromarray(np.stack([RAMP, np.tile(np.arange(48, dtype=np.uint8) * 5, (32, 1)), 255 - RAMP], -1))
@@ -110,7 +110,7 @@ def test_malformed_exif_does_not_lose_the_image(format, damage):
 
 def test_heic_is_read_upright_without_a_gpl_library():
     assert distance(decode(HEIC.read_bytes()).picture, PHOTO.rotate(-90, expand=True)) < 4
-    assert Image.OPEN["HEIF"][0].__module__.startswith("pi_heif")
+    assert type(open_picture(BytesIO(HEIC.read_bytes()))).__module__.startswith("pi_heif")
     with pytest.raises(Unreadable):
         decode(HEIC.read_bytes()[:-100])
 

@@ -85,6 +85,29 @@ def test_data_that_fills_its_type_keeps_the_types_range(make_folder, inspect):
     assert report.range == {"uint16": [0, 65535], "float": [0, 1]}
 
 
+WIDE = np.tile(GREY, (4, 4))
+
+
+@pytest.mark.parametrize(
+    "values, strays, expected",
+    [
+        (WIDE / 255, [-9999], (0, 1)),
+        (WIDE / 255, [1e30, np.inf], (0, 1)),
+        (WIDE / 127.5 - 1, [-1.4, 1.4], (-1, 1)),
+        (WIDE // 3, [], (0, 255)),
+        (WIDE.astype(np.int64) // 3, [-1], (0, 255)),
+        (WIDE.clip(30, 200) * 1.0, [300], (0, 255)),
+        (WIDE * 10.0 + 500, [-9999], (500, 3050)),
+    ],
+)
+def test_stray_values_are_clipped_and_have_no_say_in_the_range(tmp_path, inspect, values, strays, expected):
+    stack = np.stack([values] * 5).astype(np.float32 if values.dtype == np.uint8 else values.dtype)
+    stack[0, 3, 3 : 3 + len(strays)] = strays
+    np.save(tmp_path / "a.npy", stack)
+    images, _ = inspect(tmp_path / "a.npy")
+    assert list(images.value_ranges.values()) == [list(expected)]
+
+
 def test_voids_are_black_and_do_not_stretch_the_range():
     heights = GREY.astype(np.float32) + 500
     heights[1, :2] = np.nan, -9999
@@ -143,3 +166,19 @@ def test_a_stack_gives_its_first_page_and_many_bands_are_named():
     assert Change.FIRST_FRAME_ONLY in stack.changes
     with pytest.raises(Unreadable, match="neither grey nor RGB"):
         decode(tiff(np.zeros((8, 8, 7), np.uint16), photometric="minisblack", planarconfig="contig"))
+
+
+@pytest.mark.parametrize(
+    "name", ["deep.tif", "shallow.tif", "imagej.tif", "huge.tif", "a.gif", "a.png", "a.webp"]
+)
+def test_a_stack_or_an_animation_gives_its_frames(make_folder, inspect, name):
+    frames, path = np.stack([np.roll(GREY, step) for step in range(5)]), make_folder() / name
+    if name.endswith(".tif"):
+        values = frames if name == "shallow.tif" else frames.astype(np.uint16) * 257
+        tifffile.imwrite(path, values, imagej=name in ("imagej.tif", "huge.tif"), truncate=name == "huge.tif")
+    else:
+        first, *rest = map(Image.fromarray, frames)
+        first.save(path, save_all=True, append_images=rest, lossless=True)
+    assert np.array_equal(pixels(inspect(path, channels=1)[0]), frames)
+    assert np.array_equal(pixels(inspect(path.parent, channels=1, kind="stacks")[0]), frames)
+    assert "data.kind=stacks" in inspect(path.parent)[1].notes[0]

@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 import pytest
 from huggingface_hub import HfFileSystem, constants
 
+from sgan_lightning.data import upgraded
 from sgan_lightning.errors import UserError
 
 COMMIT = "c0ffee".ljust(40, "0")
@@ -112,16 +113,16 @@ def zipped(files):
 def test_only_the_split_in_use_is_downloaded_and_then_needs_no_network(hub, noise, inspect, tmp_path):
     hub.files["data/train-00000-of-00001.parquet"] = parquet(map(noise, range(3)))
     hub.files["data/test-00000-of-00001.parquet"] = parquet([noise(9)])
-    images, report = inspect("owner/name")
+    images, report = inspect("hf://owner/name")
     assert (len(images), report.notes) == (3, ["Other splits, not downloaded: test"])
     assert hub.downloads == ["data/train-00000-of-00001.parquet"]
     assert any((tmp_path / "cache" / "hub").rglob("train-*"))
-    assert len(inspect("owner/name", split="test")[0]) == 1
-    assert inspect("owner/name", reader_version=1)[0].fingerprint == images.fingerprint
+    assert len(inspect("hf://owner/name", split="test")[0]) == 1
+    assert inspect("hf://owner/name", reader_version=1)[0].fingerprint == images.fingerprint
     with pytest.raises(UserError, match="Did you mean 'test'"):
-        inspect("owner/name", split="tests")
+        inspect("hf://owner/name", split="tests")
     hub.offline(True)
-    assert inspect("owner/name")[0].entry == images.entry
+    assert inspect("hf://owner/name")[0].entry == images.entry
 
 
 @pytest.mark.parametrize("metadata", [False, True])
@@ -133,14 +134,27 @@ def test_zipped_images_equal_their_folder(hub, make_folder, noise, inspect, meta
     if metadata:
         hub.files["train/metadata.csv"] = b"file_name,label\na.png,cat\nb.png,cat\nc.png,dog\n"
     expected = inspect(make_folder(*names), conditional=True)[0].fingerprint
-    assert inspect("owner/name", conditional=True)[0].fingerprint == expected
-    assert any((inspect("owner/name")[0].entry.parents[1] / "hub").rglob("train"))
-    assert not any((inspect("owner/name")[0].entry.parents[1] / "hub").rglob("test"))
+    assert inspect("hf://owner/name", conditional=True)[0].fingerprint == expected
+    assert any((inspect("hf://owner/name")[0].entry.parents[1] / "hub").rglob("train"))
+    assert not any((inspect("hf://owner/name")[0].entry.parents[1] / "hub").rglob("test"))
     hub.offline(True)
-    assert inspect("owner/name", conditional=True)[0].fingerprint == expected
+    assert inspect("hf://owner/name", conditional=True)[0].fingerprint == expected
 
 
 def test_an_unreachable_hub_is_explained(hub, inspect):
     hub.offline(True)
-    with pytest.raises(UserError, match=r"not a local path, from the Hugging Face Hub: .*[Oo]ffline"):
-        inspect("owner/name")
+    with pytest.raises(UserError, match=r"hf://owner/name from the Hugging Face Hub: .*[Oo]ffline"):
+        inspect("hf://owner/name")
+
+
+def test_a_mistyped_path_is_never_sent_to_the_hub(hub, inspect, monkeypatch):
+    monkeypatch.setattr(Handler, "answer", lambda *arguments: hub.downloads.append("asked"))
+    with pytest.raises(UserError, match=r"does not exist.*write hf://patients/smith_2024"):
+        inspect("patients/smith_2024")
+    assert not hub.downloads
+
+
+@pytest.mark.parametrize("saved", [{}, {"reader_version": 2}])
+def test_a_run_that_began_with_a_bare_name_still_finds_its_data(hub, noise, inspect, saved):
+    hub.files["data/train-00000-of-00001.parquet"] = parquet(map(noise, range(3)))
+    assert len(inspect(**upgraded({"source": "owner/name", **saved}))[0]) == 3

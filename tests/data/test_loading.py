@@ -10,8 +10,7 @@ import pytest
 import torch
 
 from sgan_lightning.data import ImageSet
-from sgan_lightning.data.loading import load, read_ahead
-from sgan_lightning.data.module import ImageDataModule
+from sgan_lightning.data.module import ImageDataModule, load
 from sgan_lightning.errors import UserError
 from sgan_plugins.sources.folder import Folder
 
@@ -41,7 +40,7 @@ def test_coming_batches_are_read_while_a_step_runs(make_folder, inspect, monkeyp
     images, _ = inspect(make_folder(*NAMES), conditional=True)
     expected, reads, pixels = plain(load(images, DRAWS, 0, CPU)), threading.Semaphore(0), ImageSet.pixels
     monkeypatch.setattr(ImageSet, "pixels", lambda *arguments: (pixels(*arguments), reads.release())[0])
-    batches = read_ahead(images, DRAWS, 0)
+    batches = load(images, DRAWS, 0, CPU)
     first = next(batches)
     assert all(reads.acquire(timeout=30) for _ in range(3))
     assert plain([first, *batches]) == expected

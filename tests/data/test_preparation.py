@@ -173,8 +173,8 @@ def test_two_million_images_are_listed_and_sampled(make_folder, noise, inspect, 
     """The files are imaginary, and so is the pass that checks them; what is sampled is really decoded."""
     count = 2_000_000
     entries = ((f"class{index % 10}/{index:07d}.png", "") for index in range(count))
-    record = np.array((512, 512, "RGB", 0, bytes(16), bytes(16), 0), preparation.RECORD).tobytes()[:16]
-    checked = ((record + index.to_bytes(16) + bytes(20), b"") for index in range(count))
+    record = np.array((512, 512, "RGB", 0, bytes(16), bytes(16)), preparation.RECORD).tobytes()[:16]
+    checked = ((record + index.to_bytes(16) + bytes(16), b"") for index in range(count))
     monkeypatch.setattr(Folder, "identity", lambda *arguments: "imaginary")
     monkeypatch.setattr("sgan_lightning.data.image_set.digest", lambda pixels: bytes(16))
     monkeypatch.setattr(Folder, "entries", lambda self: entries)

@@ -6,8 +6,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from sgan_lightning.data.module import ImageDataModule
-from sgan_lightning.data.sampler import Stream
+from sgan_lightning.data.module import ImageDataModule, Stream
 from sgan_lightning.interfaces import Schedule
 from sgan_lightning.training import GANModule
 from sgan_plugins.losses import Hinge

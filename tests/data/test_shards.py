@@ -1,10 +1,13 @@
 import json
 import pickle
 import tarfile
+import threading
 from io import BytesIO
 
+import psutil
 import pytest
 
+from sgan_lightning.data import cache
 from sgan_lightning.errors import UserError
 from sgan_plugins.sources import archive
 
@@ -46,9 +49,9 @@ def test_webdataset_shards_give_their_labels_and_only_train(noise, inspect, tmp_
         }
         tar(tmp_path / "shards" / f"{shard}.tar", files)
     (tmp_path / "shards" / "preview.png").write_bytes(noise(9))
-    images, report = inspect(tmp_path / "shards", conditional=True)
+    images, report = inspect(tmp_path / "shards", conditional=True, kind="archives")
     assert (len(images), report.classes, report.ignored["outside train/"]) == (4, expected, 2)
-    assert inspect(tmp_path / "shards", split="validation")[0].name(0) == "val-000.tar/0.png"
+    assert inspect(tmp_path / "shards", split="validation", kind="archives")[0].name(0) == "val-000.tar/0.png"
 
 
 def test_masks_are_not_mixed_in_with_their_images(noise, inspect, tmp_path):
@@ -72,3 +75,15 @@ def test_a_tar_that_expands_too_far_is_refused(inspect, tmp_path, monkeypatch):
     monkeypatch.setattr(archive, "HARMLESS_BYTES", 1000)
     with pytest.raises(UserError, match="limit of 250 times"):
         inspect(tar(tmp_path / "a.tar.gz", {"a.png": bytes(1_000_000)}))
+
+
+@pytest.mark.skipif(psutil.WINDOWS, reason="counts file descriptors")
+def test_many_compressed_shards_cost_no_thread_file_or_scan_each(noise, inspect, tmp_path, monkeypatch):
+    for number in range(40):
+        tar(tmp_path / "shards" / f"{number}.tar.gz", {"a.png": noise(number)})
+    scans, make_room = [], cache.make_room
+    monkeypatch.setattr(cache, "make_room", lambda size: scans.append(size) or make_room(size))
+    threads, files = threading.active_count(), psutil.Process().num_fds()
+    images, _ = inspect(tmp_path / "shards", cache=False)
+    assert len(images) == 40 and len(scans) < 5
+    assert threading.active_count() < threads + 5 and psutil.Process().num_fds() < files + 10

@@ -1,5 +1,6 @@
 import os
 import pickle
+import re
 import shutil
 import zipfile
 from pathlib import Path
@@ -35,6 +36,17 @@ def test_an_empty_or_mostly_unreadable_source_is_an_error(make_folder, pack, ins
         inspect(pack(make_folder(files={"notes.txt": ""})))
     with pytest.raises(UserError, match=r"(?s)2 of the 3 images.*b.png: the file is empty"):
         inspect(pack(make_folder("a.png", files={"b.png": "", "c.png": ""})))
+
+
+@pytest.mark.parametrize("suffix, kind", [("zip", "archives"), ("mp4", "videos"), ("parquet", "tables")])
+def test_photos_are_never_outvoted(make_folder, inspect, suffix, kind):
+    folder = make_folder("a.png", "b.png", "c.png", files={f"{n}.{suffix}": "" for n in range(2)})
+    images, report = inspect(folder)
+    assert len(images) == 3 and f"data.kind={kind}" in report.notes[0]
+    make_folder(files={f"{n}.{suffix}": "" for n in range(4)})
+    with pytest.raises(UserError, match=f"data.kind={kind}"):
+        inspect(folder)
+    assert len(inspect(folder, kind="images")[0]) == 3
 
 
 def test_a_split_picks_a_subfolder(make_folder, pack, inspect):
@@ -110,8 +122,8 @@ def test_what_counts_as_a_source(make_folder, inspect, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     for variable in "HOME", "USERPROFILE":
         monkeypatch.setenv(variable, str(tmp_path))
-    assert all(map(is_source, ["sample", "photos", "~/photos", "owner/name"]))
-    assert not any(map(is_source, ["", "fotos", "photos/a.png", "photos/typo", "gone/a.zip"]))
+    assert all(map(is_source, ["sample", "photos", "~/photos", "hf://owner/name"]))
+    assert not any(map(is_source, ["", "fotos", "photos/a.png", "photos/typo", "gone/a.zip", "owner/name"]))
     assert inspect("~/photos")[0].settings.source == str(tmp_path / "photos")
     with pytest.raises(UserError, match="fotos does not exist"):
         inspect("fotos")
@@ -149,6 +161,9 @@ def test_a_zip_that_expands_too_far_is_refused(inspect, tmp_path, monkeypatch):
 @pytest.mark.parametrize("cache", [True, False])
 def test_the_messy_folder_gives_the_expected_images(shared, pack, inspect, tmp_path, cache):
     shutil.unpack_archive(shared / "data" / "messy.zip", tmp_path)
+    for file in (tmp_path / "photos" / "pngsuite").iterdir():
+        # These say that their values are linear, which the expected images pass over.
+        file.write_bytes(re.sub(rb"(?s)\0\0\0\4gAMA.{8}", b"", file.read_bytes(), count=1))
     images, report = inspect(pack(tmp_path / "photos"), resolution=32, cache=cache)
     assert (len(images), len(report.skipped), sum(report.ignored.values())) == (32, 3, 4)
     pixels, _ = pickle.loads(pickle.dumps(images)).read(range(32))

@@ -1,19 +1,21 @@
-"""A zip of images, read in place."""
+"""Reading the members of zip and tar files, in any order."""
 
 import lzma
 import os
 import re
+import tarfile
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
+from io import BufferedReader
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile, ZipFile, ZipInfo
 
-from sgan_lightning.data import DataSettings, Unreadable
-from sgan_lightning.data.cache import file_stamp
+from sgan_lightning.data import DataSettings, Unreadable, cache
 from sgan_lightning.errors import UserError
+from sgan_lightning.files import cache_dir, replacing
 from sgan_plugins.sources.tree import Tree, check_size
 
 MAX_EXPANSION = 250
@@ -22,7 +24,7 @@ HARMLESS_BYTES = 256 << 20  # a few blank images may compress as well as they li
 
 class ZipReader:
     def __init__(self, path: Path) -> None:
-        self.path, self.stamp = path, file_stamp(path)
+        self.path, self.stamp = path, cache.file_stamp(path)
 
     def __contains__(self, name: str) -> bool:
         return name in _open(self.path, self.stamp, os.getpid())[1]
@@ -44,6 +46,35 @@ class ZipReader:
         except RuntimeError as error:  # a password, or a method such as Deflate64
             problem = "It has a password" if member.flag_bits & 1 else error
             raise UserError(f"Cannot read {self.path}. {problem}. Unpack it and give the folder.") from None
+
+
+class TarReader:
+    """A tar has no index, so one is made once. A compressed one is first unpacked into the cache."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.checksum = path, cache.checksum(path)
+        try:
+            with tarfile.open(path) as tar:
+                if not isinstance(stream := tar.fileobj, BufferedReader):
+                    self.path = cache_dir("unpacked") / self.checksum
+                    unpack = partial(_unpack, stream, path, self.path)
+                    self.lease = cache.ensure(self.path, path.stat().st_size, unpack)
+            self.members = cache.memoized(cache.key("tar", self.checksum), partial(_index, self.path, path))
+        except (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError):
+            raise UserError(f"{path} is not a whole tar file. Copy or download it again.") from None
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.members
+
+    def entries(self) -> Iterator[tuple[str, str]]:
+        return ((name, self.checksum) for name in self.members)
+
+    def read(self, name: str) -> bytes:
+        offset, size = self.members[name]
+        check_size(size)
+        with self.path.open("rb", buffering=0) as file:
+            file.seek(offset)
+            return file.read(size)
 
 
 class Zip(Tree):
@@ -75,7 +106,7 @@ def check_expansion(path: Path, expanded: int) -> None:
 
 
 def relative_name(name: str) -> str:
-    """A path that stays inside any folder it is written to."""
+    """Return a path that stays inside any folder that it is written to."""
     return "/".join(part for part in re.split(r"^[A-Za-z]:|[/\\]", name) if part not in ("", ".", ".."))
 
 
@@ -103,3 +134,37 @@ def _name(member: ZipInfo) -> str:
         with suppress(UnicodeError):
             name = name.encode("cp437").decode()
     return relative_name(name)
+
+
+def _unpack(stream: Any, original: Path, target: Path) -> None:
+    stream.seek(0)
+    with replacing(target) as scratch, scratch.open("wb") as file:
+        while block := _read_block(stream):
+            file.write(block)
+            check_expansion(original, file.tell())
+
+
+def _read_block(stream: Any) -> bytes:
+    try:
+        return stream.read(1 << 20)
+    except OSError as error:  # gzip and bz2 report damage so
+        raise tarfile.ReadError(error) from None
+
+
+def _index(path: Path, original: Path) -> dict[str, list[int]]:
+    """Return each file's offset and size."""
+    members: dict[str, list[int]] = {}
+    with path.open("rb") as file, tarfile.open(fileobj=file, mode="r:") as tar:
+        while member := tar.next():
+            tar.members.clear()  # type: ignore[attr-defined]  # it would keep a kilobyte for each
+            name, extent = relative_name(member.name), [member.offset_data, member.size]
+            if member.islnk() and (target := relative_name(member.linkname)) in members:
+                extent = members[target]
+            elif not member.isfile() or member.issparse():
+                continue
+            if members.setdefault(name, extent) != extent:
+                raise UserError(f"{original} holds two files named {name}. Unpack it and give the folder.")
+        file.seek(tar.offset)
+        if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):  # tarfile stops at damage in silence
+            raise tarfile.ReadError
+    return members

@@ -1,4 +1,4 @@
-"""A folder of images, and telling a folder of videos, archives or arrays from one."""
+"""A folder of images, and the choice of which kind of file a folder gives."""
 
 import errno
 import os
@@ -14,33 +14,27 @@ from xxhash import xxh3_128
 from sgan_lightning.data import DataSettings, Listing, Unreadable, cache
 from sgan_lightning.data.decoding import SUFFIXES
 from sgan_lightning.data.source import is_hidden
+from sgan_lightning.errors import UserError
 from sgan_lightning.files import cache_dir
 from sgan_plugins.sources.tree import Tree, check_size
 
 TARS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 ARCHIVES = (".zip", *TARS)
-VIDEOS = (
-    ".mp4",
-    ".m4v",
-    ".mov",
-    ".mkv",
-    ".webm",
-    ".avi",
-    ".mpg",
-    ".mpeg",
-    ".mts",
-    ".m2ts",
-    ".wmv",
-    ".flv",
-    ".ogv",
-)
-ARRAYS = (".npy", ".npz")
-TABLES = (".parquet",)
-MOST_STRAY_IMAGES = 100
+KINDS = {
+    "images": SUFFIXES,
+    "archives": ARCHIVES,
+    "videos": (
+        *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".mts", ".m2ts"),
+        *(".wmv", ".flv", ".ogv"),
+    ),
+    "arrays": (".npy", ".npz"),
+    "tables": (".parquet",),
+}
+MOST_PREVIEWS = 100  # with more images than this, a folder is one of images whatever else it holds
 
 
 class Folder(Tree):
-    """Its subclasses also take one file, which is then the only entry."""
+    """A folder of images. Its subclasses also take one file, which is then the only entry."""
 
     priority = -3
 
@@ -57,15 +51,17 @@ class Folder(Tree):
 
     def scan(self) -> Listing:
         listing = super().scan()
-        if any(suffix in listing.ignored for suffix in VIDEOS):
-            return replace(listing, notes=[*listing.notes, "Videos among images are read if data.fps is set"])
-        return listing
+        others = [kind for kind in list(KINDS)[1:] if listing.ignored.keys() & set(KINDS[kind])]
+        notes = [f"The folder's {kind} are left out; data.kind={kind} reads them instead" for kind in others]
+        return (
+            replace(listing, notes=[*listing.notes, *notes]) if notes and not self.settings.kind else listing
+        )
 
     def read_file(self, name: str) -> bytes:
         return read_file(f"{self.root}/{name}")
 
     def identity(self, listing: Listing, names: list[str]) -> str:
-        """The files' content, so that a copy, a chmod or a hard link does not mean preparing again."""
+        """Hash the files' content, so that a copy, a chmod or a hard link does not mean preparing again."""
 
         def read_all() -> str:
             digest = xxh3_128()
@@ -76,7 +72,7 @@ class Folder(Tree):
         return cache.memoized(cache.key("content", str(self.location), listing.stamp, names), read_all)
 
     def _checksum(self, file: str) -> str:
-        if not file.lower().endswith(SUFFIXES):
+        if (self.sequential or not file.lower().endswith(SUFFIXES)) and (self.root / file).is_file():
             return cache.checksum(self.root / file)
         try:
             return xxh3_128(self.read_file(file)).hexdigest()
@@ -102,30 +98,52 @@ def read_file(path: str | Path) -> bytes:
 
 
 def files_of(path: Path) -> Iterator[tuple[str, str]]:
-    """The name and stamp of each file in a folder, or of one file."""
+    """Yield the name and stamp of each file in a folder, or of one file."""
     files = _walk(path, "", {cache_dir("").resolve()}) if path.is_dir() else [(path.name, str(path))]
     return ((name, cache.file_stamp(file)) for name, file in sorted(files))
 
 
-def is_set_of(kind: tuple[str, ...], location: Any, settings: DataSettings) -> bool:
-    """Whether this is a file of that kind, or a folder in which such files are the commonest."""
+def kind_of(location: Any, settings: DataSettings) -> str | None:
+    """Return which of `KINDS` a file or folder gives. Raise `UserError` if a folder could mean two."""
     if not isinstance(location, Path):
-        return False
+        return None
     if not location.is_dir():
-        return location.name.lower().endswith(kind)
-    # Arrays beside images are their latents or masks. Version 1 read any folder's images.
-    most_images = 0 if kind == ARRAYS or settings.reader_version == 1 else MOST_STRAY_IMAGES
-    counts = Counter(dict.fromkeys((SUFFIXES, ARCHIVES, VIDEOS, ARRAYS), 0))
+        return _kind(location.name)
+    if settings.kind:
+        return settings.kind
+    counts = Counter[str]()
     for name, _ in _walk(location, "", {cache_dir("").resolve()}):
-        if not is_hidden(name):
-            counts.update([suffixes for suffixes in counts if name.lower().endswith(suffixes)])
-        if counts[SUFFIXES] > most_images:
-            return False
-    return counts.most_common(1)[0][0] == kind
+        if (kind := _kind(name)) and not is_hidden(name) and not name.lower().endswith("metadata.parquet"):
+            counts[kind] += 1
+        if counts["images"] > MOST_PREVIEWS:
+            return "videos" if settings.fps else "images"
+    if settings.version < 3:
+        kind = _commonest(counts, settings.version)
+    elif counts["images"] > counts["archives"] + counts["videos"] + counts["tables"]:
+        kind = "images"  # arrays beside images are their latents or masks
+    elif len(counts) > 1 and not (settings.fps and counts["videos"]):
+        found = " and ".join(f"{kind} ({count:,})" for kind, count in counts.items())
+        choices = " or ".join(f"data.kind={kind}" for kind in counts)
+        raise UserError(f"{location} holds {found}. Choose which to read, with {choices}.")
+    else:
+        kind = "videos" if counts["videos"] else next(iter(counts), "images")
+    return "videos" if kind == "images" and settings.fps else kind
+
+
+def _kind(name: str) -> str | None:
+    return next((kind for kind, suffixes in KINDS.items() if name.lower().endswith(suffixes)), None)
+
+
+def _commonest(counts: Counter[str], version: int) -> str:
+    """Choose the kind as reader versions 1 and 2 do, for the runs that began with them."""
+    kind = max(("images", "archives", "videos", "arrays"), key=lambda kind: counts[kind])
+    if counts["images"]:
+        return "images" if version == 1 or kind == "arrays" else kind
+    return "tables" if counts["tables"] else kind
 
 
 def _walk(folder: Path, prefix: str, barred: set[Path]) -> Iterator[tuple[str, str]]:
-    """Each name and path, lazily and in any order. Links are followed, except back to a folder above."""
+    """Yield each name and path, in any order. Links are followed, except back to a folder above."""
     barred = barred | {folder.resolve()}
     with os.scandir(folder) as entries:
         for entry in entries:
@@ -139,7 +157,7 @@ def _walk(folder: Path, prefix: str, barred: set[Path]) -> Iterator[tuple[str, s
 
 
 def _is_off_limits(folder: Path) -> bool:
-    """Closed to this user, or a run kept among the images, which must not train on its own samples."""
+    """Return True for a folder that is closed to this user, or a run's, with its generated samples."""
     if not os.access(folder, os.R_OK | os.X_OK):
         return True
     return (folder / "config.yaml").is_file() and (folder / "samples").is_dir()

@@ -1,7 +1,6 @@
 """A data set on the Hugging Face Hub, of which only the split in use is downloaded."""
 
 import json
-import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,31 +8,34 @@ from typing import Any
 from sgan_lightning.console import progress
 from sgan_lightning.data import DataSettings, Labels, Listing, Source, cache
 from sgan_lightning.data.decoding import Content
+from sgan_lightning.data.settings import HUB_NAME
+from sgan_lightning.errors import UserError
 from sgan_lightning.files import cache_dir, write_text
-from sgan_plugins.sources.folder import ARCHIVES, ARRAYS, TABLES, VIDEOS
 from sgan_plugins.sources.shards import Shards
 from sgan_plugins.sources.table import Table, choose_splits, download, loading
 
 
 class Hub(Source):
-    """Zipped images are read as local zips are, since `datasets` fails on their class folders."""
+    """A Hugging Face data set, named as hf://OWNER/NAME."""
 
     priority = -1
     options = ("split", "subset", "revision")
 
     @classmethod
     def accepts(cls, location: Any, settings: DataSettings) -> bool:
-        """A mistyped local path is not sent to the Hub, if its folder or its suffix gives it away."""
-        if not isinstance(location, str) or not re.fullmatch(r"\w[\w.-]*/[\w.-]+", location):
-            return False
-        is_file = location.lower().endswith((*ARCHIVES, *ARRAYS, *TABLES, *VIDEOS))
-        return not is_file and not Path(location).parent.is_dir()
+        return isinstance(location, str) and location.startswith("hf://")
 
-    def __init__(self, location: str, settings: DataSettings) -> None:
+    def __init__(self, address: str, settings: DataSettings) -> None:
+        location = address.removeprefix("hf://").rstrip("/")
+        location = location.removeprefix("datasets/") if location.count("/") == 2 else location
+        if not HUB_NAME.fullmatch(location):
+            raise UserError(f"{address} names no Hugging Face data set. Write it as hf://OWNER/NAME.")
+        if Path(location).exists():
+            raise UserError(f"`datasets` would read ./{location} in place of {address}. Run this elsewhere.")
         super().__init__(location, settings)
         self.others: list[str] = []
-        with loading(f"'{location}', which is not a local path, from the Hugging Face Hub") as datasets:
-            if settings.reader_version == 1:
+        with loading(f"{address} from the Hugging Face Hub") as datasets:
+            if settings.version == 1:
                 self.inner = self._all_splits(datasets)
             else:
                 # `datasets` does not tell a part from the whole, so each split has a cache of its own.
@@ -59,7 +61,6 @@ class Hub(Source):
 
     def _one_split(self, datasets: Any, entry: Path) -> Source:
         settings = self.settings
-        cache.discard_if_damaged(entry)
         try:
             builder = datasets.load_dataset_builder(
                 self.location, settings.subset, revision=settings.revision, cache_dir=str(entry)
@@ -72,16 +73,13 @@ class Hub(Source):
             chosen = choose_splits(list(map(str, splits)), settings)
             self.others = [str(split) for split in splits if split not in chosen]
             addresses = [address for split in chosen for address in splits[split]]
-            if builder.info.builder_name == "imagefolder" and any(
-                each.endswith(".zip") for each in addresses
-            ):
+            is_zipped = any(address.endswith(".zip") for address in addresses)
+            if is_zipped and builder.info.builder_name == "imagefolder":  # which fails on class folders
                 _download_files(addresses, entry)
                 return self._zipped(entry)
             builder.config.data_files = type(splits)({split: splits[split] for split in chosen})
             builder.info.splits = None
         builder.download_and_prepare(verification_mode="no_checks")
-        if splits:
-            cache.seal(entry)
         return _Rows(builder.as_dataset(), settings)
 
     def _zipped(self, entry: Path) -> Source:
@@ -102,9 +100,8 @@ class _Rows(Table):
 def _download_files(addresses: list[str], entry: Path) -> None:
     """Download the files, and keep their list for machines with no network."""
     files = {}
-    with progress("Downloading files", len(addresses)) as advance:
+    with progress("Downloading", len(addresses), "files") as advance:
         for address in addresses:
             files[address.split("/", 5)[5]] = str(download(address))
             advance(1)
     write_text(entry / "zips.json", json.dumps(files))
-    cache.seal(entry)

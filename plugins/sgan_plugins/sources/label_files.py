@@ -1,6 +1,5 @@
 """The labels of a folder or archive: a metadata file, else dataset.json, else class folders."""
 
-import csv
 import json
 import posixpath
 import re
@@ -8,11 +7,11 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from io import BytesIO, StringIO
-from itertools import islice, zip_longest
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
 from sgan_lightning.data import DataSettings, Labels, Listing, Unreadable
-from sgan_lightning.data.labels import NoLabelColumn, NoLabels, find_column, find_label_column
+from sgan_lightning.data.labels import NoLabels, find_column, find_label_column, read_csv
 from sgan_lightning.errors import UserError
 from sgan_plugins.sources.splits import split_of
 
@@ -21,7 +20,6 @@ if TYPE_CHECKING:
 
 FILE_COLUMNS = ("filename", "file", "filepath", "path", "imagepath", "image", "name")
 SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
-TITLE_ROWS = 20
 FOLDERS = "folders"  # as data.label_column, passes over the label files
 NOT_CLASSES = ("text", "caption", "prompt", "description", "seed", "id", "width", "height", "url", "license")
 
@@ -29,39 +27,35 @@ Rows = Iterator[tuple[str, Any]]
 
 
 def tree_labels(source: "Tree", listing: Listing) -> Labels:
-    settings, lacks = source.settings, list[NoLabels]()
-    kinds = ("metadata.csv", "dataset.json") if settings.reader_version == 1 else LABEL_FILES
+    settings, lacks = source.settings, dict[str, NoLabels]()
+    kinds = ("metadata.csv", "dataset.json") if settings.version == 1 else LABEL_FILES
     for kind in () if settings.label_column == FOLDERS else kinds:
         if files := [name for name in listing.label_files if name.lower().endswith(kind)]:
             try:
                 return _match(source, kind, _read(source, files, kind), listing.names)
             except NoLabels as error:
-                lacks.append(error)
+                lacks[kind] = error
     if settings.label_column not in (None, FOLDERS):
         raise UserError("data.label_column is set, but no metadata file gives labels. Add one, or remove it.")
     if not (folders := _class_folders([source.paths_of(name)[-1] for name in listing.names], settings)):
-        raise NoLabels("; ".join(map(str, lacks)) or "it has no class folders, metadata file or dataset.json")
-    if settings.reader_version == 1:
+        causes = "; ".join(map(str, lacks.values()))
+        raise NoLabels(causes or "it has no class folders, metadata file or dataset.json")
+    if settings.version == 1:
         return Labels.from_values("class folders", folders)
-    for lack in lacks:
-        if _may_hold_classes(lack.columns) if isinstance(lack, NoLabelColumn) else "metadata" in str(lack):
+    for kind, lack in lacks.items():
+        unknown = [name for name in lack.columns if name and not find_column([name], None, NOT_CLASSES)]
+        if len(unknown) > 1 or not (lack.columns or kind == "dataset.json"):  # one column names the files
             raise UserError(f"{lack}. For the folders' names as classes, set data.label_column={FOLDERS}.")
     return Labels.from_values("class folders", [folder and _as_text(folder) for folder in folders])
 
 
 def _as_text(folder: str) -> str:
-    """Bytes of a name that are not UTF-8 are taken as Latin-1, so that its class can be shown and saved."""
+    """Take the bytes of a name that are not UTF-8 as Latin-1, so that its class can be shown and saved."""
     return re.sub("[\udc80-\udcff]", lambda byte: chr(ord(byte[0]) - 0xDC00), folder)
 
 
-def _may_hold_classes(columns: Sequence[str]) -> bool:
-    return (
-        sum(not find_column([column], None, NOT_CLASSES) for column in columns if column) > 1
-    )  # one is files
-
-
 def _read(source: "Tree", files: list[str], kind: str) -> dict[str, Any]:
-    """Labels by image name. Each file's paths start from its own folder."""
+    """Return the labels by image name. Each file's paths start from its own folder."""
     labels: dict[str, Any] = {}
     for file in files:
         try:
@@ -70,8 +64,8 @@ def _read(source: "Tree", files: list[str], kind: str) -> dict[str, Any]:
                 if labels.setdefault(name, label) != label:
                     raise UserError(f"{file} labels {path} both '{labels[name]}' and '{label}'. Keep one.")
         except UnicodeDecodeError:
-            raise UserError(f"{file} is not in UTF-8. Save it as UTF-8 ('CSV UTF-8' in Excel).") from None
-        except (Unreadable, csv.Error, json.JSONDecodeError, RecursionError) as error:
+            raise UserError(f"{file} is not in UTF-8. Save it again as UTF-8.") from None
+        except (Unreadable, json.JSONDecodeError, RecursionError) as error:
             raise UserError(f"Cannot read {file}: {error}.") from None
     return labels
 
@@ -87,13 +81,13 @@ def _match(source: "Tree", kind: str, by_name: dict[str, Any], names: list[str])
         raise UserError(f"{kind} names none of the images: {example}.")
     values, used = [by_name.get(path) for path in paths], set(paths)
     labels = Labels.from_numbers(kind, values) if kind == "dataset.json" else Labels.from_values(kind, values)
-    if source.settings.reader_version != 1:
+    if source.settings.version > 1:
         _refuse_misspellings(labels)
     return replace(labels, strays=tuple(path for path in by_name if path not in used))
 
 
 def _refuse_misspellings(labels: Labels) -> None:
-    """cat, CAT and "cat." would be learnt as three classes. Single letters may differ in case alone."""
+    """Refuse cat beside CAT or "cat.", which would be learnt apart. Single letters may differ in case."""
     seen: dict[str, str] = {}
     for name in labels.classes:
         plain = unicodedata.normalize("NFKC", name).rstrip(".\0")
@@ -108,13 +102,12 @@ def _text(content: bytes) -> str:
 
 
 def _file_column(columns: Sequence[str], wanted: str | None) -> str | None:
-    """Hugging Face reads NAME_file_name as the column of images NAME."""
+    """Find the column of files. Hugging Face takes NAME_file_name for the column of images NAME."""
     named = [column for column in columns if column.endswith("_file_name")]
     if wanted and f"{wanted}_file_name" in named:
         return f"{wanted}_file_name"
-    return find_column(columns, wanted, FILE_COLUMNS) or (
-        named[0] if len(named) == 1 and not wanted else None
-    )
+    only = named[0] if len(named) == 1 and not wanted else None
+    return find_column(columns, wanted, FILE_COLUMNS) or only
 
 
 def _comparable(path: str) -> str:
@@ -122,8 +115,13 @@ def _comparable(path: str) -> str:
 
 
 def _csv_rows(file: str, content: bytes, settings: DataSettings) -> Rows:
-    header, file_column, rows = _find_header(file, _text(content), settings.image_column)
-    label_column = find_label_column(file, header, settings.label_column)
+    rows = read_csv(file, content, lambda row: _file_column(row, settings.image_column))
+    if not (header := next(rows, None)):
+        raise UserError(
+            f"{file} needs a header row such as '{settings.image_column or 'file_name'},label'. "
+            "Add one, or name the column of files in data.image_column."
+        )
+    file_column, label_column = _columns(file, header, settings)
     if header.count(label_column) > 1:
         raise UserError(f"{file} has two columns named '{label_column}'. Rename one.")
     for row in rows:
@@ -138,39 +136,17 @@ def _csv_rows(file: str, content: bytes, settings: DataSettings) -> Rows:
             yield cells[file_column], cells[label_column]
 
 
-def _find_header(file: str, text: str, wanted: str | None) -> tuple[list[str], str, Iterator[list[str]]]:
-    """The header is the row that names the column of files, which also settles the delimiter."""
-    for delimiter in ",;\t|":
-        reader = csv.reader(StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-        rows = ([cell.strip() for cell in row] for row in reader)
-        for header in islice(rows, TITLE_ROWS):
-            if len(header) > 1 and (column := _file_column(header, wanted)):
-                return header, column, rows
-    raise UserError(
-        f"{file} needs a header row such as '{wanted or 'file_name'},label'. "
-        "Add one, or name the column of files in data.image_column."
-    )
-
-
 def _jsonl_rows(file: str, content: bytes, settings: DataSettings) -> Rows:
-    """Rows may differ in their keys, so all are seen before the columns are chosen."""
-
-    def rows() -> Iterator[dict[str, Any]]:
-        for number, line in enumerate(StringIO(_text(content), newline=None), 1):
-            try:
-                row = json.loads(line) if line.strip() else {}
-            except json.JSONDecodeError as error:
-                row = error.msg
-            if not isinstance(row, dict):
-                cause = f" ({row})" if isinstance(row, str) else ""
-                raise UserError(
-                    f"Line {number} of {file} is not one whole JSON object{cause}. Put each on one line."
-                )
-            yield row
-
-    if columns := list({column: None for row in rows() for column in row}):
+    rows = []
+    for number, line in enumerate(StringIO(_text(content), newline=None), 1):
+        try:
+            rows.append({**json.loads(line.strip() or "{}")})
+        except (json.JSONDecodeError, TypeError) as error:
+            cause = f"is not one whole JSON object ({getattr(error, 'msg', 'it is another kind of value')})"
+            raise UserError(f"Line {number} of {file} {cause}. Put each on one line.") from None
+    if columns := list({column: None for row in rows for column in row}):  # rows may differ in their keys
         files, labels = _columns(file, columns, settings)
-        yield from _labelled(file, ((row.get(files), row.get(labels)) for row in rows()))
+        yield from _labelled(file, ((row.get(files), row.get(labels)) for row in rows))
 
 
 def _parquet_rows(file: str, content: bytes, settings: DataSettings) -> Rows:
@@ -229,7 +205,7 @@ def _index_if_number(file: str, label: object) -> object:
 
 
 def _class_folders(names: list[str], settings: DataSettings) -> list[str | None] | None:
-    """Each image's folder at the first level where they part ways, unless those are splits or shards."""
+    """Return each image's folder at the first level where they differ, unless those are splits or shards."""
     folders = {name.rpartition("/")[0] for name in names}
     paths = {folder: folder.split("/") for folder in folders}
     for depth in range(max(map(len, paths.values()))):
@@ -238,11 +214,8 @@ def _class_folders(names: list[str], settings: DataSettings) -> list[str | None]
         if len(found) < 2 or {name.lower() for name in found} <= SPLITS:
             continue
         splits = {split_of(name) for name in found}  # such as seg_train and seg_test
-        if (
-            settings.reader_version != 1
-            and None not in splits
-            and len({split[1] for split in splits if split}) == 1 < len(splits)
-        ):
+        are_alike = None not in splits and len({split[1] for split in splits if split}) == 1 < len(splits)
+        if are_alike and settings.version > 1:
             continue
         if "00000" in found and all(re.fullmatch(r"\d{5}", name) for name in found):
             return None

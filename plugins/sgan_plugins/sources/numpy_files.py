@@ -2,13 +2,13 @@
 
 import math
 import shutil
+import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
-from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 from numpy.lib import format as npy
@@ -37,7 +37,7 @@ class Stored:
         return self.offset + math.prod(self.shape) * self.dtype.itemsize
 
     def unpack(self) -> tuple[Path, cache.Lease]:
-        """An .npy file with this member of an .npz."""
+        """Copy this member of an .npz into the cache, as an .npy file."""
         entry = cache_dir("unpacked") / cache.key(cache.checksum(self.path), self.member)
 
         def copy() -> None:
@@ -56,22 +56,18 @@ class Stored:
 
     @contextmanager
     def _open(self) -> Iterator[IO[bytes]]:
-        with _explained(self.path):
-            if self.member is None:
-                with self.path.open("rb") as file:
-                    yield file
-            else:
-                with ZipFile(self.path) as archive, archive.open(self.member) as member:
-                    yield member
+        path = zipfile.Path(self.path, self.member) if self.member else self.path
+        with _explained(self.path), path.open("rb") as file:
+            yield file
 
 
 def arrays_in(path: Path) -> dict[str, Stored]:
-    """By name; an .npy file's has none."""
+    """Return a file's arrays by name. The name in an .npy file is empty."""
     with _explained(path):
         if path.suffix.lower() == ".npy":
             with path.open("rb") as file:
                 return {"": _header(path, None, file, path.stat().st_size)}
-        with ZipFile(path) as archive:
+        with zipfile.ZipFile(path) as archive:
             members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
             check_expansion(path, sum(member.file_size for member in members))
             return {
@@ -96,5 +92,5 @@ def _explained(path: Path) -> Iterator[None]:
         yield
     except UserError:
         raise
-    except (BadZipFile, EOFError, ValueError, RuntimeError, SyntaxError, zlib.error):
+    except (zipfile.BadZipFile, EOFError, ValueError, RuntimeError, SyntaxError, zlib.error):
         raise UserError(f"{path} is not a whole {path.suffix} file. Copy or download it again.") from None

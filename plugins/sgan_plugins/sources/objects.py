@@ -22,7 +22,7 @@ READ_TWICE = 32  # the first items, to find random transforms
 
 
 class Dataset(Source):
-    """An item is an image, an (image, label) pair or a dict. An image's name is its index."""
+    """A Python object whose items are images, (image, label) pairs or dicts."""
 
     priority = -2
     sequential = True  # a user's code need not be safe in threads
@@ -34,7 +34,7 @@ class Dataset(Source):
         return hasattr(location, "__len__") and hasattr(location, "__getitem__")
 
     def scan(self) -> Listing:
-        """An object has no date, so only its content shows whether it has been prepared before."""
+        """Hash every item, since only an object's content shows whether it has been prepared before."""
         stamp, self._labels = xxh3_128(), []
         with progress("Reading the data set", len(self.location)) as advance:
             for index in range(len(self.location)):
@@ -62,7 +62,7 @@ class Dataset(Source):
         return Labels.from_numbers(origin, values)
 
     def _class_names(self) -> list[str]:
-        """As torchvision and `datasets` declare them; a Subset keeps them in its parent."""
+        """Return the names that torchvision or `datasets` declares. A Subset keeps them in its parent."""
         features = getattr(self.location, "features", None)
         if isinstance(features, Mapping):
             column = find_column(list(features), self.settings.label_column, LABEL_COLUMNS)
@@ -77,9 +77,8 @@ class Dataset(Source):
             item, label = item[key], item.get(find_column(list(item), settings.label_column, LABEL_COLUMNS))
         elif isinstance(item, tuple | list):
             item, label = item[0], item[1] if len(item) > 1 else None
-        return _content(item, index), label.tolist() if isinstance(
-            label, Tensor | np.ndarray | np.generic
-        ) else label
+        is_array = isinstance(label, Tensor | np.ndarray | np.generic)
+        return _content(item, index), label.tolist() if is_array else label
 
 
 def _content(image: Any, index: int) -> Content:
@@ -100,11 +99,9 @@ def _content(image: Any, index: int) -> Content:
     return values
 
 
-def _digest(image: Content) -> bytes:
-    if isinstance(image, Image.Image):
-        return xxh3_128(
-            repr((image.size, image.mode, image.getpalette())).encode() + image.tobytes()
-        ).digest()
-    if isinstance(image, np.ndarray):
-        return xxh3_128(repr((image.shape, image.dtype.str)).encode() + image.tobytes()).digest()
-    return xxh3_128(image).digest()
+def _digest(image: Any) -> bytes:
+    if isinstance(image, bytes):
+        return xxh3_128(image).digest()
+    is_array = isinstance(image, np.ndarray)
+    form = (image.shape, image.dtype.str) if is_array else (image.size, image.mode, image.getpalette())
+    return xxh3_128(repr(form).encode() + image.tobytes()).digest()

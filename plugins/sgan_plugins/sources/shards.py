@@ -14,9 +14,8 @@ from sgan_lightning.data.decoding import SUFFIXES
 from sgan_lightning.data.labels import LABEL_COLUMNS, NoLabels, find_column
 from sgan_lightning.data.source import is_hidden
 from sgan_lightning.errors import UserError
-from sgan_plugins.sources.archive import ZipReader
-from sgan_plugins.sources.folder import ARCHIVES, TARS, files_of, is_set_of, read_file
-from sgan_plugins.sources.tar import TarReader
+from sgan_plugins.sources.archive import TarReader, ZipReader
+from sgan_plugins.sources.folder import ARCHIVES, TARS, files_of, kind_of, read_file
 from sgan_plugins.sources.tree import Tree
 
 SHARD = re.compile(rf"(.*?)({'|'.join(map(re.escape, ARCHIVES))})/(.*)", re.IGNORECASE | re.DOTALL)
@@ -31,7 +30,7 @@ class Shards(Tree):
     def accepts(cls, location: Any, settings: DataSettings) -> bool:
         if isinstance(location, Path) and location.is_file():
             return location.name.lower().endswith(TARS)
-        return is_set_of(ARCHIVES, location, settings)
+        return kind_of(location, settings) == "archives"
 
     def __init__(self, location: Path, settings: DataSettings) -> None:
         super().__init__(location, settings)
@@ -40,7 +39,7 @@ class Shards(Tree):
 
     @classmethod
     def of_files(cls, location: Path, settings: DataSettings, files: dict[str, Path]) -> Self:
-        """These files, by name, in place of those at `location`."""
+        """Read these files, which are given by name, in place of those at `location`."""
         shards = cls(location, settings)
         shards.files, shards.reads_loose_images = files, True
         return shards
@@ -75,7 +74,7 @@ class Shards(Tree):
         return [name, f"{parts[1]}/{parts[3]}", "".join(parts[1].rpartition("/")[:2]) + parts[3]]
 
     def scan(self) -> Listing:
-        """WebDataset's KEY.jpg and KEY.mask.png are two columns of one sample, and only one is wanted."""
+        """List one image for each sample, which may have parts such as KEY.jpg and KEY.mask.png."""
         listing, wanted = super().scan(), self.settings.image_column
         ignored = {kind: count for kind, count in listing.ignored.items() if kind != ".cls"}
         columns = Counter(_key_and_column(name)[1] for name in listing.names)
@@ -83,10 +82,8 @@ class Shards(Tree):
             names = [name for name in listing.names if _key_and_column(name)[1] == wanted]
             others = {f".{column}": count for column, count in columns.items() if column != wanted}
             return replace(listing, names=names, ignored=ignored | others)
-        if (
-            len(columns) > 1
-            and min(columns.values()) == len({_key_and_column(name)[0] for name in listing.names}) > 1
-        ):
+        samples = len({_key_and_column(name)[0] for name in listing.names})
+        if len(columns) > 1 and min(columns.values()) == samples > 1:
             raise UserError(
                 f"Each sample in {self.settings.source} has several images. "
                 f"Set data.image_column to one of: {', '.join(columns)}."
@@ -94,7 +91,7 @@ class Shards(Tree):
         return replace(listing, ignored=ignored)
 
     def labels(self, listing: Listing) -> Labels:
-        """A sample's KEY.cls, or a field of its KEY.json, comes before class folders."""
+        """Take each sample's KEY.cls, or a field of its KEY.json, and otherwise the class folders."""
         wanted = self.settings.label_column
         for column in () if listing.label_files else (wanted or "cls", "json"):
             values = [self._label(f"{_key_and_column(name)[0]}.{column}") for name in listing.names]
@@ -129,6 +126,6 @@ class Shards(Tree):
 
 
 def _key_and_column(name: str) -> tuple[str, str]:
-    """WebDataset parts a name at the first dot after the last slash."""
+    """Split a name as WebDataset does, at the first dot after the last slash."""
     dot = name.index(".", name.rfind("/") + 1)
     return name[:dot], name[dot + 1 :]

@@ -12,7 +12,7 @@ SPLIT_WORD = re.compile(r"(?<![A-Za-z])(?i:train(ing)?|test(ing)?|val(id(ation)?
 
 
 def split_of(name: str) -> tuple[str, str] | None:
-    """The split that a name such as x_train or val2017 mentions, and the rest of it without numbers."""
+    """Return the split that a name such as x_train or val2017 mentions, and its rest without numbers."""
     if not (found := SPLIT_WORD.search(name)):
         return None
     word = found[0].lower()
@@ -20,7 +20,7 @@ def split_of(name: str) -> tuple[str, str] | None:
 
 
 def choose_folders(folders: Set[str], settings: DataSettings) -> tuple[Set[str], str | None]:
-    """The folders of images to read, and the split's name if it leaves any out."""
+    """Return the folders of images to read, and the split's name if it leaves any out."""
     if split := settings.split:
         chosen = {folder for folder in folders if f"/{split}/" in f"/{folder}/"}
         chosen = chosen or {folder for folder in folders if split == "all" or _mentions(folder, split)}
@@ -29,7 +29,7 @@ def choose_folders(folders: Set[str], settings: DataSettings) -> tuple[Set[str],
                 f"{settings.source} has no images in a folder '{split}'. Change or remove data.split."
             )
     else:
-        chosen = set(folders) if settings.reader_version == 1 else _training(folders)
+        chosen = set(folders) if settings.version == 1 else _training(folders)
     return chosen, None if chosen == folders else split or "train"
 
 
@@ -59,5 +59,5 @@ def _training(folders: Set[str]) -> set[str]:
 
 
 def ancestors(folder: str) -> set[str]:
-    """The folder and those above it, each ending in a slash; the top is empty."""
+    """Return the folder and those above it. Each ends in a slash, except the top, which is empty."""
     return {"", *(f"{folder}/"[: slash.end()] for slash in re.finditer("/", f"{folder}/"))}

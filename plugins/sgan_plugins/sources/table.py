@@ -9,12 +9,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from sgan_lightning.data import DataSettings, Labels, Listing, Source, Unreadable, cache
-from sgan_lightning.data.decoding import SUFFIXES
 from sgan_lightning.data.labels import find_column, find_label_column
 from sgan_lightning.errors import UserError, suggest
 from sgan_lightning.files import cache_dir, move_hub_cache
 from sgan_plugins.sources.archive import ZipReader, relative_name
-from sgan_plugins.sources.folder import read_file
+from sgan_plugins.sources.folder import kind_of, read_file
 
 if TYPE_CHECKING:
     from datasets import Dataset
@@ -30,9 +29,8 @@ class Table(Source):
         from datasets import concatenate_datasets
 
         chosen = choose_splits(list(splits), self.settings)
-        self.rows = (
-            concatenate_datasets([splits[name] for name in chosen]) if chosen[1:] else splits[chosen[0]]
-        )
+        parts = [splits[name] for name in chosen]
+        self.rows = concatenate_datasets(parts) if parts[1:] else parts[0]
         self.unused = {
             f"in the split '{name}'": len(rows) for name, rows in splits.items() if name not in chosen
         }
@@ -54,9 +52,8 @@ class Table(Source):
         member, _, container = path.rpartition("::")  # zip://MEMBER::FILE
         if not (file := self.file(container)).is_file():
             raise Unreadable(f"it refers to {path}, which is missing")
-        return (
-            ZipReader(file).read(relative_name(member.removeprefix("zip://"))) if member else read_file(file)
-        )
+        member = relative_name(member.removeprefix("zip://"))
+        return ZipReader(file).read(member) if member else read_file(file)
 
     def cell(self, row: int) -> Any:
         return self.rows.data.fast_slice(row, 1).column(self.column)[0].as_py()
@@ -74,29 +71,21 @@ class Table(Source):
         return Labels.from_values(origin, values)
 
     def _outside_files(self) -> Iterator[str]:
-        """The paths of the images that rows refer to and do not hold, which can change by themselves."""
+        """Yield the paths of the images that rows refer to and do not hold, since those can change."""
         for chunk in self.rows.data.column(self.column).chunks:
             if {"bytes", "path"} <= set(getattr(chunk.type, "names", ())) and chunk.field("bytes").null_count:
-                yield from filter(
-                    None, chunk.field("path").filter(chunk.field("bytes").is_null()).to_pylist()
-                )
+                paths = chunk.field("path").filter(chunk.field("bytes").is_null())
+                yield from filter(None, paths.to_pylist())
 
 
 class Parquet(Table):
-    """A file, or a folder with Parquet files in place of images, as a copy of a Hub data set is."""
+    """A Parquet file, or a folder of them such as a copy of a Hugging Face data set."""
 
     options = ("split", "subset")
 
     @classmethod
     def accepts(cls, location: Any, settings: DataSettings) -> bool:
-        if not isinstance(location, Path):
-            return False
-        if not location.is_dir():
-            return location.suffix.lower() == ".parquet"
-        tables = (path for pattern in ("*.parquet", "*/*.parquet") for path in location.glob(pattern))
-        if all(path.name == "metadata.parquet" for path in tables):
-            return False
-        return not any(path.suffix.lower() in SUFFIXES for path in location.rglob("*"))
+        return kind_of(location, settings) == "tables"
 
     def __init__(self, location: Path, settings: DataSettings) -> None:
         super().__init__(location, settings)
@@ -163,7 +152,7 @@ def choose_splits(splits: list[str], settings: DataSettings) -> list[str]:
 
 
 def download(address: str) -> Path:
-    """The local copy of hf://datasets/OWNER/NAME@COMMIT/FILE."""
+    """Return the local copy of hf://datasets/OWNER/NAME@COMMIT/FILE."""
     from huggingface_hub import hf_hub_download
 
     owner, name, file = address.removeprefix("hf://datasets/").split("/", 2)
@@ -173,7 +162,7 @@ def download(address: str) -> Path:
 
 @contextmanager
 def loading(what: object) -> Iterator[Any]:
-    """Yields the `datasets` library, and explains its errors."""
+    """Yield the `datasets` library, and explain its errors."""
     import datasets
 
     datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False  # or even local files are reported to the Hub

@@ -26,7 +26,7 @@ class Tree(Source):
 
     @abstractmethod
     def entries(self) -> Iterator[tuple[str, str]]:
-        """Each file's name and stamp, in a repeatable order. A folder left unread ends with a slash."""
+        """Yield each file's name and stamp, in a repeatable order. A folder left unread ends with a slash."""
 
     @abstractmethod
     def read_file(self, name: str) -> bytes: ...
@@ -38,7 +38,7 @@ class Tree(Source):
         return [file] if file.lower().endswith(SUFFIXES) else []
 
     def paths_of(self, name: str) -> list[str]:
-        """What a metadata file may call an image. The last is the path that has its class folder."""
+        """Return the paths by which a metadata file may name an image. The last has its class folder."""
         return [name]
 
     def scan(self) -> Listing:

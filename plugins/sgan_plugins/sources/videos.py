@@ -6,150 +6,157 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 import numpy as np
+from imageio_ffmpeg import get_ffmpeg_exe
 
 from sgan_lightning.console import say
 from sgan_lightning.data import DataSettings, Listing, Unreadable, cache
+from sgan_lightning.data.colour import HDR, srgb_filters
 from sgan_lightning.data.decoding import MAX_PIXELS, Content
 from sgan_lightning.errors import UserError
-from sgan_plugins.sources.folder import VIDEOS, Folder, is_set_of
+from sgan_plugins.sources.folder import KINDS, kind_of
+from sgan_plugins.sources.stacks import Frames
 
 # The content decides the format, but only among these: a playlist would open other files and addresses.
 CONTAINERS = "mov,matroska,avi,mpeg,mpegvideo,mpegts,asf,flv,ogg"
-# Phones film in HDR, which looks washed out unless it is brought to sRGB's range and primaries.
-TONE_MAP = (
+SIGNALLED = (137, 143, 255)  # as a shell and ffmpeg itself report a signal
+# Makes pixels square. The flags ask for the same values on any processor.
+SCALE = "scale=round(iw*sar):ih:flags=bicubic+bitexact+accurate_rnd+full_chroma_int"
+TONE_MAP_OF_VERSION_2 = (
     "zscale=t=linear:npl=203,format=gbrpf32le,zscale=p=bt709,tonemap=mobius:desat=0,zscale=t=iec61966-2-1"
 )
 
 
-class Survey(NamedTuple):
-    frames: int
-    hdr: bool
-    complaint: str  # ffmpeg's, if the video is damaged
+class Videos(Frames):
+    """The frames of a video, or of a folder of them."""
 
-
-class Videos(Folder):
-    """A frame is named VIDEO/NUMBER. Images among the videos are read too."""
-
-    priority = -2
-    sequential = True
     options = ("split", "fps")
+    suffixes = KINDS["videos"]
 
     @classmethod
     def accepts(cls, location: Any, settings: DataSettings) -> bool:
-        return (bool(settings.fps) and super().accepts(location, settings)) or is_set_of(
-            VIDEOS, location, settings
-        )
-
-    def __init__(self, location: Path, settings: DataSettings) -> None:
-        super().__init__(location, settings)
-        self._video, self._number = "", -1
-        self._frames: Iterator[np.ndarray] | None = None
-        self._frame: np.ndarray | None = None
+        return kind_of(location, settings) == "videos"
 
     def images_in(self, file: str) -> list[str]:
-        """A video that gives no frame is listed itself, so that it is reported as broken."""
-        if not file.lower().endswith(VIDEOS):
-            return super().images_in(file)
-        return [f"{file}/{number:07d}" for number in range(self._survey(file).frames)] or [file]
-
-    def paths_of(self, name: str) -> list[str]:
-        video = name.rpartition("/")[0]
-        return [name, video] if name.rpartition("/")[2].isdecimal() else [name]
+        is_wanted = not self.settings.kind or file.lower().endswith(self.suffixes)
+        return super().images_in(file) if is_wanted else []
 
     def scan(self) -> Listing:
         listing, fps = super().scan(), self.settings.fps
-        notes = [f"Videos: {fps:g} frames a second" if fps else "Videos: every frame; data.fps takes fewer"]
-        for video in dict.fromkeys(
-            name.rpartition("/")[0] for name in listing.names if name[-7:].isdecimal()
-        ):
-            count, _, complaint = self._survey(video)
-            if complaint:
-                notes.append(f"{video} is damaged, and gives {count:,} frames: {complaint}")
-        if not any(self.paths_of(name)[-1].lower().endswith(VIDEOS) for name in listing.names):
+        if fps and not self._counts:
             raise UserError(f"data.fps is set, but {self.settings.source} holds no videos. Set it to null.")
+        notes = [f"Videos: {fps:g} frames a second" if fps else "Videos: every frame; data.fps takes fewer"]
+        for video, (count, complaint) in self._counts.items():
+            if count and complaint:
+                notes.append(f"{video} is damaged, and gives {count:,} frames: {complaint}")
         return replace(listing, notes=[*listing.notes, *notes])
 
     def identity(self, listing: Listing, names: list[str]) -> str:
         return cache.key(super().identity(listing, names), self.settings.fps)
 
     def read(self, name: str) -> Content:
-        if name.lower().endswith(VIDEOS):
-            raise Unreadable(f"not a readable video: {self._survey(name).complaint or 'it has no frames'}")
-        video, _, number = name.rpartition("/")
-        if not number.isdecimal():
-            return super().read(name)
-        if self._frames is None or video != self._video or int(number) < self._number:
-            self._video, self._number = video, -1
-            self._frames = _frames(self.root / video, self.settings.fps, self._survey(video).hdr)
-        while self._number < int(number):
-            self._frame, self._number = next(self._frames, None), self._number + 1
-        if self._frame is None:
-            raise Unreadable("the video ends before it")
-        return self._frame
+        if name.lower().endswith(self.suffixes):
+            self.count(name)
+            raise Unreadable(f"not a readable video: {self._counts[name][1] or 'it has no frames'}")
+        return super().read(name)
 
-    def _survey(self, video: str) -> Survey:
-        path, fps = self.root / video, self.settings.fps
-        if not path.is_file():
-            return Survey(0, False, "missing, or a link to nothing")
-        name = cache.key("video", cache.checksum(path), fps)
-        return Survey(*cache.memoized(name, lambda: _survey(path, fps)))
+    def count(self, file: str) -> int:
+        """Decode every frame, since headers misstate their number. Only a sound video's count is kept."""
+        if file not in self._counts:
+            name = cache.key("frames", self._checksum(file), self.settings.fps)
+            count, complaint = cache.recall(name), ""
+            if count is None:
+                say(f"Counting the frames of {file}")
+                # Two frames may have one time, of which ffmpeg's output would complain.
+                filters = ["scale=1:1:flags=neighbor", "setpts='if(N,max(PTS,PREV_OUTPTS+1),PTS)'"]
+                output = "-enc_time_base demux -pix_fmt gray -f rawvideo"
+                with _ffmpeg(self.root / file, [*self._select(), *filters], output) as (pixels, log):
+                    count = len(pixels.read())
+                if not (complaint := _complaint(log[0])):
+                    cache.memoized(name, lambda: count)
+            self._counts[file] = count, complaint
+        return self._counts[file][0]
 
-    def _checksum(self, file: str) -> str:
-        return super()._checksum(file) if (self.root / file).is_file() else "missing"
+    def frames(self, file: str) -> Iterator[np.ndarray]:
+        path, version = self.root / file, self.settings.version
+        with _ffmpeg(path, ["showinfo"], "-frames:v 1 -f null") as (_, log):
+            pass
+        if version < 3:
+            is_hdr = re.search(f"Stream #0.*Video: .*({'|'.join(HDR)})", log[0])
+            tone_map = [TONE_MAP_OF_VERSION_2, "format=gbrp"] if is_hdr else []
+            decoder, filters = "", [*self._select(), *tone_map, SCALE, "format=rgb24"]
+        else:
+            decoder, filters = _conversion(log[0], self._select())
+        with _ffmpeg(path, filters, "-c:v pam -f image2pipe", decoder) as (output, _):
+            # A PAM header has seven lines. Its numbers are a version, the width, height and depth, and 255.
+            while numbers := re.findall(rb"(\d+)\n", b"".join(output.readline() for _ in range(7)))[1:4]:
+                size = int(np.prod(sides := list(map(int, numbers))))
+                if len(pixels := output.read(size)) == size:
+                    yield np.frombuffer(pixels, np.uint8).reshape(sides[1], sides[0], -1)
+
+    @cached_property
+    def _counts(self) -> dict[str, tuple[int, str]]:
+        """Each video's number of frames, and ffmpeg's complaint if it is damaged."""
+        return {}
+
+    def _select(self) -> list[str]:
+        """Take the first frame of each interval. Unlike the `fps` filter, this never repeats a frame."""
+        # Containers round times to a millisecond, so a frame that is due may come that much early.
+        now, last = (f"floor(({t}-start_t+0.001)*{self.settings.fps})" for t in ("t", "prev_selected_t"))
+        return [f"select='isnan(prev_selected_t)+gt({now},{last})'"] if self.settings.fps else []
 
 
-def _survey(path: Path, fps: float | None) -> Survey:
-    """Count the frames by decoding them all, since headers misstate the number."""
-    say(f"Counting the frames of {path.name}")
-    with _ffmpeg(path, fps, "scale=1:1:flags=neighbor", "-pix_fmt gray -f rawvideo") as (output, log):
-        count = len(output.read())
-        log.seek(0)
-        text = log.read().decode(errors="replace")
-    complaints = re.findall(r"\[(?:error|fatal)\] (.*\w)", text)
-    hdr = re.search(r"Stream #0.*Video: .*(smpte2084|arib-std-b67)", text)
-    return Survey(count, bool(hdr), complaints[-1] if complaints else "")
+def _conversion(log: str, select: list[str]) -> tuple[str, list[str]]:
+    """Return the decoder and the filters that give whole sRGB frames, from ffmpeg's account of the first."""
+    tags = dict(re.findall(r" (color_space|color_primaries|color_trc|s|i):(\S+)", log))
+    short, long = sorted(map(int, tags.get("s", "0x0").split("x")))
+    colours, scale = srgb_filters(tags.get("color_primaries"), tags.get("color_trc")), SCALE
+    if tags.get("color_space") in ("unknown", "reserved"):  # as players assume
+        if tags["color_trc"] in HDR or tags["color_primaries"] == "bt2020":
+            scale += ":in_color_matrix=bt2020"
+        elif long >= 1280 or short > 576:
+            scale += ":in_color_matrix=bt709"
+    filters = ["bwdif=mode=send_frame"] if tags.get("i", "P") != "P" else []
+    filters += [*select, scale, *(["format=gbrp16le|gbrap16le", *colours] if colours else [])]
+    # ffmpeg's own decoders pass over the transparency of WebM.
+    webm = re.search(r"(?is)Video: vp([89]).*alpha_mode *: 1", log)
+    decoder = "" if not webm else "-c:v libvpx" if webm[1] == "8" else "-c:v libvpx-vp9"
+    return decoder, [*filters, "format=rgb24|rgba"]
 
 
-def _frames(path: Path, fps: float | None, hdr: bool) -> Iterator[np.ndarray]:
-    """Upright and with square pixels. The flags ask for the same values on any processor."""
-    scale = "scale=round(iw*sar):ih:flags=bicubic+bitexact+accurate_rnd+full_chroma_int"
-    scale = f"{TONE_MAP},format=gbrp,{scale}" if hdr else scale
-    with _ffmpeg(path, fps, scale, "-pix_fmt rgb24 -c:v ppm -f image2pipe") as (output, _):
-        while output.readline():  # a PPM header is P6, the size and 255, each on a line
-            width, height = map(int, output.readline().split())
-            output.readline()
-            yield np.frombuffer(output.read(3 * width * height), np.uint8).reshape(height, width, 3)
+def _complaint(log: str) -> str:
+    return ["", *re.findall(r"\[(?:error|fatal)\] (.*\w)", log)][-1]
 
 
 @contextmanager
-def _ffmpeg(path: Path, fps: float | None, scale: str, output: str) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
-    from imageio_ffmpeg import get_ffmpeg_exe
-
-    # The first frame of each interval. Unlike the `fps` filter, this never repeats one.
-    # Containers round times to a millisecond, so a frame that is due may come that much early.
-    interval = f"floor(({{}}-start_t+0.001)*{fps})"
-    select = (
-        f"select='isnan(prev_selected_t)+gt({interval.format('t')},{interval.format('prev_selected_t')})',"
-    )
+def _ffmpeg(
+    path: Path, filters: list[str], output: str, decoder: str = ""
+) -> Iterator[tuple[IO[bytes], list[str]]]:
+    """Yield ffmpeg's output, and a list that holds its log afterwards. Raise `UserError` if it was killed."""
     guards = f"-protocol_whitelist file -format_whitelist {CONTAINERS} -max_pixels {MAX_PIXELS}"
-    command = [
-        get_ffmpeg_exe(),
-        *f"-nostdin -nostats -v level+info {guards} -i".split(),
+    command = [get_ffmpeg_exe(), *f"-nostdin -nostats -v level+info {guards} {decoder} -i".split()]
+    command += [
         f"file:{path}",
-        "-map",
-        "0:V:0",
+        "-vf",
+        ",".join(filters),
+        *f"-map 0:V:0 -fps_mode passthrough {output} -".split(),
     ]
-    command += ["-vf", f"{select if fps else ''}{scale}", "-fps_mode", "passthrough", *output.split(), "-"]
+    log: list[str] = []
     with (
-        tempfile.TemporaryFile() as log,
-        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log) as ffmpeg,
+        tempfile.TemporaryFile() as file,
+        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=file) as job,
     ):
-        assert ffmpeg.stdout is not None
+        assert job.stdout is not None
         try:
-            yield ffmpeg.stdout, log
+            yield job.stdout, log
+            status = job.wait()
         finally:
-            ffmpeg.kill()
+            job.kill()
+        file.seek(0)
+        log.append(file.read().decode(errors="replace"))
+    if status < 0 or status in SIGNALLED or (status and not _complaint(log[0])):
+        raise UserError(f"ffmpeg was stopped while it read {path} (status {status}). Try again.")
