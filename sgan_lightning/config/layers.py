@@ -17,7 +17,7 @@ from sgan_lightning.config import schema, syntax
 from sgan_lightning.config.sections import SETTINGS
 from sgan_lightning.errors import UserError, suggest
 from sgan_lightning.files import user_path
-from sgan_lightning.interfaces import Held, LocalPath
+from sgan_lightning.interfaces import InMemorySource, LocalPath
 
 Config: TypeAlias = dict[Any, Any]
 ConfigSource: TypeAlias = str | Path | Mapping[str, Any]
@@ -107,7 +107,7 @@ def read_mapping(source: Mapping[str, Any]) -> Config:
     config = cast(Config, OmegaConf.to_container(source) if OmegaConf.is_config(source) else dict(source))
     data = config.get("data")
     if isinstance(data, Mapping) and not isinstance(data.get("source"), str | os.PathLike | None):
-        config["data"] = {**data, "source": Held.of(data["source"])}
+        config["data"] = {**data, "source": InMemorySource.of(data["source"])}
     try:
         return schema.plain(config)
     except (ValueError, RecursionError) as error:

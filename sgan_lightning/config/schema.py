@@ -13,7 +13,7 @@ from pydantic_core import to_jsonable_python
 
 from sgan_lightning import registry
 from sgan_lightning.errors import UserError, suggest
-from sgan_lightning.interfaces import Derived, Held
+from sgan_lightning.interfaces import Derived, InMemorySource
 from sgan_lightning.interfaces.settings import PathText
 
 AUTO = "auto"
@@ -132,7 +132,7 @@ def build(group: str, name: str, settings: Mapping[str, Any], context: object = 
 
 def plain(value: Any) -> Any:
     """Convert to lists, dicts and scalars, which YAML, JSON and a weights-only checkpoint can all hold."""
-    if isinstance(value, Held):
+    if isinstance(value, InMemorySource):
         return value
     if isinstance(value, PurePath | PathText) or type(value) is str:
         return str(value)  # pydantic refuses the surrogates in a file name that is not UTF-8

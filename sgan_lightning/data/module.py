@@ -6,6 +6,7 @@ import os
 import signal
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing
 from functools import lru_cache
 from typing import Any, Literal, TypeAlias
 
@@ -19,7 +20,7 @@ from sgan_lightning import ranks
 from sgan_lightning.data import DataSettings, ImageSet, open_images
 from sgan_lightning.data.parallel import cores, map_in_order
 from sgan_lightning.errors import UserError
-from sgan_lightning.interfaces import Held, Schedule, Scheduled
+from sgan_lightning.interfaces import InMemorySource, Schedule, Scheduled
 
 Reals: TypeAlias = dict[str, Tensor]
 Draw: TypeAlias = tuple[list[int], list[bool]]  # the images' indices, and whether each is mirrored
@@ -46,7 +47,7 @@ class ImageDataModule(LightningDataModule):
     ) -> None:
         super().__init__()
         if not isinstance(source, ImageSet):
-            source = os.fspath(source) if isinstance(source, str | os.PathLike) else Held.of(source)
+            source = os.fspath(source) if isinstance(source, str | os.PathLike) else InMemorySource.of(source)
             source = open_images(DataSettings(source=source, **settings))
         self.images: ImageSet = source
         self.spec = self.images.spec
@@ -119,17 +120,18 @@ def load(images: ImageSet, draws: Iterable[Draw], workers: int, device: torch.de
     """Yield a batch for each draw, on the device. A thread or `workers` processes read ahead."""
     reader, side = _Reader(images), torch.cuda.Stream(device) if device.type == "cuda" else None
     read = _in_workers(reader, draws, workers) if workers else map_in_order(reader.__getitem__, draws, 1, 1)
-    for (indices, mirrored), pixels in read:
-        if isinstance(pixels, UserError):
-            raise pixels
-        batch = {"images": torch.from_numpy(pixels).permute(0, 3, 1, 2), "labels": images.labels(indices)}
-        batch |= {"index": torch.tensor(indices), "mirrored": torch.tensor(mirrored)}
-        if side:
-            batch = _copied(batch, side)
-        if images.settings.mirror:
-            plain = batch["images"]
-            batch["images"] = torch.where(batch["mirrored"][:, None, None, None], plain.flip(3), plain)
-        yield batch
+    with closing(read):  # or an error's traceback would keep the workers alive
+        for (indices, mirrored), pixels in read:
+            if isinstance(pixels, UserError):
+                raise pixels
+            batch = {"images": torch.from_numpy(pixels).permute(0, 3, 1, 2), "labels": images.labels(indices)}
+            batch |= {"index": torch.tensor(indices), "mirrored": torch.tensor(mirrored)}
+            if side:
+                batch = _copied(batch, side)
+            if images.settings.mirror:
+                plain = batch["images"]
+                batch["images"] = torch.where(batch["mirrored"][:, None, None, None], plain.flip(3), plain)
+            yield batch
 
 
 def batch_sizes(batch: Scheduled) -> list[int]:
@@ -170,7 +172,7 @@ class _Reader(Dataset[Any]):
             return draw, error
 
 
-def _in_workers(reader: _Reader, draws: Iterable[Draw], workers: int) -> Iterator[Any]:
+def _in_workers(reader: _Reader, draws: Iterable[Draw], workers: int) -> Generator[Any, None, None]:
     """Read in processes. They send arrays, since tensors would overflow a container's shared memory."""
     loader = DataLoader(
         reader,

@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
 from typing import TypeVar
@@ -21,7 +21,7 @@ def cores(ranks: int = 1) -> int:
 
 def map_in_order(
     function: Callable[[Item], Result], items: Iterable[Item], chunk: int = 8, threads: int | None = None
-) -> Iterator[Result]:
+) -> Generator[Result, None, None]:
     """Map in threads, only a little ahead of the reader. joblib and `Executor.map` would fill the memory."""
     threads, remaining = threads or cores(), iter(items)
     pending: deque[Future[list[Result]]] = deque()

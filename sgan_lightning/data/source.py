@@ -12,7 +12,7 @@ from sgan_lightning.data.labels import Labels, NoLabels
 from sgan_lightning.data.settings import HUB_NAME, DataSettings
 from sgan_lightning.errors import UserError
 from sgan_lightning.files import user_path
-from sgan_lightning.interfaces import Held
+from sgan_lightning.interfaces import InMemorySource
 
 SAMPLE = Path(__file__).parent / "sample" / "fashion5k.parquet"
 SOURCES = (
@@ -99,7 +99,7 @@ def is_hidden(name: str) -> bool:
 
 
 def _location(text: str) -> Any:
-    if isinstance(text, Held):
+    if isinstance(text, InMemorySource):
         return text.value
     if text == "sample":
         return SAMPLE
@@ -119,12 +119,12 @@ def _installed() -> tuple[list[type[Source]], list[str]]:
 
 
 def _refusal(text: str, location: Any) -> str:
-    if isinstance(text, Held):
+    if isinstance(text, InMemorySource):
         return (
             f"data.source cannot be a {type(location).__name__}. "
             "Give an array, a tensor, or a torch or Hugging Face data set that has a length."
         )
-    if Held.was(text):
+    if InMemorySource.was(text):
         return (
             f"The images came from an object in Python, {text}, which a run cannot store. "
             "Call sgan_lightning.train again with the same object and the same `out`."

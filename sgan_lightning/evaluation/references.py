@@ -9,7 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from sgan_lightning.data import DataSettings, ImageSet, inspect_images, open_images
 from sgan_lightning.errors import UserError, suggest
-from sgan_lightning.interfaces import Held, ImageSpec
+from sgan_lightning.interfaces import ImageSpec, InMemorySource
 from sgan_lightning.interfaces.metric import Metric
 
 # The settings that carry over to another source. The rest say which images to take from one.
@@ -54,7 +54,7 @@ def as_settings(data: object) -> dict[str, Any]:
     settings = dict(data) if isinstance(data, Mapping) and "source" in data else {"source": data}
     source = settings["source"]
     return settings | {
-        "source": os.fspath(source) if isinstance(source, str | os.PathLike) else Held.of(source)
+        "source": os.fspath(source) if isinstance(source, str | os.PathLike) else InMemorySource.of(source)
     }
 
 

@@ -32,14 +32,14 @@ class Derived:
         return self.rule(spec, batch, **{name: facts[name] for name in self.needs})
 
 
-class Held(str):
+class InMemorySource(str):
     """A Python object given as `data.source`. Files and logs get only the text, which names its class."""
 
     __slots__ = ("value",)
     value: object
 
     @classmethod
-    def of(cls, value: object) -> "Held":
+    def of(cls, value: object) -> "InMemorySource":
         held = cls(f"<Python: {type(value).__name__}>")
         held.value = value
         return held
@@ -48,7 +48,7 @@ class Held(str):
     def was(text: str) -> bool:
         return text.startswith("<Python: ") and text.endswith(">")
 
-    def __deepcopy__(self, memo: object) -> "Held":
+    def __deepcopy__(self, memo: object) -> "InMemorySource":
         return self
 
 

@@ -19,7 +19,7 @@ from sgan_lightning.config.sections import COLLECTIONS
 from sgan_lightning.console import say
 from sgan_lightning.errors import UserError
 from sgan_lightning.files import user_path
-from sgan_lightning.interfaces import Held
+from sgan_lightning.interfaces import InMemorySource
 from sgan_lightning.runs import Run, transfer
 from sgan_lightning.sweeps.space import Arm, Point, Space, arm_arguments, as_override
 
@@ -146,7 +146,7 @@ class Design:
             if isinstance(chosen := point[section] or {}, dict):
                 config[section] = {key: (config[section] or {}).get(key) for key in chosen}
         experiment = Experiment.validate(config)
-        if isinstance(experiment.data.source, Held):
+        if isinstance(experiment.data.source, InMemorySource):
             raise UserError("Each run is a process of its own, so data.source cannot be a Python object.")
         return experiment
 

@@ -9,7 +9,7 @@ from torch.utils.data import TensorDataset
 
 from sgan_lightning.data import DataSettings, inspect_images
 from sgan_lightning.errors import UserError
-from sgan_lightning.interfaces import Held
+from sgan_lightning.interfaces import InMemorySource
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (6, 8, 8, 3), np.uint8)
 PLANES = IMAGES.transpose(0, 3, 1, 2)
@@ -111,7 +111,7 @@ def test_doubtful_arrays_are_refused_with_the_cause(tmp_path, inspect):
 
 
 def given(value, **settings):
-    return inspect_images(DataSettings(source=Held.of(value), **settings))[0]
+    return inspect_images(DataSettings(source=InMemorySource.of(value), **settings))[0]
 
 
 def hugging_face():

@@ -163,7 +163,7 @@ def test_the_messy_folder_gives_the_expected_images(shared, pack, inspect, tmp_p
     shutil.unpack_archive(shared / "data" / "messy.zip", tmp_path)
     for file in (tmp_path / "photos" / "pngsuite").iterdir():
         # These say that their values are linear, which the expected images pass over.
-        file.write_bytes(re.sub(rb"(?s)\0\0\0\4gAMA.{8}", b"", file.read_bytes(), count=1))
+        file.write_bytes(re.sub(rb"(?s)\0\0\0\x04gAMA.{8}", b"", file.read_bytes(), count=1))
     images, report = inspect(pack(tmp_path / "photos"), resolution=32, cache=cache)
     assert (len(images), len(report.skipped), sum(report.ignored.values())) == (32, 3, 4)
     pixels, _ = pickle.loads(pickle.dumps(images)).read(range(32))
