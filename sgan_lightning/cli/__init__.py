@@ -3,10 +3,13 @@
 import io
 import runpy
 import sys
+from collections.abc import Callable
 from importlib.metadata import version
-from typing import Annotated
+from itertools import chain
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from sgan_lightning.allocator import keep_freed_memory
 from sgan_lightning.cli.benchmark import benchmark
@@ -24,37 +27,43 @@ from sgan_lightning.cli.timelapse import timelapse
 from sgan_lightning.cli.train import resume, train
 from sgan_lightning.errors import UserError
 
+COMMANDS: dict[str, list[Callable[..., None]]] = {
+    "Train": [data, train, resume, timelapse],
+    "Use a model": [studio, info, generate, mix, interpolate, export],
+    "Edit pictures and models": [project, directions, edit, drag, blend],
+    "Test an idea": [evaluate, sweep, compare, benchmark],
+    "Set up": [config, plugins, download],
+}
+EXAMPLES = """
+Examples:
+  sgan generate demo --seeds 0-15 --grid --out flowers
+  sgan train aided data.source=photos/ data.resolution=256 --out runs/mine
+  sgan studio runs/mine
+
+`sgan COMMAND --help` explains a command's options.
+"""
+
+
+class _GroupedHelp(TyperGroup):
+    """Lists the commands under headings, each with the whole first paragraph of its help."""
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        for heading, commands in COMMANDS.items():
+            rows = [(each.__name__.ljust(11), str(each.__doc__).partition("\n\n")[0]) for each in commands]
+            with formatter.section(heading):
+                formatter.write_dl(rows)
+        formatter.write(EXAMPLES)
+
+
 app = typer.Typer(
+    cls=_GroupedHelp,
     help="Train, compare and use every generation of StyleGAN.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (
-    train,
-    resume,
-    sweep,
-    compare,
-    config,
-    plugins,
-    data,
-    download,
-    info,
-    generate,
-    mix,
-    interpolate,
-    timelapse,
-    project,
-    directions,
-    edit,
-    drag,
-    blend,
-    studio,
-    export,
-    evaluate,
-    benchmark,
-):
+for command in chain(*COMMANDS.values()):
     app.command()(command)
 
 
@@ -75,7 +84,7 @@ def _options(
 
 
 def _write_any_text() -> None:
-    """Redirected on Windows, a stream is cp1252, which has no γ; and a file's name may be in any encoding."""
+    """Let the streams take any text. Redirected on Windows they are cp1252, which has no γ."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper) and (stream.encoding != "utf-8" or stream.errors == "strict"):
             stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from sgan_lightning.cli.inspect import AsJson
+from sgan_lightning.cli.options import JsonOption
 from sgan_lightning.cli.train import Configs
 
 
@@ -19,7 +19,7 @@ def benchmark(
     reference: Annotated[
         bool, typer.Option("--reference", help="Use the plain reference operators.")
     ] = False,
-    as_json: AsJson = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Time an experiment's training and generating, with ADA held at p = 0.5."""
     from sgan_lightning.benchmark import benchmark

@@ -5,14 +5,14 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Context, Option
+from typer import Argument, Option
 
+from sgan_lightning.cli.options import JsonOption
 from sgan_lightning.errors import UserError
 from sgan_lightning.files import user_path
 
 
 def data(
-    context: Context,
     source: Annotated[
         str,
         Argument(help="A folder, zip, tar, video, stack, NumPy or Parquet file, hf://OWNER/NAME or sample."),
@@ -24,7 +24,7 @@ def data(
     overwrite: Annotated[
         bool, Option(help="Replace an earlier --sheet, and an earlier --out's images.")
     ] = False,
-    as_json: Annotated[bool, Option("--json", help="Print the report as JSON.")] = False,
+    as_json: JsonOption = False,
     conditional: Annotated[bool, Option(help="Require a label for every image.")] = False,
     range: Annotated[str, Option(help="The values of black and white in deep images: BLACK,WHITE.")] = "auto",
     fps: Annotated[float | None, Option(help="Take only this many frames from each second.")] = None,
@@ -52,7 +52,7 @@ def data(
     from sgan_lightning.data import inspect_images
     from sgan_lightning.data.export import claiming_outputs, write_contact_sheet, write_images
 
-    settings = _settings(context.params)
+    settings = _settings(locals())
     out, sheet = (path and user_path(path).resolve() for path in (out, sheet))
     with claiming_outputs(source, out, sheet, overwrite):
         images, report = inspect_images(settings)

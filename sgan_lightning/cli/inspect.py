@@ -6,9 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
+from sgan_lightning.cli.options import JsonOption
 from sgan_lightning.cli.train import Configs
-
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 
 
 def config(configs: Configs) -> None:
@@ -21,10 +20,8 @@ def config(configs: Configs) -> None:
 
 
 def plugins(
-    name: Annotated[
-        str | None, typer.Argument(help="Show this plugin's, or this section's, settings.")
-    ] = None,
-    as_json: AsJson = False,
+    name: Annotated[str | None, typer.Argument(help="Show the settings of this plugin or section.")] = None,
+    as_json: JsonOption = False,
 ) -> None:
     """List what is installed, or show one plugin's settings."""
     from sgan_lightning.config import catalogue

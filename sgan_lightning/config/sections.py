@@ -14,20 +14,20 @@ class TrainSettings:
     """How long and in what batches a run trains, and what it writes on the way.
 
     Args:
-        kimg: Thousands of real images after which the run ends; auto is the variant's choice.
-        batch: Images in a step, over all devices.
-        micro_batch: The most images in one pass on one device; auto is the most that fit.
-        init_from: A MODEL to fine-tune.
-        max_seconds: Stop and save, unfinished, this long after starting.
-        log_every_kimg: Interval between rows of metrics.jsonl.
-        sample_every_kimg: Interval between sample grids and health checks.
-        evaluate_every_kimg: Interval between scores. The last step is always scored.
-        best_by: The score that picks the best checkpoint; by default the first.
-        checkpoint_every_kimg: Interval between checkpoints.
-        checkpoint_every_seconds: The longest time without a checkpoint.
+        kimg: The run ends after this many thousand real images. `auto` leaves it to the variant.
+        batch: How many images a step takes, over all devices.
+        micro_batch: The most images that one device takes in one pass. `auto` is the most that fit.
+        init_from: The MODEL whose weights the run starts from, to fine-tune it.
+        max_seconds: The run saves and stops, unfinished, this long after it starts.
+        log_every_kimg: How often a row is added to metrics.jsonl.
+        sample_every_kimg: How often a grid of samples is drawn and the run's health is checked.
+        evaluate_every_kimg: How often the model is scored. The last step is always scored.
+        best_by: Which score picks the best checkpoint. By default it is the first.
+        checkpoint_every_kimg: How often a checkpoint is saved.
+        checkpoint_every_seconds: A checkpoint is also saved after this long without one.
         keep_latest: How many of the newest checkpoints are kept.
-        keep_milestones: The most older checkpoints kept, evenly spread over the run.
-        workers: Processes that read images for each device; auto uses none for a cached set.
+        keep_milestones: How many older checkpoints are kept, spread evenly over the run.
+        workers: How many processes read images for each device. `auto` uses none for a cached set.
     """
 
     kimg: Annotated[PositiveFloat, Derived(lambda spec, batch: 5000)] = 5000
@@ -49,7 +49,7 @@ class TrainSettings:
 
     @property
     def last_kimg(self) -> float:
-        """`kimg` in whole images, as the clock and the checkpoints' names count."""
+        """The length rounded to whole images, as the clock and the checkpoints' names count."""
         return round(self.kimg, 3)
 
 
@@ -58,16 +58,16 @@ class TrainerSettings:
     """Where and how a run computes. All but the last three are passed to Lightning's Trainer.
 
     Args:
-        accelerator: auto is CUDA if there is one, else the CPU.
-        devices: How many devices on each node, or a list of GPU indices; auto is all the GPUs.
-        num_nodes: How many machines.
+        accelerator: The kind of device to train on. `auto` is a CUDA GPU if there is one, or else the CPU.
+        devices: How many devices each machine uses, or a list of GPU indices. `auto` is all the GPUs.
+        num_nodes: How many machines train together.
         benchmark: Let cuDNN search for its fastest algorithms.
         deterministic: Ask PyTorch for deterministic algorithms.
         detect_anomaly: Have autograd find the operation that made a NaN.
-        profiler: One of Lightning's profilers.
-        compile: Use torch.compile; auto does on a GPU, in a run long enough to repay it.
-        cuda_graphs: Replay each phase as a CUDA graph; auto does where that passes its check.
-        triton: Use the Triton kernels; auto uses those that pass their check on this GPU.
+        profiler: Which of Lightning's profilers times the run.
+        compile: Whether to use torch.compile. `auto` does on a GPU, in a run long enough to repay it.
+        cuda_graphs: Whether to replay each phase as a CUDA graph. `auto` does if that passes its check.
+        triton: Whether to use the Triton kernels. `auto` uses those that pass their check on this GPU.
     """
 
     accelerator: Literal["auto", "cpu", "gpu", "cuda", "mps"] = "auto"
@@ -88,13 +88,13 @@ class WandbSettings:
 
     Args:
         mode: Nothing leaves the machine unless this, or WANDB_MODE, is online.
-        project: The W&B project.
-        entity: The user or team that owns it.
-        name: The run's name; by default its folder's.
+        project: The W&B project that the run belongs to.
+        entity: The user or team that owns the project.
+        name: The run's name in W&B. By default it is the folder's name.
         group: Runs with one group are shown together.
-        tags: Labels for the run.
+        tags: Words by which W&B can filter runs.
         log_reals: Also log a grid of training images.
-        log_model: When the run finishes, log its best model as an artifact; without scores, its last.
+        log_model: Log the finished run's best model as an artifact, or its last if it has no scores.
     """
 
     mode: Literal["offline", "online", "disabled"] = "offline"
@@ -126,5 +126,5 @@ LEARNING = (*COMPONENTS, "regularizers", "augmentations", "optimizers")
 
 
 def implied_name(section: str, key: str) -> str:
-    """The plugin of an entry that names none. The keys of `optimizers` are players, not plugins."""
+    """Return the plugin of an entry that names none. The keys of `optimizers` are players, not plugins."""
     return "adam" if section == "optimizers" else key

@@ -8,7 +8,7 @@ import pytest
 import yaml
 from PIL import Image
 
-from sgan_lightning.cli import main
+from sgan_lightning.cli import app, main
 from sgan_lightning.runs import Run
 from small import tiny
 
@@ -32,7 +32,10 @@ def test_help_does_not_import_torch():
         [sys.executable, "-c", code + "sys.exit('torch' in sys.modules)"], capture_output=True
     )
     assert result.returncode == 0
-    assert b"train" in result.stdout
+    text = " ".join(result.stdout.decode().split())
+    assert "Use a model: studio" in text and "Examples: sgan generate demo" in text
+    for command in app.registered_commands:
+        assert " ".join(command.callback.__doc__.partition("\n\n")[0].split()) in text
 
 
 def test_train_stop_resume_generate(sgan, tmp_path, monkeypatch):
