@@ -1,4 +1,4 @@
-"""What the ranks of a run tell each other. In a single process each call does nothing."""
+"""Lets the ranks of a run share tensors, objects and votes. In a single process these do nothing."""
 
 from collections import deque
 from collections.abc import Callable, Sequence

@@ -1,4 +1,4 @@
-"""Writing checkpoints safely, and choosing which to keep."""
+"""Writes checkpoints safely, and chooses which to keep."""
 
 import os
 import time

@@ -1,4 +1,4 @@
-"""Cheap checks for the failures that leave the losses looking fine."""
+"""Checks cheaply for the failures that leave the losses looking fine."""
 
 from collections.abc import Mapping, Sequence
 from statistics import fmean

@@ -1,4 +1,4 @@
-"""The progress bar, in kimg."""
+"""Shows how far training has come, and how long it has left."""
 
 import math
 import time

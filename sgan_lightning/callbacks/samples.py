@@ -1,4 +1,4 @@
-"""Grids of the same seeds, from the averaged generator."""
+"""Draws grids of the same seeds from the averaged generator, so that progress can be seen."""
 
 import os
 from functools import partial

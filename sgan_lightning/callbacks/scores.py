@@ -117,7 +117,7 @@ class Scores(Periodic):
         return next((kimg for kimg in targets if -0.5 < clock.images - kimg * 1000 < step - 0.5), clock.kimg)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"owed": self.pending}
+        return {"owed": self.pending}  # the name in released checkpoints
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.pending = state_dict["owed"]

@@ -1,4 +1,4 @@
-"""Losses, rates, speed and the machine's load, by the clock of images."""
+"""Logs the losses, the rates, the speed and the machine's load at intervals of kimg."""
 
 import time
 from typing import Any

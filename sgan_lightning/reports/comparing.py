@@ -1,4 +1,4 @@
-"""`compare`: finds the runs, and writes their page, their CSV file and their tables in W&B."""
+"""Finds the runs to compare, and writes their page, their CSV file and their tables in W&B."""
 
 import os
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Runs side by side: what differs, and their scores over seeds at equal kimg."""
+"""Finds what differs among runs, and averages their scores over seeds at equal kimg."""
 
 import json
 import re
@@ -32,7 +32,7 @@ class Reading(NamedTuple):
     seconds: float
     value: float | None  # None if it was not finite
     caveat: str | None
-    flattered: bool  # scored by a network that the run also trained against
+    extractor_used_in_training: bool  # which makes the score too good
 
 
 class History:
@@ -127,8 +127,8 @@ class Result:
         return len(self.readings) - self.count
 
     @property
-    def flattered(self) -> bool:
-        return any(reading.flattered for reading in self.readings)
+    def extractor_used_in_training(self) -> bool:
+        return any(reading.extractor_used_in_training for reading in self.readings)
 
     @property
     def mean(self) -> float | None:
@@ -173,16 +173,14 @@ class Comparison:
 
     @cached_property
     def measures(self) -> dict[Measure, str]:
-        """The scores, each with a title that tells its protocol from others. Flattered ones come last."""
-        measures = list(dict.fromkeys(measure for run in self.runs for measure in run.readings))
-        titles = _numbered((measure.name for measure in measures), "{} (protocol {})")
-        flattered = {
-            measure
-            for run in self.runs
-            for measure, readings in run.readings.items()
-            if any(reading.flattered for reading in readings)
+        """The scores, each with a title that tells its protocol from others. The trustworthy come first."""
+        readings = [item for run in self.runs for item in run.readings.items()]
+        too_good = {
+            measure for measure, some in readings if any(each.extractor_used_in_training for each in some)
         }
-        return dict(sorted(zip(measures, titles, strict=True), key=lambda item: item[0] in flattered))
+        measures = list(dict(readings))
+        titles = _numbered((measure.name for measure in measures), "{} (protocol {})")
+        return dict(sorted(zip(measures, titles, strict=True), key=lambda item: item[0] in too_good))
 
     @cached_property
     def results(self) -> list[Result]:
@@ -199,7 +197,8 @@ class Comparison:
         """Return the groups' results at one kimg, best first, and the results that cannot be ranked.
 
         That kimg is the latest that the most groups share. Groups with a finished run count first, or one
-        that failed early would hold the rest back. A flattered score is ranked only if all of them are.
+        that failed early would hold the rest back. A score whose extractor was used in training is
+        ranked only if there is no other kind.
         """
         results = [result for result in self.results if result.measure == measure]
         settled = [result for result in results if result.group.unfinished < len(result.group.runs)]
@@ -207,8 +206,8 @@ class Comparison:
         kimg = max(votes, key=lambda kimg: (votes[kimg], kimg))
         shown = {result.group: result for result in sorted(results, key=lambda result: result.kimg == kimg)}
         ranked = [result for result in shown.values() if result.kimg == kimg and result.count]
-        if not all(result.flattered for result in self.results):
-            ranked = [result for result in ranked if not result.flattered]
+        if not all(result.extractor_used_in_training for result in self.results):
+            ranked = [result for result in ranked if not result.extractor_used_in_training]
         ranked.sort(key=lambda result: result.mean or 0, reverse=measure.better == "higher")
         return ranked, [result for result in shown.values() if result not in ranked]
 

@@ -1,4 +1,4 @@
-"""A comparison as one HTML page, with no script and nothing to fetch. page.html is its template."""
+"""Writes a comparison as one HTML page, with no script and nothing to fetch. page.html is its template."""
 
 import base64
 import io
@@ -62,8 +62,8 @@ def write_page(comparison: Comparison) -> None:
 def _score_charts(comparison: Comparison, measure: Measure, blank: dict[History, Line]) -> list[Chart]:
     """Draw a score against kimg and against time, with a line for each run."""
     longest, title = max(run.seconds for run in comparison.runs), comparison.measures[measure]
-    if any(result.flattered for result in comparison.results if result.measure == measure):
-        title += " (flattered where marked above)"
+    if any(result.extractor_used_in_training for result in comparison.results if result.measure == measure):
+        title += " (see the notes above)"
     unit, name = (3600, "hours") if longest > 7200 else (60, "minutes") if longest > 180 else (1, "seconds")
     by_kimg, by_time = [], []
     for run, line in blank.items():

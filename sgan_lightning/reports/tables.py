@@ -1,4 +1,4 @@
-"""A comparison as tables, which the terminal, the page, the CSV file and W&B share."""
+"""Lays out a comparison as tables, which the terminal, the page, the CSV file and W&B share."""
 
 import csv
 from collections.abc import Iterator, Sequence
@@ -71,7 +71,7 @@ def results_table(comparison: Comparison) -> ReportTable:
             result.group.unfinished,
             result.measure.better,
             result.measure.protocol,
-            result.flattered,
+            result.extractor_used_in_training,
         ]
         for result in comparison.results
     ]
@@ -110,7 +110,8 @@ def _drawn(table: ReportTable) -> Iterator[RenderableType]:
 
 def _cells(result: Result) -> list[str]:
     counts = {"unfinished": result.group.unfinished, "not finite": result.not_finite}
-    notes = [f"{count} {what}" for what, count in counts.items() if count] + ["flattered"] * result.flattered
+    notes = [f"{count} {what}" for what, count in counts.items() if count]
+    notes += ["extractor used in training"] * result.extractor_used_in_training
     return [
         result.group.name,
         f"{result.kimg:g}",

@@ -1,4 +1,4 @@
-"""A run's sample grids as a video."""
+"""Makes a video of a run's sample grids."""
 
 from collections.abc import Iterator
 from functools import lru_cache

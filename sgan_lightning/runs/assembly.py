@@ -1,4 +1,4 @@
-"""From a config to the module, the Trainer and the other objects that it names."""
+"""Builds the module, the Trainer and the other objects that a config names."""
 
 import logging
 import os

@@ -1,4 +1,4 @@
-"""Everything that can refuse a run before its first step. Nothing here writes to its folder."""
+"""Makes the checks that can refuse a run before its first step. None writes to the run's folder."""
 
 import json
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""The run folder."""
+"""Reads a run folder, and tells how far its run has come."""
 
 import json
 from contextlib import AbstractContextManager, suppress

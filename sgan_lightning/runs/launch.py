@@ -1,4 +1,4 @@
-"""`train` and `resume`: from the arguments, through the checks, to a fit, and what is said on the way."""
+"""Starts and resumes runs: checks the arguments, fits the module, and says how it went."""
 
 import math
 import os
@@ -253,8 +253,9 @@ def _say_end(run: Run) -> None:
         return
     lines = []
     if best := record.get("best"):
-        score = f"{best['name']} {best['value']:.4g}{', flattered,' * best.get('flattered', False)}"
-        lines.append(f"Best model: {run.best_file} ({score} at {best['kimg']:g} kimg)")
+        score = f"{best['name']} {best['value']:.4g} at {best['kimg']:g} kimg"
+        caveat = ", extractor used in training" * best.get("flattered", False)
+        lines.append(f"Best model: {run.best_file} ({score}{caveat})")
     lines += [f"Latest model: {run.model_file}", *(f"Last grid: {path}" for path in run.samples[-1:])]
     if not run.grown:
         lines.append(

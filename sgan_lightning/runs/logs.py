@@ -1,4 +1,4 @@
-"""metrics.jsonl and console.log."""
+"""Writes a run's metrics.jsonl and console.log."""
 
 import json
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""Weights & Biases: offline unless asked, never prompting, and told nothing that identifies the machine."""
+"""Logs to Weights & Biases. It stays offline unless asked, and never identifies the machine."""
 
 import os
 from collections.abc import Iterator

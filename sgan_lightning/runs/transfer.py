@@ -1,4 +1,4 @@
-"""Starting from earlier weights: fine-tuning another model, or branching from a run's checkpoint."""
+"""Starts from earlier weights, to fine-tune another model or to branch from a run's checkpoint."""
 
 from functools import lru_cache
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""From the arguments of a sweep to its runs, each with a name and a valid config."""
+"""Turns the arguments of a sweep into its runs, each with a name and a valid config."""
 
 import hashlib
 import json

@@ -1,4 +1,4 @@
-"""`sweep`: checks the runs, then trains each in a process of its own, so that a crash ends only that run."""
+"""Trains a sweep's runs, each in a process of its own, so that a crash ends only that run."""
 
 import os
 import signal

@@ -1,4 +1,4 @@
-"""What a sweep varies: named arms, times a grid, times random draws."""
+"""Reads what a sweep varies: its named arms, its grid and its random draws."""
 
 import itertools
 import json

@@ -165,5 +165,5 @@ def test_a_flattered_score_is_marked_and_not_ranked_beside_another(scored, sgan,
     comparison = compare(tmp_path)
     assert ranks(comparison) == [[[("b", 0.008, 2)], [("a", 0.008, 1)]]]
     assert [row["flattered"] for row in read_csv(comparison)] == ["True", "False"]
-    assert "flattered" in Page(comparison.page_file).texts
-    assert "flattered" in sgan("compare", tmp_path).out
+    assert "extractor used in training" in Page(comparison.page_file).texts
+    assert "extractor" in sgan("compare", tmp_path).out
