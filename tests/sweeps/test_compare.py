@@ -67,7 +67,7 @@ def test_seeds_are_averaged_at_equal_kimg_and_unfinished_runs_are_marked(scored,
 
 def test_protocols_are_ranked_apart_even_within_one_run(scored, tmp_path):
     scored(tmp_path / "a", [5], higher=True)
-    scored(tmp_path / "a", [1], "train.kimg=0.016", higher=True, samples=99)
+    scored(tmp_path / "a", [1, 0], higher=True, samples=99)  # the second value is the earlier best model's
     scored(tmp_path / "b", [7], "loss=hinge", higher=True)
     comparison = compare(tmp_path)
     assert list(comparison.measures.values()) == ["fd (protocol 1)", "fd (protocol 2)"]
