@@ -35,7 +35,7 @@ def studio(
         weights=weights,
         clip_weights=clip_weights,
         device=device,
-        precision=precision,
+        precision=precision,  # type: ignore[arg-type]  # `load` checks it
     ) as running:
         say(f"The studio is at {running.url}\nKeep that address to yourself. Ctrl-C stops it.")
         running.wait()

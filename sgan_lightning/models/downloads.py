@@ -108,7 +108,7 @@ def _download(address: str, path: Path) -> None:
 
 
 class _StayOnHttps(HTTPRedirectHandler):
-    def redirect_request(self, request: Request, *details: Any) -> Request | None:  # type: ignore[override]
+    def redirect_request(self, request: Request, *details: Any) -> Request | None:
         if request.type == "https" and urlsplit(details[-1]).scheme != "https":
             raise UserError("it redirects to an address without https, where anyone could change the file")
         return super().redirect_request(request, *details)

@@ -58,6 +58,8 @@ def locate(name: str | Path, *, for_training: bool = False) -> Path:
     if model.is_file():
         return model
     if name == "demo" and not (path / "run.json").is_file():
+        if path.exists():
+            warn(f"The folder {path.absolute()} holds no {RUN_MODEL}, so `demo` is the bundled model.")
         return locate(DEMO)
     if path.is_dir():
         raise UserError(f"{path} holds no {RUN_MODEL} and no checkpoint yet.")

@@ -1,4 +1,4 @@
-"""PyTorch's private means of watching every operator that runs, named once."""
+"""Watches every operator that runs. PyTorch's means for that are private, so only this file names them."""
 
 from typing import Any
 

@@ -70,16 +70,7 @@ class _Events:
             event.failure(None, None, [page.error, page.status, page.progress], js=stopped)
 
         blocks.load(None, None, self.tab, js=NAME_THE_TAB)
-        drawn = [
-            page.picture,
-            page.original,
-            page.points,
-            page.caption,
-            page.status,
-            page.error,
-            page.progress,
-        ]
-        drawn = [*drawn, page.vgg_notice, page.clip_notice, self.timer, self.browsed, *controls]
+        drawn = {*page.displays, *controls, self.timer, self.browsed}
         changes = [each.change for each in (self.tab, self.acted, *controls)]
         on([*changes, self.timer.tick], self.refresh, drawn, "always_last")
         on([self.browsed.change], self.browse, [page.seeds, page.pair], "always_last")

@@ -52,6 +52,7 @@ class Layout:
     def __init__(self, bench: Workbench) -> None:
         self.bench, self.model, last = bench, bench.model, len(bench.earlier)
         self.controls: dict[str, Any] = {}
+        self.displays: list[gr.HTML] = []
         self.tabs: list[gr.Tab] = []
         with gr.Row(elem_classes=["pixelated"] * (self.model.spec.resolution <= THUMBNAIL)):
             with gr.Column(elem_id="viewer"):
@@ -74,14 +75,19 @@ class Layout:
     def _add(self, **controls: Any) -> None:
         self.controls |= controls
 
+    def _html(self, name: str, script: str | None = None) -> gr.HTML:
+        self.displays.append(gr.HTML("", js_on_load=script, elem_id=name, apply_default_css=False))
+        return self.displays[-1]
+
     def _viewer(self) -> None:
         with gr.Row(elem_id="pictures"):
-            self.original = _html("original")
+            self.original = self._html("original")
             with gr.Column():
-                self.picture, self.points = _html("picture"), _html("points", script=POINTER)
-        self.caption, self.status, self.error = map(_html, ("caption", "status", "error"))
+                self.picture, self.points = self._html("picture"), self._html("points", script=POINTER)
+        self.caption, self.status, self.error = map(self._html, ("caption", "status", "error"))
         with gr.Row(elem_id="task"):
-            self.progress, self.stop = _html("progress"), gr.Button("Stop", size="md", scale=0, min_width=80)
+            self.progress = self._html("progress")
+            self.stop = gr.Button("Stop", size="md", scale=0, min_width=80)
         self.save = gr.Button("Save the image and its latent", variant="primary", size="md")
 
     def _browse(self) -> None:
@@ -102,7 +108,7 @@ class Layout:
         with gr.Row():
             self._add(towards=gr.Textbox("", label="Prompt", placeholder="a purple flower", max_lines=1))
             self._add(against=gr.Textbox("", label="Away from", placeholder="anything", max_lines=1))
-        self.clip_notice, self.find = _html("clip-notice"), gr.Button("Find its direction")
+        self.clip_notice, self.find = self._html("clip-notice"), gr.Button("Find its direction")
         for index in range(MOST_PROMPTS):
             self.controls[f"prompt{index}"] = gr.Slider(*STRENGTH_RANGE, 0, step=0.1, visible="hidden")
         for index, direction in enumerate(self.bench.directions_at(len(self.bench.earlier))):
@@ -121,7 +127,7 @@ class Layout:
     def _upload(self) -> None:
         spaces = [("W, which edits best", "w"), ("W+, which fits closer", "w+")]
         self._add(space=gr.Radio(spaces, value="w", label="Project into"))
-        self.vgg_notice = _html("vgg-notice")
+        self.vgg_notice = self._html("vgg-notice")
         chooser = '<label>A picture, or a saved latent (.npz, .npy, .pt)<br><input type="file"></label>'
         self.file = gr.HTML(chooser, js_on_load=CHOOSER)
         self._add(use_upload=gr.Checkbox(label="Use the upload in place of the seed"))
@@ -171,10 +177,6 @@ def marks(points: Sequence[Pixel], spec: ImageSpec) -> str:
     ]
     shapes += [f'<circle class="handle" cx="{x}" cy="{y}" r="1.3%"/>' for x, y in points[::2]]
     return f'<svg viewBox="-0.5 -0.5 {spec.width} {spec.height}" aria-label="Points">{"".join(shapes)}</svg>'
-
-
-def _html(name: str, script: str | None = None) -> gr.HTML:
-    return gr.HTML("", js_on_load=script, elem_id=name, apply_default_css=False)
 
 
 def _gallery(name: str, columns: int) -> gr.Gallery:

@@ -242,11 +242,11 @@ class Session:
             self.message = f"Projected {name}: PSNR {found.psnr:.1f} dB, LPIPS {found.lpips:.4f}"
 
     def _follow(self, towards: str, against: str | None, task: Task) -> None:
-        bench, words = self.bench, {"attribute": towards, "against": against}
-        with task.using(clip_weights(bench.clip_weights), "--clip-weights"):
+        bench, weights = self.bench, self.bench.clip_weights
+        with task.using(clip_weights(weights), "--clip-weights"):
             model = bench.copy_of(self.checkpoint)
             (found,) = latent.directions(
-                model, "text", **words, weights=bench.clip_weights, progress=task.progress
+                model, "text", attribute=towards, against=against, weights=weights, progress=task.progress
             )
         with task.storing():
             names = [f"prompt{index}" for index in range(MOST_PROMPTS)]

@@ -30,7 +30,7 @@ def test_the_card_gives_data_scores_recipe_and_an_inherited_licence(tmp_path):
     assert header["license"] == "other"
     assert "`<b>cat</b>`, `` `dog` ``" in body
     assert "```` my ``` pets ````, 1,200 images, for 12.5 kimg" in body
-    assert "`fd_resnet18` was **61.23** at 10 kimg, with `{samples: 2000}`. **It is flattered**" in body
+    assert "`fd_resnet18` was **61.23** at 10 kimg, with `{samples: 2000}`. **Training used" in body
     assert "Fine-tuned from `afhq.safetensors`, which came from `ffhq.pkl`" in body
     assert "keep the licence of their source: `Non-commercial`" in body
     assert yaml.safe_load(body.split("````yaml\n")[1].removesuffix("````\n")) == ABOUT["config"]

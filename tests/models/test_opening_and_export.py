@@ -169,12 +169,13 @@ def test_half_precision_halves_the_file_and_opens_as_float32(tmp_path):
         export(model, "onnx", tmp_path / "a.onnx", half=True)
 
 
-def test_demo_is_the_bundled_model_unless_the_user_has_one_of_that_name(model, tmp_path, monkeypatch):
+def test_demo_is_the_bundled_model_unless_the_user_has_one_of_that_name(model, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(reading, "DEMO", export(model, "safetensors", tmp_path / "bundled.safetensors"))
     assert is_model("demo") and load("demo").fingerprint == model.fingerprint
     Path("demo").mkdir()  # as after `sgan generate demo --out demo`
     assert not is_model("demo") and load("demo").fingerprint == model.fingerprint
+    assert "is the bundled model" in capsys.readouterr().err
     export(own := Model(small_generator()), "safetensors", "demo/model.safetensors")
     assert load("demo").fingerprint == own.fingerprint
 

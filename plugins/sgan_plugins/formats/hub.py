@@ -90,7 +90,7 @@ def _scores(scores: dict[str, Any]) -> str:
     lines = [
         f"- {_code(name)} was **{float(score['value']):.4g}** at {float(score['kimg']):,g} kimg, with "
         + _code(yaml.safe_dump(score["protocol"], default_flow_style=True))
-        + (". **It is flattered**: training used the same network." if score.get("flattered") else "")
+        + (". **Training used this network**, which flatters the score." if score.get("flattered") else "")
         for name, score in scores.items()
     ]
     return "\n".join(lines) or "None were recorded."

@@ -93,7 +93,7 @@ def _grid_settings(spec: ImageSpec, first: int) -> dict[str, int]:
 
 
 def _missing_noise(state: State, spec: ImageSpec) -> State:
-    """A layer with no noise gets a strength of 0. Maps that were not saved are drawn from a fixed seed."""
+    """Make up unsaved noise maps from a fixed seed, and give a layer without noise a strength of 0."""
     seeded, missing = torch.Generator().manual_seed(0), {}
     for resolution in widths_of(state, GENERATOR_WIDTHS):
         for layer in (f"synthesis.b{resolution}.conv{index}" for index in range(2)):

@@ -99,7 +99,7 @@ class PickledModule:
 
     @property
     def tensors(self) -> dict[str, Tensor]:
-        """Its own parameters and buffers."""
+        """Return the module's own parameters and buffers."""
         members = self.attributes["_parameters"] | self.attributes["_buffers"]
         return {name: value for name, value in members.items() if isinstance(value, Tensor)}
 

@@ -18,7 +18,7 @@ def _tap(
     f, step, row_phase, column_phase, ROW: tl.constexpr, COLUMN: tl.constexpr,
     TAPS_Y: tl.constexpr, TAPS_X: tl.constexpr, UP_Y: tl.constexpr, UP_X: tl.constexpr,
 ):
-    """The tap at (ROW, COLUMN) plus each pixel's phase, or zero beyond the filter."""
+    """Load the tap at (ROW, COLUMN) plus each pixel's phase, or zero beyond the filter."""
     tap = tl.full(row_phase.shape, 0, tl.float32)
     for i in tl.static_range(UP_Y):
         for j in tl.static_range(UP_X):

@@ -31,7 +31,7 @@ class GrowingNetwork(Growable):
 
     @property
     def active_resolutions(self) -> list[int]:
-        """The resolutions in use, from the lowest to that of the current stage."""
+        """List the resolutions in use, from the lowest to that of the current stage."""
         lowest, *higher = self.channels
         return [lowest, *(resolution for resolution in higher if resolution <= self.stage.resolution)]
 

@@ -62,7 +62,7 @@ class Block(nn.Module):
         self.may_use_half = half
 
     def forward(self, x: Tensor | None, ws: Sequence[Tensor], noise: Noise) -> Tensor:
-        """`ws` holds the styles of conv0 and conv1."""
+        """Run the block. `ws` holds the styles of conv0 and conv1."""
         if x is None:
             x = cast(Tensor, self.const)[None] if self.input is None else self.input(ws[-1])
             x = x.contiguous(memory_format=torch.channels_last)

@@ -44,7 +44,7 @@ class Design:
 
     @property
     def bounds(self) -> tuple[float, float] | None:
-        """The clamp, moved before the leaky ReLU."""
+        """Return the clamp's limits as they would be before the leaky ReLU."""
         return None if self.clamp is None else (-self.clamp / self.slope, self.clamp)
 
     def grids(self, size: tuple[int, ...]) -> list[tuple[int, int]]:

@@ -21,7 +21,7 @@ def _block(values, index, FINE: tl.constexpr, COARSE: tl.constexpr):
 
 @triton.jit
 def _window(top, left, tall, wide, height, width, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
-    """A rectangle's offsets within a plane, and which of them to use."""
+    """Return a rectangle's offsets within a plane, and which of them to use."""
     rows, columns = top + tl.arange(0, ROWS)[:, None], left + tl.arange(0, COLUMNS)[None, :]
     inside = (rows < tl.minimum(top + tall, height)) & (columns < tl.minimum(left + wide, width))
     return rows * width + columns, inside
@@ -29,14 +29,14 @@ def _window(top, left, tall, wide, height, width, ROWS: tl.constexpr, COLUMNS: t
 
 @triton.jit
 def _expand(left, patch, right, fine, PRECISION: tl.constexpr):
-    """fine + V patch Hᵀ."""
+    """Upsample a patch and add it to the fine grid: fine + V patch Hᵀ."""
     tall = tl.dot(left, patch, input_precision=PRECISION).to(patch.dtype)
     return tl.dot(tall, tl.trans(right), fine, input_precision=PRECISION)
 
 
 @triton.jit
 def _collect(left, fine, right, tile, PRECISION: tl.constexpr):
-    """tile + Vᵀ fine H."""
+    """Downsample the fine grid and add it to a tile: tile + Vᵀ fine H."""
     narrow = tl.dot(fine, right, input_precision=PRECISION).to(fine.dtype)
     return tl.dot(tl.trans(left), narrow, tile, input_precision=PRECISION)
 
