@@ -41,7 +41,7 @@ def info(model: options.ModelArgument, as_json: options.JsonOption = False) -> N
     }
     for key, value in found.items():
         if value is not None:
-            print(f"{key.replace('_', ' ').capitalize():<12} {_as_line(value) or 'none recorded'}")
+            print(f"{key.replace('_', ' ').capitalize():<12} {_as_line(value) or 'none'}")
 
 
 def _as_line(value: Any) -> str:

@@ -16,8 +16,6 @@ from sgan_lightning.cli.options import LAYERS, POINTS, SEEDS
 from sgan_lightning.console import say
 from sgan_lightning.errors import UserError
 
-TUNE_STEPS = 350  # the paper's
-
 
 def project(
     context: Context,
@@ -34,7 +32,7 @@ def project(
     fit_noise: Annotated[bool, Option(help="Fit the noise maps too, or keep the model's own.")] = True,
     tune: Annotated[bool, Option("--tune", help="Then tune a copy of the model to the images.")] = False,
     tune_steps: Annotated[
-        int | None, Option(min=1, help="Tune for this many steps an image.", show_default=str(TUNE_STEPS))
+        int | None, Option(min=1, help="Tune for this many steps an image.", show_default="350")
     ] = None,
     attribute: Annotated[bool, Option("--attribute", help="Judge whether the model made each.")] = False,
     seed: Annotated[int, Option(min=0, help="The seed of the samples that the search starts from.")] = 0,
@@ -48,9 +46,9 @@ def project(
     from sgan_lightning.evaluation.weights import weights_option
     from sgan_lightning.latent import write_projections
 
-    given = {name: value for name, value in context.params.items() if name not in ("tune", "as_json")}
+    given = {name: value for name, value in context.params.items() if name != "as_json"}
     with weights_option("--weights"):
-        report = write_projections(**given | {"tune_steps": tune_steps or TUNE_STEPS * tune})
+        report = write_projections(**given)
     if as_json:
         print(json.dumps(report, indent=2))
     else:

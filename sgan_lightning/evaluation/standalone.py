@@ -1,6 +1,6 @@
 """Scores a saved model or a source of images, outside training."""
 
-from pathlib import Path
+from os import PathLike
 from typing import Any
 
 import torch
@@ -47,7 +47,7 @@ def evaluate(
     if not (built := build_metrics(metrics, features=features, samples=samples)):
         raise UserError(f"Name at least one metric: {', '.join(registry.names('metrics'))}.")
     given = as_settings(data)
-    if isinstance(model_or_source, str | Path) and not models.is_model(model_or_source):
+    if isinstance(model_or_source, str | PathLike) and not models.is_model(model_or_source):
         subject: Any
         subject, reals = _open_both(str(model_or_source), given)
         evaluator = Evaluator(built, reals, device=choose_device(device), seed=seed)

@@ -10,10 +10,11 @@ from typing import Any, TypeAlias, Unpack
 import numpy as np
 import torch
 import torch.nn.functional as F
-from PIL import Image, ImageDraw, ImageOps
+from PIL import Image, ImageDraw
 from torch import Tensor, nn
 
 from sgan_lightning.console import progress
+from sgan_lightning.data.decoding import decode
 from sgan_lightning.errors import UserError
 from sgan_lightning.files import claiming, user_path
 from sgan_lightning.images import to_picture
@@ -314,8 +315,8 @@ def read_mask(model: Model, mask: Mask) -> Tensor:
     height, width = model.spec.height, model.spec.width
     if isinstance(mask, str | Path):
         check_file(path := user_path(mask))
-        with damage_reported(path), Image.open(path) as picture:
-            mask = ImageOps.exif_transpose(picture)
+        with damage_reported(path):
+            mask = decode(path.read_bytes()).picture
     values = torch.as_tensor(_painted(mask) if isinstance(mask, Image.Image) else mask).float().cpu()
     if values.ndim != 2 or abs(values.shape[1] * height - values.shape[0] * width) > max(height, width):
         raise UserError(

@@ -37,9 +37,11 @@ CONTAINERS = {
         "-f gif -loop 0",
         max_fps=50,
     ),
-    # Hardware decoders refuse tiny frames.
+    # Hardware decoders refuse tiny frames. A slower preset would hold up the drawing.
     ".mp4": Container(
-        YUV, "-f mp4 -c:v libx264 -crf 17 -movflags +faststart -metadata comment=synthetic", min_side=64
+        YUV,
+        "-f mp4 -c:v libx264 -preset veryfast -crf 16 -movflags +faststart -metadata comment=synthetic",
+        min_side=64,
     ),
     ".webm": Container(
         YUV,

@@ -1,11 +1,8 @@
 """Reads latents that the user has labelled, in a table or by sorting files into folders."""
 
-import csv
-import json
 import math
 import re
 from collections.abc import Mapping, Sequence
-from io import StringIO
 from itertools import zip_longest
 from pathlib import Path
 from typing import TypeAlias
@@ -14,7 +11,7 @@ from unicodedata import normalize
 import torch
 from torch import Tensor
 
-from sgan_lightning.data.labels import find_column
+from sgan_lightning.data.labels import find_column, read_csv
 from sgan_lightning.data.source import is_hidden
 from sgan_lightning.errors import UserError, suggest
 from sgan_lightning.files import user_path
@@ -22,7 +19,6 @@ from sgan_lightning.latent.discovery.interfacegan import Labelled
 from sgan_lightning.models.archive import SUFFIXES
 from sgan_lightning.models.conditioning import Label
 from sgan_lightning.models.latents import latents_of
-from sgan_lightning.models.limits import damage_reported
 from sgan_lightning.models.model import Model
 from sgan_lightning.models.points import Points, open_points
 
@@ -88,7 +84,14 @@ class AttributeTable:
     """A CSV file of labels. A column is read only when it is asked for, so the others may hold anything."""
 
     def __init__(self, path: Path) -> None:
-        header, *rows = _read_rows(path)
+        lines = list(
+            read_csv(str(path), path.read_bytes(), lambda row: find_column(row, None, POINT_COLUMNS))
+        )
+        if not lines:
+            raise UserError(f"{path} needs a header row such as 'seed,smiling' or 'file_name,label'.")
+        if any("\n" in cell for line in lines for cell in line):
+            raise UserError(f"{path} has an unclosed quote, or a line break within a cell.")
+        header, *rows = lines
         body, names = [row for row in rows if row != header], [_folded(name) for name in header]
         repeats = any(name and names.count(name) > 1 for name in names)
         if repeats or any(any(row[len(names) :]) for row in body):
@@ -152,22 +155,3 @@ def _maybe_thousands(numbers: Sequence[str]) -> str | None:
     grouped = [number for number in numbers if THOUSANDS.fullmatch(number)]
     separator = "." if any("," in number for number in set(numbers) - set(grouped)) else ","
     return next((number for number in grouped if separator in number), None)
-
-
-def _read_rows(path: Path) -> list[list[str]]:
-    """Return the rows from the header on. The header names the column of latents, and the delimiter."""
-    content = path.read_bytes()
-    try:
-        text = content.decode(json.detect_encoding(content))
-    except UnicodeDecodeError:
-        raise UserError(f"{path} is not in UTF-8. Save it as UTF-8 ('CSV UTF-8' in Excel).") from None
-    for delimiter in ",;\t|":
-        with damage_reported(path):
-            lines = list(csv.reader(StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True))
-        rows = [cells for line in lines if any(cells := [cell.strip() for cell in line])]
-        for index, row in enumerate(rows):
-            if len(row) > 1 and find_column(row, None, POINT_COLUMNS):
-                if any("\n" in cell for cells in rows for cell in cells):
-                    raise UserError(f"{path} has an unclosed quote, or a line break within a cell.")
-                return rows[index:]
-    raise UserError(f"{path} needs a header row such as 'seed,smiling' or 'file_name,label'.")

@@ -20,7 +20,14 @@ from sgan_lightning.evaluation.references import data_settings, preparation
 from sgan_lightning.files import user_path
 from sgan_lightning.images import grid, to_float, to_picture
 from sgan_lightning.latent.projection.attribution import STARTS, Thresholds, Verdict, references
-from sgan_lightning.latent.projection.search import Prior, Progress, ProjectionLoss, rough_steps, search, tune
+from sgan_lightning.latent.projection.search import (
+    Prior,
+    Progress,
+    ProjectionLoss,
+    rough_steps,
+    search,
+    tune_model,
+)
 from sgan_lightning.models.conditioning import Label
 from sgan_lightning.models.latents import Latents
 from sgan_lightning.models.model import AnyModel, Model, load, render
@@ -30,6 +37,7 @@ from sgan_lightning.nn import full_precision
 Images: TypeAlias = str | Path | Tensor  # an image file, a SOURCE, or uint8 [N, C, H, W]
 
 SPACES = ("w", "w+")
+TUNE_STEPS = 350
 MOST_TUNED = 32  # images; each keeps its VGG-16 features in memory
 
 
@@ -131,7 +139,8 @@ class Projector:
         label: The images' class. By default each gets the one that it resembles.
         fit_noise: Fit the noise maps too, rather than keep the model's own.
         seed: The seed of the samples that the search starts from.
-        tune_steps: How many steps of pivotal tuning follow the search, for each image.
+        tune: After the search, tune a copy of the model to the images.
+        tune_steps: Tune for this many steps an image, in place of the paper's 350.
         attribute: Judge whether the model made each image. This always works in full precision.
         weights: A local file of VGG-16's weights, in place of a download.
         progress: Shows the progress, like `console.progress`.
@@ -143,6 +152,7 @@ class Projector:
     label: Label = None
     fit_noise: bool = True
     seed: int = 0
+    tune: bool = False
     tune_steps: int = 0
     attribute: bool = False
     weights: str | None = None
@@ -157,6 +167,7 @@ class Projector:
         self.model.style_generator("projection")
         self.model.resolve_label(self.label)
         check_seeds([self.seed])
+        self.tune_steps = self.tune_steps or TUNE_STEPS * self.tune
         if self.space not in SPACES:
             raise UserError(f"There is no space '{self.space}'. {suggest(self.space, SPACES)}")
         usual = min(max(4 * self.model.spec.resolution, 300), 1000)
@@ -211,7 +222,7 @@ class Projector:
             pivots = list(found)
             pairs = [(each.latent, self._loss(each.target[None])) for each in pivots]
             with self.progress("Tuning", self.tune_steps * len(pivots), "steps") as advance:
-                tuned = tune(self.prior, pairs, self.tune_steps, advance)
+                tuned = tune_model(self.prior, pairs, self.tune_steps, advance)
             found = (
                 Projection.of(
                     each.name, tuned, replace(each.latent, model=tuned.fingerprint), each.target, self.lpips

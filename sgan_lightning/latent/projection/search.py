@@ -176,7 +176,7 @@ def search(
     return Latents(ws=ws, labels=prior.labels_near(ws.mean(1)), noise=maps, model=model.fingerprint)
 
 
-def tune(
+def tune_model(
     prior: Prior, pivots: Sequence[tuple[Latents, ProjectionLoss]], steps: int, advance: Advance
 ) -> Model:
     """Train a copy of the model to draw each target from its latent, for `steps` each. W stays as it is."""
