@@ -83,7 +83,8 @@ def generate(
     device: options.DeviceOption = "auto",
 ) -> None:
     """Write images of seeds, a grid, or a whole data set."""
-    new, kept = sgan_lightning.generate(**context.params | {"points": points})
+    context.params["points"] = points or None
+    new, kept = sgan_lightning.generate(**context.params)
     if grid:
         say(f"The grid is {out / 'grid.png'}")
     else:
@@ -133,4 +134,5 @@ def interpolate(
     device: options.DeviceOption = "auto",
 ) -> None:
     """Film a smooth walk through seeds or saved latents."""
-    say(f"Wrote {sgan_lightning.interpolate(**context.params | {'through': through})}")
+    context.params["through"] = through or None
+    say(f"Wrote {sgan_lightning.interpolate(**context.params)}")

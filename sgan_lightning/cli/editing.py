@@ -162,7 +162,8 @@ def drag(
     device: options.DeviceOption = "auto",
 ) -> None:
     """Drag points of an image to where you want them."""
-    last = sgan_lightning.drag(**context.params | {"moves": list(map(parse_move, moves))})
+    context.params["moves"] = list(map(parse_move, moves))
+    last = sgan_lightning.drag(**context.params)
     missed = f"A handle is still {last.distance:.0f} px from its target. Try more --steps or a shorter move."
     say(f"Arrived after {last.number} steps." if last.arrived else missed)
     say(f"Wrote {out / 'dragged.png'} and its latent, dragged.npz")

@@ -41,7 +41,8 @@ def synthesize(
     """Draw float images from ws. They are differentiable in ws and in `maps`, a latent's own noise."""
     mode = parse_noise(generator, noise)
     if isinstance(mode, dict):
-        mode, maps = "const", {**maps, **draw_maps(generator, mode, len(ws))}
+        maps = {**maps, **draw_maps(generator, mode, len(ws))}
+        mode = "const"
     with using_maps(generator, maps):
         return call(_from_ws, generator, ws, mode)
 

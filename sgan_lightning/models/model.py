@@ -68,9 +68,9 @@ class Model(LatentSpace):
 
     def with_precision(self, precision: Precision | None) -> "Model":
         """Return a model that shares these weights and draws in that precision."""
-        if precision in (None, self.precision):
+        if precision is None or precision == self.precision:
             return self
-        model = Model(self.generator, self.about, cast(Precision, precision))
+        model = Model(self.generator, self.about, precision)
         model.path = self.path
         return model
 

@@ -9,7 +9,7 @@ from typing import Any, cast, get_args
 import torch
 from torch import Tensor
 
-from sgan_lightning.errors import UserError, suggest
+from sgan_lightning.errors import UserError
 from sgan_lightning.models.layers import Layers, parse_noise, rows_of
 from sgan_lightning.models.space import Centre, LatentSpace
 from sgan_lightning.nn import full_precision
@@ -46,7 +46,7 @@ class DrawOptions:
         if self.cutoff is not None and self.layers is not None:
             raise UserError("The cutoff and the layers both choose what to truncate. Give one of them.")
         if self.centre not in (None, *get_args(Centre)):
-            raise UserError(f"There is no centre '{self.centre}'. {suggest(self.centre, get_args(Centre))}")
+            raise UserError(f"There is no centre '{self.centre}'. Choose cluster, class or saved.")
         if self.centre == "cluster" and not model.has_clusters:
             raise UserError("This model's W has no clusters. Truncate towards the centre class or saved.")
         if self.psi != 1 or self.layers is not None:

@@ -28,9 +28,6 @@ from sgan_lightning.models.latents import (
 from sgan_lightning.models.outputs import read_record
 from sgan_lightning.models.space import LatentSpace
 
-Point: TypeAlias = int | str | Path | Tensor | Latents
-Points: TypeAlias = Point | Iterable[Point]
-
 MAX_POINTS = 10_000  # in a tool that holds all their latents at once
 MAX_IMAGES = 1_000_000
 
@@ -40,6 +37,10 @@ class Seed(NamedTuple):
 
     number: int
     label: Label = None
+
+
+Point: TypeAlias = int | str | Seed | Path | Tensor | Latents
+Points: TypeAlias = Point | Iterable[Point]
 
 
 def parse_numbers(text: str) -> list[int]:

@@ -104,7 +104,7 @@ class LatentSpace:
         """Return `count` labels, from one label for all or from a list of one for each."""
         if not isinstance(label, Iterable) or isinstance(label, str | dict):
             return [label] * count
-        given = label.tolist() if isinstance(label, Tensor | np.ndarray) else list(label)
+        given: Any = label.tolist() if isinstance(label, Tensor | np.ndarray) else list(label)
         if not isinstance(given, list):
             return [given] * count
         # Whole numbers are a class for each image, unless the model takes vectors.
