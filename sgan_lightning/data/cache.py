@@ -56,7 +56,7 @@ def checksum(path: Path) -> str:
 
     def read() -> str:
         with path.open("rb") as file:
-            return file_digest(file, xxh3_128).hexdigest()  # type: ignore[arg-type]
+            return file_digest(file, xxh3_128).hexdigest()
 
     is_small = path.stat().st_size <= SMALL_FILE_BYTES
     return read() if is_small else memoized(key("checksum", str(path), file_stamp(path)), read)

@@ -14,10 +14,9 @@ from sgan_lightning.data.cache import Lease
 from sgan_lightning.data.decoding import Change, Unreadable
 from sgan_lightning.data.deep import RangeNeeded
 from sgan_lightning.data.fitting import Frame
-from sgan_lightning.data.preparation import RECORD, digest
+from sgan_lightning.data.preparation import RECORD, digest, spread
 from sgan_lightning.data.settings import DataSettings
 from sgan_lightning.data.source import Source
-from sgan_lightning.data.survey import spread
 from sgan_lightning.errors import UserError
 from sgan_lightning.files import user_path
 from sgan_lightning.interfaces import ImageSpec

@@ -18,11 +18,18 @@ from sgan_lightning.data.deep import RangeNeeded
 from sgan_lightning.data.fitting import Frame
 from sgan_lightning.data.image_set import ImageSet
 from sgan_lightning.data.labels import Labels, NoLabels
-from sgan_lightning.data.preparation import RECORD, prepare, save_array
+from sgan_lightning.data.preparation import (
+    RECORD,
+    prepare,
+    save_array,
+    spread,
+    suggest_channels,
+    suggest_ranges,
+    suggest_resolution,
+)
 from sgan_lightning.data.report import LEFT_OUT, Report, describe_records, some
 from sgan_lightning.data.settings import DataSettings
 from sgan_lightning.data.source import Listing, Source, locate, open_source
-from sgan_lightning.data.survey import spread, suggest_channels, suggest_ranges, suggest_resolution
 from sgan_lightning.errors import UserError
 from sgan_lightning.files import cache_dir
 from sgan_lightning.interfaces import ImageSpec

@@ -1,6 +1,6 @@
-"""The one pass that decodes every image, and the entry that it leaves in the cache.
+"""The passes over the images: those that choose the `auto` settings, and the one that decodes them all.
 
-An entry is a folder of these files, each with one row for each listed image:
+The last leaves an entry in the cache, which is a folder of these files. Each has a row for each image:
 
     records.bin   what was found; broken images have a row too
     pixels.bin    uint8 [H, W, C], unless training reads straight from the source
@@ -10,21 +10,30 @@ An entry is a folder of these files, each with one row for each listed image:
 import hashlib
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from statistics import median_low
+from typing import Any, TypeVar
 
 import numpy as np
 
 from sgan_lightning.console import progress
 from sgan_lightning.data import cache
-from sgan_lightning.data.decoding import Content
+from sgan_lightning.data.decoding import Content, Unreadable, header, summary
+from sgan_lightning.data.deep import Range, choose_ranges
 from sgan_lightning.data.fitting import Frame
+from sgan_lightning.data.parallel import map_in_order
 from sgan_lightning.data.source import Source
-from sgan_lightning.data.survey import map_images
 from sgan_lightning.errors import UserError
 from sgan_lightning.files import cache_dir, replacing
 
+Result = TypeVar("Result")
+
+SURVEYED = 256
+LARGEST_FOR_PHOTOS = 256
+LARGEST_IF_PREPARED = 1024
 # A broken image has the width 0. The digests are of the pixels at their own size, and once prepared.
 RECORD = np.dtype("<u4, <u4, S6, <u2, V16, V16")
 RECORD.names = "width", "height", "mode", "changes", "original", "digest"
@@ -40,6 +49,57 @@ def prepare(
         keep = with_pixels.exists() or (not without.exists() and size <= cache.free_and_total_bytes()[0] / 2)
     entry = with_pixels if keep else without
     return entry, keep, cache.ensure(entry, size * keep, partial(_fill, entry, source, names, frame, keep))
+
+
+def spread(total: int, count: int | None) -> np.ndarray:
+    """Pick a fixed index from each of `count` equal stretches. A plain stride could always hit one class."""
+    if count is None or count >= total:
+        return np.arange(total)
+    edges = np.arange(count + 1, dtype=np.int64) * total // count
+    # RandomState, because NumPy promises never to change its stream.
+    return edges[:-1] + (np.random.RandomState(0).random_sample(count) * np.diff(edges)).astype(np.int64)
+
+
+def map_images(
+    function: Callable[[Content], Result], source: Source, names: Sequence[str]
+) -> Iterator[Result | None]:
+    """Apply a function to each image, on all cores and in order. A broken image gives None."""
+    read, apply = partial(_unless_broken, source.read), partial(_unless_broken, function)
+    if source.sequential:  # whole frames wait in the queue, so it is kept short
+        return map_in_order(apply, map(read, names), chunk=1)
+    return map_in_order(lambda name: apply(read(name)), names)
+
+
+def suggest_resolution(source: Source, names: Sequence[str]) -> int:
+    """Return the largest power of two that enlarges the median image only slightly."""
+    surveyed = [names[index] for index in spread(len(names), SURVEYED)]
+    if source.sequential:  # which reaches an image only through those before it in its folder or video
+        firsts = {name.rpartition("/")[0]: name for name in reversed(names)}
+        surveyed = surveyed if "" in firsts else [firsts[name.rpartition("/")[0]] for name in surveyed]
+    sizes = [found[0] for found in map_images(header, source, surveyed) if found]
+    side = median_low(map(min, sizes)) if sizes else 0
+    prepared = set(sizes) == {(side, side)} and side.bit_count() == 1
+    power = 1 << max((side * 8 // 7).bit_length() - 1, 2)  # a slight enlargement takes 28 to 32, not 16
+    return min(power, LARGEST_IF_PREPARED if prepared else LARGEST_FOR_PHOTOS)
+
+
+def suggest_channels(source: Source, names: Sequence[str]) -> int:
+    """Return 1 if every image is grey, and otherwise 3."""
+    return 1 if all(found[1] for found in map_images(header, source, names) if found) else 3
+
+
+def suggest_ranges(source: Source, names: Sequence[str]) -> dict[str, Range]:
+    """Return black and white for each type of deep image."""
+    version = source.settings.version
+    summaries = map_images(partial(summary, images=len(names), version=version), source, names)
+    with progress("Finding black and white", len(names)) as advance:
+        return choose_ranges(filter(None, (advance(1) or found for found in summaries)), version)
+
+
+def _unless_broken(function: Callable[[Any], Any], argument: Any) -> Any:
+    with suppress(Unreadable):
+        return None if argument is None else function(argument)
+    return None
 
 
 def digest(pixels: bytes) -> bytes:

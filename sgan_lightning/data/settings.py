@@ -88,13 +88,7 @@ class DataSettings:
 
 def upgraded(saved: dict[str, Any]) -> dict[str, Any]:
     """Bring the `data` section of a saved run or model up to date, so that it names the same images."""
-    saved = saved | {"reader_version": saved.get("reader_version", 1)}
-    return with_hub_prefix(saved) if saved["reader_version"] in (1, 2) else saved
-
-
-def with_hub_prefix(saved: Any) -> Any:
-    """Add hf:// to a source, or to data settings, from when a bare OWNER/NAME meant the Hugging Face Hub."""
-    if isinstance(saved, dict):
-        return saved | {key: with_hub_prefix(saved[key]) for key in saved.keys() & {"source"}}
-    is_bare = isinstance(saved, str) and HUB_NAME.fullmatch(saved) and not Path(saved).parent.is_dir()
-    return f"hf://{saved}" if is_bare else saved
+    version, source = saved.get("reader_version", 1), saved.get("source")
+    if version in (1, 2) and HUB_NAME.fullmatch(str(source)) and not Path(str(source)).parent.is_dir():
+        saved = saved | {"source": f"hf://{source}"}  # a bare OWNER/NAME then meant the Hugging Face Hub
+    return saved | {"reader_version": version}

@@ -14,7 +14,7 @@ import pytest
 import torch
 
 from sgan_lightning.data import preparation
-from sgan_lightning.data.survey import spread
+from sgan_lightning.data.preparation import spread
 from sgan_lightning.errors import UserError
 from sgan_plugins.sources.folder import Folder
 

@@ -77,3 +77,12 @@ def test_a_copy_of_a_hub_data_set_has_splits(make_table, inspect, tmp_path):
         inspect(tmp_path / "copy", split="tests")
     with pytest.raises(UserError, match="Rename the folder"):
         inspect((tmp_path / "copy").rename(tmp_path / "copy [1]"))
+
+
+def test_kind_picks_the_tables_of_a_mixed_folder(make_folder, noise, inspect):
+    folder = make_folder(*(f"{number}.png" for number in range(5)))
+    for name, seeds in {"train": (7, 8), "test": (9,)}.items():
+        rows = [{"bytes": noise(seed), "path": None} for seed in seeds]
+        pq.write_table(pa.table({"image": rows}), folder / f"{name}.parquet")
+    images, report = inspect(folder, kind="tables")
+    assert (len(images), report.ignored) == (2, {"in the split 'test'": 1})

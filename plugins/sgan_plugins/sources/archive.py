@@ -16,14 +16,23 @@ from zipfile import BadZipFile, ZipFile, ZipInfo
 from sgan_lightning.data import DataSettings, Unreadable, cache
 from sgan_lightning.errors import UserError
 from sgan_lightning.files import cache_dir, replacing
-from sgan_plugins.sources.tree import Tree, check_size
+from sgan_plugins.sources.folder import Tree, check_size
 
 MAX_EXPANSION = 250
 HARMLESS_BYTES = 256 << 20  # a few blank images may compress as well as they like
 
 
-class ZipReader:
-    def __init__(self, path: Path) -> None:
+class Zip(Tree):
+    """A zip of images, read in place."""
+
+    priority = -1
+
+    @classmethod
+    def accepts(cls, location: Any, settings: DataSettings) -> bool:
+        return isinstance(location, Path) and location.is_file() and location.suffix.lower() == ".zip"
+
+    def __init__(self, path: Path, settings: DataSettings) -> None:
+        super().__init__(path, settings)
         self.path, self.stamp = path, cache.file_stamp(path)
 
     def __contains__(self, name: str) -> bool:
@@ -33,7 +42,7 @@ class ZipReader:
         _, members = _open(self.path, self.stamp, os.getpid())
         return ((name, f"{member.file_size} {member.CRC}") for name, member in members.items())
 
-    def read(self, name: str) -> bytes:
+    def read_file(self, name: str) -> bytes:
         archive, members = _open(self.path, self.stamp, os.getpid())
         if not (member := members.get(name)):
             raise Unreadable(f"it is not in {self.path.name}")
@@ -60,7 +69,9 @@ class TarReader:
                     unpack = partial(_unpack, stream, path, self.path)
                     self.lease = cache.ensure(self.path, path.stat().st_size, unpack)
             self.members = cache.memoized(cache.key("tar", self.checksum), partial(_index, self.path, path))
-        except (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError):
+        except (tarfile.TarError, EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+            if getattr(error, "errno", None):  # the disk's fault; gzip and bz2 report damage without a number
+                raise
             raise UserError(f"{path} is not a whole tar file. Copy or download it again.") from None
 
     def __contains__(self, name: str) -> bool:
@@ -69,32 +80,12 @@ class TarReader:
     def entries(self) -> Iterator[tuple[str, str]]:
         return ((name, self.checksum) for name in self.members)
 
-    def read(self, name: str) -> bytes:
+    def read_file(self, name: str) -> bytes:
         offset, size = self.members[name]
         check_size(size)
         with self.path.open("rb", buffering=0) as file:
             file.seek(offset)
             return file.read(size)
-
-
-class Zip(Tree):
-    """A zip of images, read in place."""
-
-    priority = -1
-
-    @classmethod
-    def accepts(cls, location: Any, settings: DataSettings) -> bool:
-        return isinstance(location, Path) and location.is_file() and location.suffix.lower() == ".zip"
-
-    def __init__(self, location: Path, settings: DataSettings) -> None:
-        super().__init__(location, settings)
-        self.reader = ZipReader(location)
-
-    def entries(self) -> Iterator[tuple[str, str]]:
-        return self.reader.entries()
-
-    def read_file(self, name: str) -> bytes:
-        return self.reader.read(name)
 
 
 def check_expansion(path: Path, expanded: int) -> None:
@@ -139,16 +130,9 @@ def _name(member: ZipInfo) -> str:
 def _unpack(stream: Any, original: Path, target: Path) -> None:
     stream.seek(0)
     with replacing(target) as scratch, scratch.open("wb") as file:
-        while block := _read_block(stream):
+        while block := stream.read(1 << 20):
             file.write(block)
             check_expansion(original, file.tell())
-
-
-def _read_block(stream: Any) -> bytes:
-    try:
-        return stream.read(1 << 20)
-    except OSError as error:  # gzip and bz2 report damage so
-        raise tarfile.ReadError(error) from None
 
 
 def _index(path: Path, original: Path) -> dict[str, list[int]]:

@@ -1,23 +1,29 @@
-"""A folder of images, and the choice of which kind of file a folder gives."""
+"""Folders, and what archives share with them: which files are read as images, and in what order."""
 
 import errno
 import os
+import unicodedata
+from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from posixpath import dirname, splitext
 from stat import S_ISREG
-from typing import Any
+from typing import Any, ClassVar
 
 from xxhash import xxh3_128
 
-from sgan_lightning.data import DataSettings, Listing, Unreadable, cache
-from sgan_lightning.data.decoding import SUFFIXES
+from sgan_lightning.data import DataSettings, Labels, Listing, Source, Unreadable, cache
+from sgan_lightning.data.decoding import SUFFIXES, Content
 from sgan_lightning.data.source import is_hidden
 from sgan_lightning.errors import UserError
 from sgan_lightning.files import cache_dir
-from sgan_plugins.sources.tree import Tree, check_size
+from sgan_plugins.sources.label_files import LABEL_FILES, tree_labels
+from sgan_plugins.sources.splits import ancestors, choose_folders
 
+MAX_FILE_BYTES = 2 << 30
+TRAIN_NOTE = "Only the split 'train' is used; data.split chooses another, or all"
 TARS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 ARCHIVES = (".zip", *TARS)
 KINDS = {
@@ -31,6 +37,61 @@ KINDS = {
     "tables": (".parquet",),
 }
 MOST_PREVIEWS = 100  # with more images than this, a folder is one of images whatever else it holds
+
+
+class Tree(Source):
+    """Files in nested folders, named by their relative path with forward slashes."""
+
+    options: ClassVar[tuple[str, ...]] = ("split",)
+
+    @abstractmethod
+    def entries(self) -> Iterator[tuple[str, str]]:
+        """Yield each file's name and stamp, in a repeatable order. A folder left unread ends with a slash."""
+
+    @abstractmethod
+    def read_file(self, name: str) -> bytes: ...
+
+    def read(self, name: str) -> Content:
+        return self.read_file(name)
+
+    def images_in(self, file: str) -> list[str]:
+        return [file] if file.lower().endswith(SUFFIXES) else []
+
+    def paths_of(self, name: str) -> list[str]:
+        """Return the paths by which a metadata file may name an image. The last has its class folder."""
+        return [name]
+
+    def scan(self) -> Listing:
+        names, label_files, ignored, stamp = [], [], Counter[str](), xxh3_128()
+        for file, version in self.entries():
+            if is_hidden(file):
+                ignored["hidden"] += 1
+            elif file.rpartition("/")[2].lower() in LABEL_FILES:
+                label_files.append(file)
+            elif inside := self.images_in(file):
+                names += inside
+                stamp.update(ascii((file, version)).encode())
+            else:
+                ignored[file if file.endswith("/") else splitext(file)[1].lower() or "other"] += 1
+        folders = set(map(dirname, names))
+        chosen, split = choose_folders(folders, self.settings)
+        if split:
+            count, names = len(names), [name for name in names if dirname(name) in chosen]
+            ignored[f"outside {split}/"] = count - len(names)
+            unread = set().union(*map(ancestors, folders - chosen)).difference(*map(ancestors, chosen))
+            label_files = [file for file in label_files if f"{dirname(file)}/" not in unread]
+        notes = [TRAIN_NOTE] if split and not self.settings.split else []
+        # macOS decomposes accents, which would reorder a copied folder.
+        names.sort(key=lambda name: unicodedata.normalize("NFC", name))
+        return Listing(names, stamp.hexdigest(), dict(ignored.most_common()), notes, label_files)
+
+    def labels(self, listing: Listing) -> Labels:
+        return tree_labels(self, listing)
+
+
+def check_size(size: int) -> None:
+    if size > MAX_FILE_BYTES:
+        raise Unreadable(f"more than the limit of {MAX_FILE_BYTES >> 30} GiB")
 
 
 class Folder(Tree):
@@ -118,7 +179,7 @@ def kind_of(location: Any, settings: DataSettings) -> str | None:
         if counts["images"] > MOST_PREVIEWS:
             return "videos" if settings.fps else "images"
     if settings.version < 3:
-        kind = _commonest(counts, settings.version)
+        kind = _commonest(location, counts, settings.version)
     elif counts["images"] > counts["archives"] + counts["videos"] + counts["tables"]:
         kind = "images"  # arrays beside images are their latents or masks
     elif len(counts) > 1 and not (settings.fps and counts["videos"]):
@@ -134,12 +195,12 @@ def _kind(name: str) -> str | None:
     return next((kind for kind, suffixes in KINDS.items() if name.lower().endswith(suffixes)), None)
 
 
-def _commonest(counts: Counter[str], version: int) -> str:
+def _commonest(folder: Path, counts: Counter[str], version: int) -> str:
     """Choose the kind as reader versions 1 and 2 do, for the runs that began with them."""
     kind = max(("images", "archives", "videos", "arrays"), key=lambda kind: counts[kind])
     if counts["images"]:
         return "images" if version == 1 or kind == "arrays" else kind
-    return "tables" if counts["tables"] else kind
+    return "tables" if counts["tables"] and [*folder.glob("*.parquet"), *folder.glob("*/*.parquet")] else kind
 
 
 def _walk(folder: Path, prefix: str, barred: set[Path]) -> Iterator[tuple[str, str]]:

@@ -57,7 +57,8 @@ class Hub(Source):
     def _all_splits(self, datasets: Any) -> Source:
         """Under reader version 1, the classes of a set of image files come from all its splits."""
         options = {"revision": self.settings.revision, "cache_dir": str(cache_dir("datasets"))}
-        return _Rows(datasets.load_dataset(self.location, self.settings.subset, **options), self.settings)
+        splits = datasets.load_dataset(self.location, self.settings.subset, **options)
+        return Table(self.location, self.settings).take(splits)
 
     def _one_split(self, datasets: Any, entry: Path) -> Source:
         settings = self.settings
@@ -80,21 +81,11 @@ class Hub(Source):
             builder.config.data_files = type(splits)({split: splits[split] for split in chosen})
             builder.info.splits = None
         builder.download_and_prepare(verification_mode="no_checks")
-        return _Rows(builder.as_dataset(), settings)
+        return Table(self.location, settings).take(builder.as_dataset())
 
     def _zipped(self, entry: Path) -> Source:
         files = {name: Path(path) for name, path in json.loads((entry / "zips.json").read_text()).items()}
         return Shards.of_files(entry, replace(self.settings, split="all"), files)
-
-
-class _Rows(Table):
-    @classmethod
-    def accepts(cls, location: Any, settings: DataSettings) -> bool:
-        return False
-
-    def __init__(self, splits: Any, settings: DataSettings) -> None:
-        super().__init__(settings.source, settings)
-        self.take(splits)
 
 
 def _download_files(addresses: list[str], entry: Path) -> None:

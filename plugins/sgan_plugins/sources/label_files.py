@@ -16,7 +16,7 @@ from sgan_lightning.errors import UserError
 from sgan_plugins.sources.splits import split_of
 
 if TYPE_CHECKING:
-    from sgan_plugins.sources.tree import Tree
+    from sgan_plugins.sources.folder import Tree
 
 FILE_COLUMNS = ("filename", "file", "filepath", "path", "imagepath", "image", "name")
 SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
@@ -83,7 +83,8 @@ def _match(source: "Tree", kind: str, by_name: dict[str, Any], names: list[str])
     labels = Labels.from_numbers(kind, values) if kind == "dataset.json" else Labels.from_values(kind, values)
     if source.settings.version > 1:
         _refuse_misspellings(labels)
-    return replace(labels, strays=tuple(path for path in by_name if path not in used))
+    strays = (path if path.isprintable() else repr(path) for path in by_name if path not in used)
+    return replace(labels, strays=tuple(strays))
 
 
 def _refuse_misspellings(labels: Labels) -> None:

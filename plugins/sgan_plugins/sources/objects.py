@@ -77,8 +77,9 @@ class Dataset(Source):
             item, label = item[key], item.get(find_column(list(item), settings.label_column, LABEL_COLUMNS))
         elif isinstance(item, tuple | list):
             item, label = item[0], item[1] if len(item) > 1 else None
-        is_array = isinstance(label, Tensor | np.ndarray | np.generic)
-        return _content(item, index), label.tolist() if is_array else label
+        if isinstance(label, Tensor | np.ndarray | np.generic):
+            label = label.tolist()
+        return _content(item, index), label
 
 
 def _content(image: Any, index: int) -> Content:

@@ -14,9 +14,8 @@ from sgan_lightning.data.decoding import SUFFIXES
 from sgan_lightning.data.labels import LABEL_COLUMNS, NoLabels, find_column
 from sgan_lightning.data.source import is_hidden
 from sgan_lightning.errors import UserError
-from sgan_plugins.sources.archive import TarReader, ZipReader
-from sgan_plugins.sources.folder import ARCHIVES, TARS, files_of, kind_of, read_file
-from sgan_plugins.sources.tree import Tree
+from sgan_plugins.sources.archive import TarReader, Zip
+from sgan_plugins.sources.folder import ARCHIVES, TARS, Tree, files_of, kind_of, read_file
 
 SHARD = re.compile(rf"(.*?)({'|'.join(map(re.escape, ARCHIVES))})/(.*)", re.IGNORECASE | re.DOTALL)
 
@@ -35,7 +34,7 @@ class Shards(Tree):
     def __init__(self, location: Path, settings: DataSettings) -> None:
         super().__init__(location, settings)
         self.reads_loose_images = False  # in a folder of shards they are previews
-        self._readers: dict[str, ZipReader | TarReader] = {}
+        self._readers: dict[str, Zip | TarReader] = {}
 
     @classmethod
     def of_files(cls, location: Path, settings: DataSettings, files: dict[str, Path]) -> Self:
@@ -65,7 +64,7 @@ class Shards(Tree):
     def read_file(self, name: str) -> bytes:
         if name in self.files or not (parts := SHARD.fullmatch(name)):
             return read_file(self.files[name])
-        return self._reader(parts[1] + parts[2]).read(parts[3])
+        return self._reader(parts[1] + parts[2]).read_file(parts[3])
 
     def paths_of(self, name: str) -> list[str]:
         """A metadata file beside the shards names images as they would be once unpacked."""
@@ -118,10 +117,10 @@ class Shards(Tree):
         column = find_column(names, self.settings.label_column, ("cls", *LABEL_COLUMNS))
         return fields[column] if column else None
 
-    def _reader(self, shard: str) -> ZipReader | TarReader:
+    def _reader(self, shard: str) -> Zip | TarReader:
         if shard not in self._readers:
-            path = self.files[shard]
-            self._readers[shard] = ZipReader(path) if shard.lower().endswith(".zip") else TarReader(path)
+            path, is_zip = self.files[shard], shard.lower().endswith(".zip")
+            self._readers[shard] = Zip(path, self.settings) if is_zip else TarReader(path)
         return self._readers[shard]
 
 

@@ -1,5 +1,6 @@
 """Files that hold many frames: TIFF stacks and animations, and what videos share with them."""
 
+from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -27,12 +28,12 @@ class Frames(Folder):
         self._frames: Iterator[Content] = iter(())
         self._frame: Content | None = None
 
+    @abstractmethod
     def count(self, file: str) -> int:
         """Count a file's frames. With 0, the file is listed whole, as a still or as a broken image."""
-        raise NotImplementedError
 
-    def frames(self, file: str) -> Iterator[Content]:
-        raise NotImplementedError
+    @abstractmethod
+    def frames(self, file: str) -> Iterator[Content]: ...
 
     def images_in(self, file: str) -> list[str]:
         if not file.lower().endswith(self.suffixes):

@@ -6,25 +6,32 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from sgan_lightning.data import DataSettings, Labels, Listing, Source, Unreadable, cache
 from sgan_lightning.data.labels import find_column, find_label_column
 from sgan_lightning.errors import UserError, suggest
 from sgan_lightning.files import cache_dir, move_hub_cache
-from sgan_plugins.sources.archive import ZipReader, relative_name
+from sgan_plugins.sources.archive import Zip, relative_name
 from sgan_plugins.sources.folder import kind_of, read_file
+from sgan_plugins.sources.splits import split_of
 
 if TYPE_CHECKING:
     from datasets import Dataset
 
 
 class Table(Source):
+    """The rows of a table that `datasets` has loaded."""
+
     priority = -1
     options: ClassVar[tuple[str, ...]] = ("split",)
     folder = Path()  # from which rows' paths start
 
-    def take(self, splits: "Mapping[str, Dataset]", stamp: str | None = None) -> None:
+    @classmethod
+    def accepts(cls, location: Any, settings: DataSettings) -> bool:
+        return False
+
+    def take(self, splits: "Mapping[str, Dataset]", stamp: str | None = None) -> Self:
         """Choose the split and its column of images."""
         from datasets import concatenate_datasets
 
@@ -36,6 +43,7 @@ class Table(Source):
         }
         self.column = _image_column(self.rows, self.settings)
         self.stamp = cache.key(stamp or self.rows._fingerprint, chosen, self.settings.subset, self.column)
+        return self
 
     def scan(self) -> Listing:
         stamps = [cache.file_stamp(self.folder / path.rpartition("::")[2]) for path in self._outside_files()]
@@ -50,16 +58,14 @@ class Table(Source):
         if not path:
             raise Unreadable("the row holds no image")
         member, _, container = path.rpartition("::")  # zip://MEMBER::FILE
-        if not (file := self.file(container)).is_file():
+        is_remote = container.startswith("hf://datasets/") and not isinstance(self.location, Path | str)
+        if not (file := download(container) if is_remote else self.folder / container).is_file():
             raise Unreadable(f"it refers to {path}, which is missing")
         member = relative_name(member.removeprefix("zip://"))
-        return ZipReader(file).read(member) if member else read_file(file)
+        return Zip(file, self.settings).read_file(member) if member else read_file(file)
 
     def cell(self, row: int) -> Any:
         return self.rows.data.fast_slice(row, 1).column(self.column)[0].as_py()
-
-    def file(self, path: str) -> Path:
-        return self.folder / path
 
     def labels(self, listing: Listing) -> Labels:
         others = [column for column in self.rows.column_names if column != self.column]
@@ -88,6 +94,8 @@ class Parquet(Table):
         return kind_of(location, settings) == "tables"
 
     def __init__(self, location: Path, settings: DataSettings) -> None:
+        from pyarrow.parquet import read_metadata
+
         super().__init__(location, settings)
         self.folder = location if location.is_dir() else location.parent
         if location.is_file() and settings.subset:
@@ -102,14 +110,17 @@ class Parquet(Table):
         size = sum(file.stat().st_size for file in files)
         self.lease = cache.ensure(entry, size, lambda: self._load(entry))
         self.take(self._load(entry), content)
-        if location.is_dir():  # `datasets` guesses splits from file names, and drops what fits none
-            loaded = len(self.rows) + sum(self.unused.values())
-            if dropped := max(_count_rows(location) - loaded, 0):
-                self.unused["in Parquet files of no split"] = dropped
+        # `datasets` guesses splits from file names, and drops what fits none.
+        total = sum(read_metadata(file).num_rows for file in location.rglob("[!.]*.parquet"))
+        if (dropped := total - len(self.rows) - sum(self.unused.values())) > 0:
+            self.unused["in Parquet files of no split"] = dropped
 
     def _load(self, entry: Path) -> "Mapping[str, Dataset]":
         path = self.location
-        with loading(path) as datasets, _no_progress_bars():
+        with loading(path) as datasets:
+            if path.is_dir() and self.settings.kind and not self.settings.subset:
+                # Given a mixed folder, `datasets` would read its commonest kind of file.
+                return datasets.load_dataset("parquet", data_files=_by_split(path), cache_dir=str(entry))
             if path.is_dir():
                 return datasets.load_dataset(str(path), self.settings.subset, cache_dir=str(entry))
             return {"train": datasets.Dataset.from_parquet(glob.escape(str(path)), cache_dir=str(entry))}
@@ -139,9 +150,6 @@ class Loaded(Table):
 
     def cell(self, row: int) -> Any:
         return self._cells[row].column(0)[0].as_py()  # which follows a shuffle or a selection
-
-    def file(self, path: str) -> Path:
-        return download(path) if path.startswith("hf://datasets/") else Path(path)
 
 
 def choose_splits(splits: list[str], settings: DataSettings) -> list[str]:
@@ -177,23 +185,11 @@ def loading(what: object) -> Iterator[Any]:
         raise UserError(f"Cannot load {what}: {error.__cause__ or error}") from error
 
 
-def _count_rows(folder: Path) -> int:
-    from pyarrow.parquet import read_metadata
-
-    return sum(read_metadata(file).num_rows for file in folder.rglob("[!.]*.parquet"))
-
-
-@contextmanager
-def _no_progress_bars() -> Iterator[None]:
-    import datasets
-
-    were_shown = not datasets.are_progress_bars_disabled()
-    datasets.disable_progress_bars()
-    try:
-        yield
-    finally:
-        if were_shown:
-            datasets.enable_progress_bars()
+def _by_split(folder: Path) -> dict[str, list[str]]:
+    splits: dict[str, list[str]] = {}
+    for file in sorted(folder.rglob("[!.]*.parquet")):
+        splits.setdefault((split_of(str(file.relative_to(folder))) or ["train"])[0], []).append(str(file))
+    return splits
 
 
 def _image_column(rows: "Dataset", settings: DataSettings) -> str:

@@ -6,7 +6,6 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
@@ -40,6 +39,10 @@ class Videos(Frames):
     @classmethod
     def accepts(cls, location: Any, settings: DataSettings) -> bool:
         return kind_of(location, settings) == "videos"
+
+    def __init__(self, location: Path, settings: DataSettings) -> None:
+        super().__init__(location, settings)
+        self._counts: dict[str, tuple[int, str]] = {}  # each video's frames, and any complaint of ffmpeg's
 
     def images_in(self, file: str) -> list[str]:
         is_wanted = not self.settings.kind or file.lower().endswith(self.suffixes)
@@ -97,11 +100,6 @@ class Videos(Frames):
                 size = int(np.prod(sides := list(map(int, numbers))))
                 if len(pixels := output.read(size)) == size:
                     yield np.frombuffer(pixels, np.uint8).reshape(sides[1], sides[0], -1)
-
-    @cached_property
-    def _counts(self) -> dict[str, tuple[int, str]]:
-        """Each video's number of frames, and ffmpeg's complaint if it is damaged."""
-        return {}
 
     def _select(self) -> list[str]:
         """Take the first frame of each interval. Unlike the `fps` filter, this never repeats a frame."""

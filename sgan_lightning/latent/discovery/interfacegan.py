@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from sgan_lightning.console import progress
-from sgan_lightning.data.survey import spread
+from sgan_lightning.data.preparation import spread
 from sgan_lightning.errors import UserError, suggest
 from sgan_lightning.evaluation import find_extractor
 from sgan_lightning.evaluation.extractors import OnnxAttributes
