@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from sgan_lightning import load, resume
+from sgan_lightning import load, resume, train
 from sgan_lightning.runs import Run
 
 FOLDERS = sorted(Path(__file__).parent.glob("released/*/*/"))
@@ -22,3 +22,16 @@ def test_it_draws_the_same_images_and_trains_on(folder, tmp_path):
     before = run.rows
     assert resume(run, "train.kimg=0.024").finished
     assert run.rows[: len(before)] == before
+
+
+AIDED = Path(__file__).parent / "released/v1/aided"
+
+
+def test_an_aided_model_keeps_the_fingerprint_that_its_pictures_carry():
+    assert load(AIDED, "cpu").fingerprint == "08eeee946024b373"
+
+
+def test_an_aided_model_is_fine_tuned_with_the_codes_that_it_has(tmp_path):
+    settings = "data.source=sample", "data.max_images=20", "metrics=null", "train.batch=4", "train.kimg=0.008"
+    run = train(f"train.init_from={AIDED}", *settings, "wandb.mode=disabled", out=tmp_path)
+    assert run.finished and load(run.path, "cpu").generator.w_dim == load(AIDED, "cpu").generator.w_dim

@@ -28,6 +28,8 @@ class Network(Part, nn.Module, ABC):
 
 class Generator(Network):
     z_dim: int
+    # Names in its state that were added after models had been saved, whose fingerprints must not change.
+    not_in_fingerprint: tuple[str, ...] = ()
 
     @abstractmethod
     def forward(self, z: Tensor, labels: Tensor) -> Tensor:

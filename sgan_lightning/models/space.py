@@ -53,7 +53,8 @@ class LatentSpace:
         """A hash of the weights and buffers, which is the same whichever file they came from."""
         digest = hashlib.sha256()
         for name, value in sorted(self.generator.state_dict().items()):
-            digest.update(name.encode() + value.detach().float().cpu().numpy().tobytes())
+            if name not in self.generator.not_in_fingerprint:
+                digest.update(name.encode() + value.detach().float().cpu().numpy().tobytes())
         return digest.hexdigest()[:16]
 
     def owns(self, fingerprint: str) -> bool:

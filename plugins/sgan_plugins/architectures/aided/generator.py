@@ -99,6 +99,7 @@ class AidedGenerator(StyleGenerator, Growable):
 
     replayable = True
     extras = ("codes",)
+    not_in_fingerprint = ("_extra_state",)  # the stage, which released models were saved without
     w_avg: Tensor
     f: Tensor
 
