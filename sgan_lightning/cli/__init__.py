@@ -13,17 +13,15 @@ from typer.core import TyperGroup
 
 from sgan_lightning.allocator import keep_freed_memory
 from sgan_lightning.cli.benchmark import benchmark
-from sgan_lightning.cli.compare import compare
 from sgan_lightning.cli.data import data
 from sgan_lightning.cli.download import download
 from sgan_lightning.cli.drawing import generate, info, interpolate, mix
 from sgan_lightning.cli.editing import blend, directions, drag, edit, project
 from sgan_lightning.cli.evaluate import evaluate
+from sgan_lightning.cli.experiments import compare, sweep, timelapse
 from sgan_lightning.cli.export import export
 from sgan_lightning.cli.inspect import config, plugins
 from sgan_lightning.cli.studio import studio
-from sgan_lightning.cli.sweep import sweep
-from sgan_lightning.cli.timelapse import timelapse
 from sgan_lightning.cli.train import resume, train
 from sgan_lightning.errors import UserError
 

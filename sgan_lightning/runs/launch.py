@@ -134,7 +134,7 @@ def _launch(asked: Experiment, run: Run, parent: Path | None = None) -> Run:
                 stack.enter_context(run.locked())
                 if run.started:
                     raise UserError(f"Another process has just trained in {run.path}. Try again.")
-            log.path = run.path / "console.log"
+            log.write_to(run.path / "console.log")
         return _fit(trainer, module, recorder)
 
 

@@ -71,7 +71,7 @@ class JsonLines(RowLogger):
 
 
 class ConsoleLog:
-    """Copies the console's messages to a file. It holds them until it is given a `path`."""
+    """Copies the console's messages to a file. It holds them until `write_to` names one."""
 
     def __init__(self) -> None:
         self.path: Path | None = None
@@ -80,7 +80,11 @@ class ConsoleLog:
     def __call__(self, message: str) -> None:
         self.lines.append(f"{datetime.now().astimezone():%Y-%m-%d %H:%M:%S}  {message}\n")
         if self.path:
-            # A full disk is reported by the files that matter.
-            with suppress(OSError), self.path.open("a", encoding="utf-8", errors="backslashreplace") as file:
-                file.writelines(self.lines)
-            self.lines.clear()
+            self.write_to(self.path)
+
+    def write_to(self, path: Path) -> None:
+        self.path = path
+        # A full disk is reported by the files that matter.
+        with suppress(OSError), path.open("a", encoding="utf-8", errors="backslashreplace") as file:
+            file.writelines(self.lines)
+        self.lines.clear()

@@ -1,13 +1,16 @@
-"""`sgan sweep`."""
+"""The commands for many runs and for reports on runs: `sweep`, `compare` and `timelapse`."""
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from sgan_lightning.cli.compare import show
+from sgan_lightning.cli.options import FpsOption, OverwriteOption, ScaleOption, VideoOption
 from sgan_lightning.errors import UserError
+
+if TYPE_CHECKING:
+    from sgan_lightning.reports import Comparison
 
 
 def sweep(
@@ -61,7 +64,7 @@ def sweep(
             print(number, job.run.path, "finished" if job.finished else "to train", sep="\t")
         return
     if result.comparison:
-        show(result.comparison)
+        _show(result.comparison)
     if result.failures:
         failed = [f"{name}: {cause}" for name, cause in result.failures.items()]
         raise UserError("\n  ".join(["These runs failed. The same command tries them again.", *failed]))
@@ -77,3 +80,49 @@ def _by_name(read: Callable[[str], tuple[str, Any]], options: list[str] | None) 
             raise UserError(f"'{name}' is given twice. Give it once, with all its values.")
         found[name] = value
     return found or None
+
+
+def compare(
+    runs: Annotated[
+        list[Path], Argument(metavar="RUN...", help="The run folders, or folders that hold runs.")
+    ],
+    out: Annotated[
+        Path | None,
+        Option(
+            help="The folder for the page and the CSV file; by default a sweep's own, or runs/comparison."
+        ),
+    ] = None,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace a page or CSV file that is there.")
+    ] = False,
+) -> None:
+    """Compare runs: what differs, their scores over seeds, and their samples."""
+    from sgan_lightning import reports
+
+    _show(reports.compare(*runs, out=out, overwrite=overwrite))
+
+
+def _show(comparison: "Comparison") -> None:
+    from rich.console import Console
+
+    from sgan_lightning.reports.tables import for_terminal
+
+    Console().print(for_terminal(comparison))
+
+
+def timelapse(
+    run: Annotated[Path, Argument(help="The run folder.")],
+    out: VideoOption,
+    seconds: Annotated[
+        float | None,
+        Option(help="How long the video lasts.", show_default="half a second for each grid, from 2 to 30"),
+    ] = None,
+    fps: FpsOption = 25,
+    scale: ScaleOption = 1,
+    overwrite: OverwriteOption = False,
+) -> None:
+    """Make a video of a run's sample grids."""
+    from sgan_lightning.console import say
+    from sgan_lightning.reports.timelapse import timelapse
+
+    say(f"Wrote {timelapse(run, out=out, seconds=seconds, fps=fps, scale=scale, overwrite=overwrite)}")
