@@ -18,7 +18,7 @@ from sgan_lightning.training.batches import micro_batch_sizes
 from sgan_lightning.training.trials import measure_step, peak_memory_mb
 
 FEWEST_STEPS = 100  # a shorter run is over before an estimate could be of use
-TRIAL_SECONDS, LONG_HOURS = 1.5, 3
+LONG_HOURS = 3
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,9 @@ def estimate(
         + " Graphs and compilation will shorten that." * (device.type == "cuda")
     )
     if device.type == "cpu" and seconds > LONG_HOURS * 3600:
-        warn("A run of this length is meant for a GPU. The recipe `aided` suits a CPU.")
+        is_aided = module.about.get("config", {}).get("variant", {}).get("name") == "aided"
+        advice = "lower train.kimg or data.resolution" if is_aided else "the recipe `aided` is far quicker"
+        warn(f"A run of this length is meant for a GPU. On a CPU, {advice}.")
     return Estimate(by_kimg)
 
 
@@ -98,15 +100,13 @@ def _try_in_host_memory(
     Both are scaled up from small trials, since a CPU is slow and the system kills a process that runs out.
     """
     free, held = psutil.virtual_memory().available / 2**20, psutil.Process().memory_info().rss / 2**20
-    earlier_peak, count = peak_memory_mb(device), min(sizes[-1], 2)
-    cost = measure_step(module, stage, count, device)
-    if quick := [size for size in sizes if count < size < count * TRIAL_SECONDS / cost.seconds]:
-        cost, count = measure_step(module, stage, quick[0], device), quick[0]
+    earlier_peak = peak_memory_mb(device)
+    seconds, peak, count = measure_step(module, stage, min(sizes[-1], 2), device, sizes)
     # The trial's copy of the weights, their gradients and Adam's two moments do not grow with the batch.
     fixed = 4 * sum(parameter.nbytes for parameter in module.parameters()) / 2**20
-    if not (earlier_peak and cost.peak_memory_mb and cost.peak_memory_mb > max(earlier_peak, held + fixed)):
-        return cost.seconds / count, math.inf  # the trial's memory was too little to measure
-    return cost.seconds / count, count * (free - fixed) / (cost.peak_memory_mb - held - fixed)
+    if not (earlier_peak and peak and peak > max(earlier_peak, held + fixed)):
+        return seconds / count, math.inf  # the trial's memory was too little to measure
+    return seconds / count, count * (free - fixed) / (peak - held - fixed)
 
 
 def _in_words(seconds: float) -> str:

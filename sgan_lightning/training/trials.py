@@ -4,6 +4,7 @@ Each trial works on a copy of the module, and leaves the random numbers as they 
 """
 
 import sys
+from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -23,34 +24,49 @@ from sgan_lightning.training.speed.dry_runs import compare, outcomes, synchroniz
 from sgan_lightning.training.step import Step
 
 CPU = torch.device("cpu")
+QUICK_SECONDS = 6
 DEVICE_TOLERANCE = 0.01  # between two devices, every operator rounds differently
 
 
 class StepCost(NamedTuple):
     seconds: float
     peak_memory_mb: float | None
+    batch_size: int
 
 
-def measure_step(module: GANModule, stage: Stage, batch_size: int, device: torch.device) -> StepCost:
+def measure_step(
+    module: GANModule, stage: Stage, batch_size: int, device: torch.device, larger: Sequence[int] = ()
+) -> StepCost:
     """Time a mean step on one device, with each lazy phase counted by its share.
 
-    The step is the plain one, so on a GPU graphs and compilation will make training faster than this.
-    It raises `OutOfMemoryError` if the module's micro-batch, by default the whole batch, does not fit.
+    A small batch is slower for each image, so the largest of the `larger` sizes that is sure to be quick is
+    timed in its place. The step is the plain one, so on a GPU training will be faster than this. It raises
+    `OutOfMemoryError` if the module's micro-batch, by default the whole batch, does not fit.
     """
     with own_randomness(device, 0), choose_kernels(module.acceleration.triton, device):
         module, batch = _copy_with_batch(module, stage, batch_size)
         step, batch = _step_on(module, device), batch.map(lambda tensor: tensor.to(device))
-        step.prepare(batch)
         if device.type == "cuda":
             torch.cuda.reset_peak_memory_stats(device)
-        for _ in range(1 if device == CPU else 2):  # a GPU spends the first round choosing its algorithms
-            seconds = 0.0
-            for phase in step.with_learners(due(module.phases, module.clock)):
-                began = synchronized_time(device)
-                step.backpropagate(phase, batch)
-                step.update(phase)
-                seconds += (synchronized_time(device) - began) / phase.interval
-    return StepCost(seconds, peak_memory_mb(device))
+        # A first step allocates memory and chooses its algorithms. Only a slow CPU hardly notices that.
+        if (seconds := _time(step, batch)) < QUICK_SECONDS or device != CPU:
+            seconds = _time(step, batch)
+        if quick := [size for size in larger if batch_size < size < batch_size * QUICK_SECONDS / seconds]:
+            batch = batch.map(lambda tensor: tensor[torch.arange(max(quick)) % batch_size])
+            if (seconds := _time(step, batch)) < QUICK_SECONDS / 10:
+                seconds = _time(step, batch)
+    return StepCost(seconds, peak_memory_mb(device), len(batch))
+
+
+def _time(step: Step, batch: Batch) -> float:
+    step.prepare(batch)
+    seconds, device = 0.0, batch.images.device
+    for phase in step.with_learners(due(step.parts.phases, step.parts.clock)):
+        began = synchronized_time(device)
+        step.backpropagate(phase, batch)
+        step.update(phase)
+        seconds += (synchronized_time(device) - began) / phase.interval
+    return seconds
 
 
 def check_against_cpu(module: GANModule, device: torch.device) -> None:

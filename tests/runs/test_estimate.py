@@ -8,10 +8,11 @@ import torch
 
 from sgan_lightning import train
 from sgan_lightning.errors import UserError
-from sgan_lightning.interfaces import ImageSpec
+from sgan_lightning.interfaces import ImageSpec, Stage
 from sgan_lightning.runs import estimate as estimates
 from sgan_lightning.runs.assembly import build_module
 from sgan_lightning.runs.launch import preview
+from sgan_lightning.training import trials
 from sgan_lightning.training.trials import StepCost
 from small import assert_same_training, tiny
 
@@ -37,7 +38,9 @@ def estimate(monkeypatch):
             experiment.updated("train", micro_batch=micro_batch).train,
         )
         monkeypatch.setattr(
-            estimates, "measure_step", lambda _, stage, size, __: cost(stage.resolution, size)
+            estimates,
+            "measure_step",
+            lambda _, stage, size, *__: StepCost(*cost(stage.resolution, size), size),
         )
         monkeypatch.setattr(estimates, "peak_memory_mb", lambda _: 1)
         return estimates.estimate(estimate.module, settings, kimg, device, ranks)
@@ -47,15 +50,18 @@ def estimate(monkeypatch):
 
 @pytest.mark.parametrize(("kimg", "ranks", "minutes"), [(0, 1, 44), (2, 1, 32), (0, 2, 22)])
 def test_the_time_is_summed_over_the_stages_that_are_left(estimate, capsys, kimg, ranks, minutes):
-    expected = estimate(lambda side, size: StepCost(0.06 * side * size, None), kimg, ranks=ranks)
+    expected = estimate(lambda side, size: (0.06 * side * size, None), kimg, ranks=ranks)
     assert f"will take about {minutes} minutes" in capsys.readouterr().err
     assert expected.slowdown(kimg) == pytest.approx(1 if kimg else 11 / 4, rel=0.01)
 
 
-def test_a_slow_step_is_tried_once_and_a_quick_one_again_on_the_whole_batch(estimate):
+@pytest.mark.parametrize(("seconds", "expected"), [(7, [2]), (2, [2, 2, 4]), (0.1, [2, 2, 16, 16])])
+def test_a_quick_trial_is_repeated_warm_and_on_a_larger_batch(monkeypatch, seconds, expected):
     tried = []
-    estimate(lambda side, size: tried.append((side, size)) or StepCost(0.01 if side < 16 else 5, None))
-    assert tried == [(4, 2), (4, 16), (8, 2), (8, 16), (16, 2)]
+    monkeypatch.setattr(trials, "_time", lambda step, batch: tried.append(len(batch)) or seconds)
+    module = build_module(preview(*tiny()).derive(spec := ImageSpec(1, 16, 16), 32), spec)
+    assert trials.measure_step(module, Stage(16), 2, CPU, [16, 8, 4]).batch_size == expected[-1]
+    assert tried == expected
 
 
 def test_a_gpu_too_small_for_the_last_stage_is_refused_and_one_for_micro_batches_is_not(estimate):
@@ -63,7 +69,7 @@ def test_a_gpu_too_small_for_the_last_stage_is_refused_and_one_for_micro_batches
         def cost(side, size):
             if size * side**2 > pixels:
                 raise torch.OutOfMemoryError
-            return StepCost(0.01, 1)
+            return 0.01, 1
 
         return cost
 
@@ -76,7 +82,7 @@ def test_a_gpu_too_small_for_the_last_stage_is_refused_and_one_for_micro_batches
 
 def test_too_little_host_memory_splits_the_batch_or_is_refused(estimate, monkeypatch):
     def taking(gigabytes):
-        return lambda side, size: StepCost(5, 1024 * size * (gigabytes if side == 16 else 10))
+        return lambda side, size: (5, 1024 * size * (gigabytes if side == 16 else 10))
 
     monkeypatch.setattr(estimates.psutil, "virtual_memory", lambda: SimpleNamespace(available=600 * 2**30))
     estimate(taking(100))

@@ -36,7 +36,7 @@ def test_a_step_is_measured_at_the_given_stage_and_batch_size():
         "probe", Probe("generator", lambda self, batch: shapes.append(batch.fakes.shape) or self.scale)
     )
     measure_step(module, Stage(8), 12, CPU)
-    assert shapes == [(12, 3, 8, 8)]
+    assert shapes == [(12, 3, 8, 8)] * 2  # the first step only warms up
 
 
 def test_a_device_that_gives_another_gradient_is_refused():
