@@ -55,7 +55,7 @@ def tagged_loader(image: Image.Image, content: bytes) -> Callable[[], np.ndarray
         return None
     if codes and (filters := srgb_filters(({1: "bt709"} | PRIMARIES).get(codes[0]), TRANSFERS.get(codes[1]))):
         convert = partial(_by_ffmpeg, filters)
-    elif not (codes or info.get("icc_profile") or "srgb" in info):
+    elif info.keys() & {"gamma", "chromaticity"} and not (codes or info.get("icc_profile") or "srgb" in info):
         gamma, chromaticity = info.get("gamma") or 1 / 2.2, info.get("chromaticity", SRGB_CHROMATICITY)
         # Many programs write sRGB with the gamma 1/2.2, its nearest power.
         if not np.allclose((gamma, *chromaticity), (1 / 2.2, *SRGB_CHROMATICITY), atol=0.005):

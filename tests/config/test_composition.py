@@ -291,7 +291,7 @@ def test_adam_is_the_same_experiment_whether_or_not_it_is_named():
 
 @pytest.mark.parametrize(
     "demo, section, name",
-    [("demo/fast", "discriminator", "san-fast"), ("demo/stylegan2-ada", "generator", "stylegan3")],
+    [("demo/stylegan2-ada", "discriminator", "san-fast"), ("demo/stylegan2-ada", "generator", "stylegan3")],
 )
 def test_a_swapped_network_keeps_its_size(demo, section, name):
     before, after = (preview(demo, *swap).config[section] for swap in ([], [f"{section}.name={name}"]))
