@@ -49,11 +49,11 @@ body:has(#drag-button.selected) #points { display: block; }
 .caption-label { padding: 0 3px !important; max-width: 100% !important; }
 #pair { max-width: 300px; }
 input[role=combobox], input[role=listbox] { padding-right: 24px; text-overflow: ellipsis; }
+.tab-container button { padding: 0 10px !important; }  /* so that no tab is folded away */
 .dark button[role=tab].selected { color: var(--primary-300); }
 
 @media (max-width: 760px) {
     #viewer { --side: 30vh; flex-basis: 100%; }
     html { scroll-padding-top: 60vh; }  /* a focused control must not land beneath the viewer */
-    .tab-container button { padding: 0 10px !important; }
 }
 """

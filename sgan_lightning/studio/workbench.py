@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache, lru_cache
 from itertools import count
 from pathlib import Path
-from threading import Condition
+from threading import RLock, Thread, current_thread
 
 from PIL import Image
 
@@ -74,7 +74,8 @@ class Workbench:
                 f"The studio shows up to {MOST_DIRECTIONS} directions. Name the files that you want."
             )
         self.out, self.weights, self.clip_weights = out_folder(out).absolute(), weights, clip_weights
-        self._lock = Condition()  # reentrant; drawing swaps a latent's noise into the generator
+        self._lock = RLock()  # drawing swaps a latent's noise into the generator
+        self._workers: list[Thread] = []
         self._working, self._precision, self._closed = 0, ExitStack(), False
         self.model_at = lru_cache(12)(self._model_at)
         self.directions_at = cache(self._directions_at)
@@ -143,6 +144,7 @@ class Workbench:
             if not self._working:
                 self._precision.enter_context(self.model.gradient_precision())
             self._working += 1
+            self._workers.append(current_thread())
         try:
             yield
         finally:
@@ -150,7 +152,6 @@ class Workbench:
                 self._working -= 1
                 if not self._working:
                     self._precision.close()
-                self._lock.notify_all()
 
     def check_open(self) -> None:
         if self._closed:
@@ -160,7 +161,9 @@ class Workbench:
         """Stop any work, and wait for it: PyTorch aborts a program that ends while a thread is inside it."""
         self._closed = True
         with self._lock:
-            self._lock.wait_for(lambda: not self._working)
+            workers = list(self._workers)
+        for thread in workers:  # to their very end, since freeing a tensor is inside PyTorch too
+            thread.join()
 
     def _model_at(self, checkpoint: int) -> Model:
         """Load a checkpoint by its index. The last index, and -1, give the model itself."""

@@ -428,8 +428,8 @@ def test_a_phone_shows_legible_text_and_keeps_the_picture_in_view(context):
         visit.number(MARKUP).click(trial=True)  # nothing covers it
         assert visit.page.evaluate(STRAY_LABELS) == []
 
-        visit.page.set_viewport_size({"width": 1100, "height": 740})
-        for name in ("Edit", "Browse"):
+        visit.page.set_viewport_size({"width": 992, "height": 740})
+        for name in ("Upload", "Edit", "Browse"):
             visit.tab(name)
             for _ in ("light", "dark"):
                 assert visit.page.evaluate(FAINT_TEXTS) == []

@@ -107,4 +107,4 @@ def test_closing_stops_a_projection(quick, gate):
     upload_picture(session := session_for())
     until(lambda: session.task.share)
     session.bench.close()
-    until(lambda: session.error == "The studio was closed.")
+    assert session.error == "The studio was closed."  # which its thread says last of all
