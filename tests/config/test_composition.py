@@ -291,12 +291,16 @@ def test_adam_is_the_same_experiment_whether_or_not_it_is_named():
 
 @pytest.mark.parametrize(
     "demo, section, name",
-    [("demo/stylegan2-ada", "discriminator", "san-fast"), ("demo/stylegan2-ada", "generator", "stylegan3")],
+    [
+        ("demo/stylegan2-ada", "discriminator", "san-fast"),
+        ("demo/stylegan2-ada", "discriminator", "san-stylegan2"),
+        ("demo/stylegan2-ada", "generator", "stylegan3"),
+    ],
 )
 def test_a_swapped_network_keeps_its_size(demo, section, name):
     before, after = (preview(demo, *swap).config[section] for swap in ([], [f"{section}.name={name}"]))
     assert after["name"] == name
-    assert after["channel_base"] == before["channel_base"] != "auto"
+    assert (after["channel_base"], after["channel_max"]) == (512, before["channel_max"])
 
 
 def test_a_recipe_carries_nothing_over_from_another():

@@ -181,7 +181,7 @@ def test_two_million_images_are_listed_and_sampled(make_folder, noise, inspect, 
     monkeypatch.setattr(Folder, "read", lambda self, name: noise(int(name[-11:-4])))
     monkeypatch.setattr(preparation, "map_images", lambda function, source, names: checked)
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=10**12, total=10**12))
-    images, _ = inspect(make_folder(), resolution=512, conditional=True)
+    images, _ = inspect(make_folder(), resolution=512, channels=3, conditional=True)
     assert (len(images), images.settings.cache) == (count, False)
     pickled = pickle.dumps(images)
     assert len(pickled) < 2000
