@@ -143,8 +143,6 @@ class TrunkDiscriminator(Discriminator):
     The features stay valid while the heads learn, so with `share_fakes` both players use one pass of it.
     """
 
-    trunk_extras: tuple[str, ...] = ()  # those of `extras` that `extract` takes too, as keywords
-
     @abstractmethod
     def extract(self, images: Tensor) -> list[Tensor]:
         """Compute the frozen trunk's features. No parameter that it uses may learn."""
@@ -153,8 +151,7 @@ class TrunkDiscriminator(Discriminator):
     def judge(self, features: list[Tensor], labels: Tensor, **extras: Tensor) -> Judgement: ...
 
     def forward(self, images: Tensor, labels: Tensor, **extras: Tensor) -> Judgement:
-        features = self.extract(images, **{name: extras[name] for name in self.trunk_extras})
-        return self.judge(features, labels, **extras)
+        return self.judge(self.extract(images), labels, **extras)
 
 
 @dataclass(frozen=True)

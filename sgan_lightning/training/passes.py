@@ -110,11 +110,11 @@ class TrainingPass:
 
     @cached_property
     def real_features(self) -> list[Tensor]:
-        return self._call_for("reals")(_extract, self.discriminator, self.augmented_reals, self.extras)
+        return self._call_for("reals")(_extract, self.discriminator, self.augmented_reals)
 
     @cached_property
     def fake_features(self) -> list[Tensor]:
-        return self._call_for("fakes")(_extract, self.discriminator, self.augmented_fakes, self.extras)
+        return self._call_for("fakes")(_extract, self.discriminator, self.augmented_fakes)
 
     @cached_property
     def real_judgement(self) -> Judgement:
@@ -161,7 +161,7 @@ class TrainingPass:
         self.fakes = fakes.detach().requires_grad_("fakes" in self._differentiated)
         if isinstance(self.discriminator, TrunkDiscriminator) and not self._differentiated:
             augmented = self.augment(fakes, "fakes")
-            features = self._call(_extract, self.discriminator, augmented, self.extras)
+            features = self._call(_extract, self.discriminator, augmented)
             self.augmented_fakes, self.fake_features = augmented.detach(), [x.detach() for x in features]
             shared |= {"augmented_fakes": augmented, "fake_features": features}
             shared |= {"augmented_reals": self.augmented_reals, "real_features": self.real_features}
@@ -257,8 +257,8 @@ def _judge(network: Discriminator, images: Tensor, labels: Tensor, extras: Mappi
     return network(images, labels, **extras)
 
 
-def _extract(network: TrunkDiscriminator, images: Tensor, extras: Mapping[str, Tensor]) -> list[Tensor]:
-    return network.extract(images, **{name: extras[name] for name in network.trunk_extras})
+def _extract(network: TrunkDiscriminator, images: Tensor) -> list[Tensor]:
+    return network.extract(images)
 
 
 def _judge_features(

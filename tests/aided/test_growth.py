@@ -3,18 +3,20 @@
 import pytest
 import torch
 
-from sgan_lightning import load, resume, train
+from sgan_lightning import load, resume, testing, train
 from sgan_lightning.interfaces import ImageSpec, Stage
 from sgan_lightning.runs.assembly import build_module
 from sgan_lightning.runs.launch import preview
 from sgan_plugins.architectures.aided.codes import CODE_DIM
+from sgan_plugins.regularizers.reconstruction import Reconstruction
 from small import assert_same_training, tiny
 
-GROWING = *tiny("aided"), "data.resolution=128", "variant.stage_kimg=0.008", "train.kimg=0.024"
+CNN = "discriminator.cnn={model: test_efficientnet, pretrained: false}"
+GROWING = *tiny("aided"), CNN, "data.resolution=128", "variant.stage_kimg=0.008", "train.kimg=0.024"
 
 
 def built(spec):
-    return build_module(preview(*tiny("aided")).derive(spec, 32), spec)
+    return build_module(preview(*tiny("aided"), CNN).derive(spec, 32), spec)
 
 
 @pytest.fixture(scope="module")
@@ -55,7 +57,7 @@ def test_a_new_block_joins_without_changing_the_picture():
 @pytest.mark.parametrize("shape", [(3, 256, 256), (1, 96, 160), (4, 128, 32), (3, 16, 256)])
 def test_every_stage_of_every_shape_is_drawn_and_judged(shape):
     module = built(spec := ImageSpec(*shape))
-    extras = {"codes": torch.randn(4, CODE_DIM), "corners": torch.rand(4, 2)}
+    extras = {"codes": torch.randn(4, CODE_DIM)}
     z, labels = torch.randn(4, module.generator.z_dim), torch.zeros(4, 0)
     for resolution in module.growth.resolutions:
         module.generator.stage = module.discriminator.stage = Stage(resolution)
@@ -64,16 +66,29 @@ def test_every_stage_of_every_shape_is_drawn_and_judged(shape):
         assert module.discriminator(fakes, labels, **extras).score.isfinite().all()
 
 
-def test_a_fake_is_cropped_where_its_real_is_at_each_scale():
-    discriminator = built(ImageSpec(3, 256, 256)).discriminator
-    images, corners = torch.randn(2, 3, 256, 256), torch.tensor([[0.3, 0.4], [0.9, 0.1]])
-    first, again, elsewhere = (
-        discriminator.aligned(discriminator.extract(images, corners=at))
-        for at in (corners, corners, 1 - corners)
-    )
-    assert discriminator.cropped == [128, 256]
-    torch.testing.assert_close(first, again, rtol=0, atol=0)
-    assert [torch.equal(*pair) for pair in zip(first, elsewhere, strict=True)] == [True, False, False]
+@pytest.mark.parametrize(("resolution", "views"), [(64, 0), (128, 1), (256, 1), (512, 2), (1024, 3)])
+def test_the_cnn_judges_the_finest_detail_of_each_stage(resolution, views):
+    discriminator = built(ImageSpec(1, 1024, 1024)).discriminator
+    discriminator.stage = Stage(resolution)
+    images = torch.randn(2, 1, resolution, resolution, requires_grad=True)
+    logits = discriminator(images, torch.zeros(2, 0), codes=torch.randn(2, CODE_DIM)).logits
+    assert sum(name.startswith("cnn") for name in logits) == views
+    if views:
+        (gradient,) = torch.autograd.grad(logits[f"cnn{resolution}"].square().sum(), images)
+        assert gradient[0].count_nonzero() == min(resolution, 256) ** 2
+        assert not torch.equal(gradient[..., ::2], gradient[..., 1::2])
+
+
+def test_reconstruction_in_the_cnn_vanishes_only_for_a_copy():
+    module, penalty = built(ImageSpec(3, 128, 128)), Reconstruction(content=0, tokens=0, pixels=0)
+    reals, extras = torch.rand(4, 3, 128, 128) * 2 - 1, {"codes": torch.randn(4, CODE_DIM)}
+
+    def distance(fakes):
+        batch = testing.make_pass(penalty, module.generator, module.discriminator, reals=reals, extras=extras)
+        batch.fakes = fakes
+        return penalty(batch)
+
+    assert distance(reals) == 0 < distance(reals / 2) < torch.inf
 
 
 @pytest.mark.parametrize("side", [64, 256, 1024])

@@ -25,11 +25,11 @@ MOST_FITTED = 50_000  # images, besides one of each class; more would only slow 
 # Nothing in it depends on the run's length, so a run can be extended.
 FALLING_RATE = Schedule("kimg", {12 * 4**halvings: 0.005 / 2**halvings for halvings in range(4)})
 # How long each resolution trains on a CPU. Other lengths are shared out in the same proportions.
-STAGE_KIMG = {32: 5, 64: 12, 128: 6, 256: 5, 512: 4, 1024: 4}
+STAGE_KIMG = {32: 5, 64: 9, 128: 2.5, 256: 3.5, 512: 3, 1024: 3}
 
 
-def _stages(spec: ImageSpec) -> dict[int, int]:
-    return {each: STAGE_KIMG.get(each, 4) for each in spec.pyramid() if each >= min(STAGE_KIMG)}
+def _stages(spec: ImageSpec) -> dict[int, float]:
+    return {each: STAGE_KIMG.get(each, 3) for each in spec.pyramid() if each >= min(STAGE_KIMG)}
 
 
 def _stage_kimg(spec: ImageSpec, batch: int, kimg: float) -> Scheduled:
@@ -41,7 +41,7 @@ def _stage_kimg(spec: ImageSpec, batch: int, kimg: float) -> Scheduled:
 def _length(spec: ImageSpec, batch: int, images: int, device: torch.device) -> int:
     """Give more images a longer run, but keep a CPU's to about half an hour at 256 px."""
     kimg = min(max(round(3 * images**0.5), 20), 1000)
-    return min(kimg, max(sum(_stages(spec).values()), 28)) if device.type == "cpu" else kimg
+    return min(kimg, max(round(sum(_stages(spec).values())), 20)) if device.type == "cpu" else kimg
 
 
 def _batch(spec: ImageSpec, batch: int, device: torch.device) -> Scheduled:
@@ -112,10 +112,8 @@ class Aided(GANModule):
             marks = int(self.generator.coder.has_pose)  # a mirror image keeps its mark
             redrawn = self.generator.mixture.redraw(codes, batch.labels, self.redraw)
             codes = torch.cat([codes[:, :marks], redrawn[:, marks:]], 1)
-        extras = {"codes": codes, "draws": torch.rand_like(codes[:, :DRAWS])}
-        if self.discriminator.paired_crops:
-            extras["corners"] = torch.rand_like(codes[:, :2])
-        return replace(batch, extras={**batch.extras, **extras})
+        draws = torch.rand(len(batch), DRAWS, dtype=codes.dtype, device=codes.device)
+        return replace(batch, extras={**batch.extras, "codes": codes, "draws": draws})
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)

@@ -33,16 +33,16 @@ def describe(trunk: Trunk, images: Tensor, pose: bool) -> Tensor:
         parts = F.normalize(tokens - tokens.mean((2, 3), keepdim=True))
         parts = F.pad(parts, (0, 0, 0, 0, 0, -parts.shape[1] % POSE_CHANNELS))
         parts = parts.unflatten(1, (-1, POSE_CHANNELS)).sum(1)
-        features = [_pool(parts, PLACES), texture(images, PLACES, TEXTURE_BANDS), *features]
+        features = [_pool(parts, PLACES), _texture(images), *features]
     return torch.cat([each.flatten(1) for each in features], 1)
 
 
-def texture(images: Tensor, side: int, bands: int) -> Tensor:
-    """Measure how much detail each place has in the finest octaves, as logarithms [N, bands, side, side]."""
+def _texture(images: Tensor) -> Tensor:
+    """Measure how much detail each place has in the finest octaves, as a map of logarithms."""
     grey, levels = images.mean(1, keepdim=True), []
-    for _ in range(bands):
+    for _ in range(TEXTURE_BANDS):
         coarse = F.avg_pool2d(grey, 2, ceil_mode=True)
-        levels.append(_pool((grey - F.interpolate(coarse, grey.shape[2:], mode="bilinear")).abs(), side))
+        levels.append(_pool((grey - F.interpolate(coarse, grey.shape[2:], mode="bilinear")).abs(), PLACES))
         grey = coarse
     return (torch.cat(levels, 1) + 0.005).log()
 

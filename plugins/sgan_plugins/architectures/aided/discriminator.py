@@ -1,7 +1,8 @@
-"""Small heads on a frozen vision transformer (Sauer et al., 2023), conditioned on each image's code."""
+"""Small heads on frozen networks (Sauer et al., 2021 and 2023), conditioned on each image's code."""
 
 import math
-from typing import Annotated
+from dataclasses import replace
+from typing import Annotated, Any
 
 import torch
 import torch.nn.functional as F
@@ -21,9 +22,11 @@ from sgan_lightning.interfaces import (
 from sgan_lightning.nn import Dense
 from sgan_plugins.architectures.aided.codes import CODE_DIM, SHORT_CODE_DIM
 from sgan_plugins.architectures.aided.trunk import DINOV2, Resize, Trunk
-from sgan_plugins.architectures.backbone import BackboneChoice
+from sgan_plugins.architectures.backbone import Backbone, BackboneChoice, BackboneSettings
 from sgan_plugins.architectures.projected.critic import SpectralConv
 
+MOBILENET = "mobilenetv3_large_100.ra_in1k"
+CNN_FROM, CNN_UP_TO = 128, 256  # the resolutions at which the CNN sees the whole image
 PROJECTION = 32
 CROP_ABOVE = 1.25  # times the trunk's size: beyond it, resizing hides the finest detail
 
@@ -52,32 +55,40 @@ class Head(nn.Module):
         return F.leaky_relu(torch.cat([norm(group) for group in x.split(self.group_size)]), 0.2)
 
 
-class AidedDiscriminator(TrunkDiscriminator, Growable):
-    """Heads on a frozen vision transformer's tokens. Large images are also judged on crops at full scale.
+def _largest_view(spec: ImageSpec, batch: int, device: torch.device) -> int:
+    return 98 if device.type == "cpu" else 224
 
-    The trunk sees the whole image small, so its cost hardly grows with the resolution.
+
+def _default_cnn(spec: ImageSpec, batch: int) -> str | None:
+    return MOBILENET if spec.resolution >= CNN_FROM else None
+
+
+class AidedDiscriminator(TrunkDiscriminator, Growable):
+    """Heads on two frozen networks: a vision transformer sees each image small, and a CNN sees its detail.
+
+    The CNN takes whole images from 128 to 256 px, and a random crop of 256 px at each higher resolution.
+    The transformer's first blocks also judge a crop at full scale, and catch patterns that fool the CNN.
 
     Args:
         trunk: The vision transformer: a timm name, or {model, size, taps, weights, pretrained}.
         largest_view: The trunk sees at most this many pixels a side, unless `trunk.size` is given.
-        paired_crops: Crop each fake where its real is cropped, at every scale, and judge it on deeper layers.
+        cnn: The CNN, which is named as the trunk is, or null for none.
         code_dim: The heads are conditioned on this many of a code's last numbers.
-        width: How many channels a head has.
+        width: How many channels a head on the trunk has. One on the CNN has 3/8 as many.
         group_size: How many images share their batch norm statistics.
-        bfloat16: Run the trunk in bfloat16 on a GPU or CPU that has it.
+        bfloat16: Run the trunk in bfloat16 on a GPU or CPU that has it, and the CNN on such a GPU.
     """
 
     replayable = True
+    extras = ("codes",)
 
     def __init__(
         self,
         spec: ImageSpec,
         *,
         trunk: BackboneChoice = DINOV2,
-        largest_view: Annotated[
-            PositiveInt, Derived(lambda spec, batch, device: 98 if device.type == "cpu" else 224)
-        ] = 224,
-        paired_crops: Annotated[bool, Derived(lambda spec, batch: True)] = False,
+        largest_view: Annotated[PositiveInt, Derived(_largest_view)] = 224,
+        cnn: Annotated[BackboneChoice | None, Derived(_default_cnn)] = None,
         code_dim: Annotated[PositiveInt, Derived(lambda spec, batch: CODE_DIM)] = SHORT_CODE_DIM,
         width: PositiveInt = 128,
         group_size: PositiveInt = 16,
@@ -86,69 +97,81 @@ class AidedDiscriminator(TrunkDiscriminator, Growable):
         super().__init__(spec)
         with weights_option("discriminator.trunk.weights"):
             self.trunk = Trunk(spec, trunk, largest=largest_view, bfloat16=bfloat16)
-        self.paired_crops, self.code_dim, self.group_size = paired_crops, code_dim, group_size
-        self.trunk_extras = ("corners",) if paired_crops else ()
-        self.extras = ("codes", *self.trunk_extras)
-
-        lower = spec.pyramid()[:-1]
+        self.code_dim, self.group_size = code_dim, group_size
         self.resizes = nn.ModuleDict({str(spec.resolution): self.trunk.resize})
-        for resolution in lower:
+        for resolution in spec.pyramid()[:-1]:
             size = spec.size_at(resolution)
             seen = self.trunk.size_for(min(max(size) * 7 // 8, self.trunk.side))
             self.resizes[str(resolution)] = Resize(size, seen)
-        # The resolutions at which a crop is judged. A lower one must hold enough to repay its own crop.
-        self.cropped = [each for each in lower if paired_crops and self._exceeds_trunk(each, 2)]
-        self.cropped += [spec.resolution] * self._exceeds_trunk(spec.resolution, CROP_ABOVE)
-        self.crop_taps = self.trunk.taps[: 2 if paired_crops else 1]
 
-        def heads(count: int) -> nn.ModuleList:
-            settings = self.trunk.channels, width, code_dim + spec.num_classes, group_size
-            return nn.ModuleList(Head(*settings) for _ in range(count))
+        def heads(channels: list[int], width: int) -> nn.ModuleList:
+            return nn.ModuleList(
+                Head(each, width, code_dim + spec.num_classes, group_size) for each in channels
+            )
 
-        self.whole = heads(len(self.trunk.taps) + 1)
-        self.detail = heads(len(self.cropped) * (len(self.crop_taps) + 1))
+        self.whole = heads([self.trunk.channels] * (len(self.trunk.taps) + 1), width)
+        self.cnn, self.cnn_heads = None, nn.ModuleDict()
+        if cnn is not None:
+            settings = BackboneSettings(cnn) if isinstance(cnn, str) else cnn
+            with weights_option("discriminator.cnn.weights"):
+                self.cnn = Backbone(spec, replace(settings, size=settings.size or 64), half=bfloat16)
+            levels = [channels for channels, _ in self.cnn.shapes]
+            for resolution in self._cnn_scales(spec.resolution):
+                self.cnn_heads[str(resolution)] = heads(levels, max(width * 3 // 8, 1))
+        self.detail = heads([self.trunk.channels] * 2 * self._needs_crop(spec.resolution), width)
 
-    def extract(self, images: Tensor, **extras: Tensor) -> list[Tensor]:
+    def extract(self, images: Tensor) -> list[Tensor]:
         grown = guarded(lambda _: self.stage.resolution, Clock())
         features = self.trunk(self.resizes[str(grown)](images), self.trunk.taps)
-        for resolution in self.cropped:
-            if resolution <= grown:
-                scaled = images if resolution == grown else F.avg_pool2d(images, grown // resolution)
-                features += self.trunk(self._crop(scaled, extras.get("corners")), self.crop_taps)
+        for resolution in self._cnn_scales(grown):
+            assert self.cnn is not None
+            view = F.avg_pool2d(images, grown // resolution) if resolution < grown else images
+            view = _random_crop(view, self.spec.size_at(CNN_UP_TO)) if resolution > CNN_UP_TO else view
+            first, *others = (level.to(images.dtype) for level in self.cnn(view))
+            features += [F.avg_pool2d(first, 2), *others]  # a head on the largest map would cost the most
+        if self._needs_crop(grown):
+            features += self.trunk(_random_crop(images, self.trunk.size), self.trunk.taps[:1])
         return features
 
     def judge(self, features: list[Tensor], labels: Tensor, **extras: Tensor) -> Judgement:
-        codes = extras["codes"]
+        codes, grown, maps = extras["codes"], self.stage.resolution, iter(features)
         condition = torch.cat([F.pad(codes, (self.code_dim - codes.shape[1], 0)), labels], 1)
-        logits = [head(x, condition) for head, x in zip([*self.whole, *self.detail], features, strict=False)]
-        names = ["whole", *(f"crop{resolution}" for resolution in self.cropped)]
+        views: dict[str, Any] = {"whole": self.whole}
+        for resolution, heads in zip(self._cnn_scales(grown), self.cnn_heads.values(), strict=False):
+            views[f"cnn{resolution}"] = heads
+        if self._needs_crop(grown):
+            views["detail"] = self.detail
         return Judgement(
-            {name: torch.cat(view, 1) for name, view in zip(names, self._views(logits), strict=False)}
+            {
+                name: torch.cat([head(next(maps), condition) for head in heads], 1)
+                for name, heads in views.items()
+            }
         )
 
     def aligned(self, features: list[Tensor]) -> list[Tensor]:
-        """Stack the deep maps of each view in which a fake and its real compare place by place."""
-        views = self._views(features)
-        return [torch.stack(view[1:], 1) for view in (views if self.paired_crops else views[:1])]
+        """Return the trunk's deep maps of the whole image, in which two images compare place by place."""
+        return features[1 : len(self.whole)]
 
-    def _views(self, maps: list[Tensor]) -> list[list[Tensor]]:
-        """Group the maps of the whole image, then those of each crop."""
-        first, each = len(self.whole), len(self.crop_taps) + 1
-        return [maps[:first], *(maps[start : start + each] for start in range(first, len(maps), each))]
+    def summaries(self, features: list[Tensor]) -> list[Tensor]:
+        """Return the means [N, channels] of the CNN's two deepest maps of the whole image, if it saw one."""
+        count = len(self.cnn.taps) if self.cnn and self._cnn_scales(self.stage.resolution) else 0
+        return [level.mean((2, 3)) for level in features[len(self.whole) :][:count][-2:]]
 
-    def _exceeds_trunk(self, resolution: int, factor: float) -> bool:
-        (height, width), (seen_height, seen_width) = self.spec.size_at(resolution), self.trunk.size
+    def _cnn_scales(self, grown: int) -> list[int]:
+        """List the resolutions at which the CNN sees a stage's images: whole at the first, then cropped."""
+        if self.cnn is None or grown < min(CNN_FROM, self.spec.resolution):
+            return []
+        return [each for each in self.spec.pyramid() if min(grown, CNN_UP_TO) <= each <= grown]
+
+    def _needs_crop(self, grown: int) -> bool:
+        (height, width), (seen_height, seen_width) = self.spec.size_at(grown), self.trunk.size
         fits = height >= seen_height and width >= seen_width
-        return fits and height * width > factor**2 * seen_height * seen_width
+        return fits and height * width > CROP_ABOVE**2 * seen_height * seen_width
 
-    def _crop(self, images: Tensor, corners: Tensor | None) -> Tensor:
-        """Cut out the trunk's size, at `corners` [N, 2] from 0 to 1 or else at random."""
-        for axis, length in enumerate(self.trunk.size, 2):
-            starts = images.shape[axis] - length + 1
-            if corners is None:
-                start = torch.randint(starts, (len(images), 1), device=images.device)
-            else:  # a fifth of the crops touch a border, whose pixels would otherwise hardly be judged
-                start = ((corners[:, axis - 2, None] * 1.25 - 0.125) * starts).long().clamp(0, starts - 1)
-            index = (start + torch.arange(length, device=images.device))[:, None, :, None]
-            images = images.take_along_dim(index if axis == 2 else index.mT, axis)
-        return images
+
+def _random_crop(images: Tensor, size: tuple[int, int]) -> Tensor:
+    for axis, length in enumerate(size, 2):
+        start = torch.randint(images.shape[axis] - length + 1, (len(images), 1), device=images.device)
+        index = (start + torch.arange(length, device=images.device))[:, None, :, None]
+        images = images.take_along_dim(index if axis == 2 else index.mT, axis)
+    return images
