@@ -81,7 +81,6 @@ class _Events:
         page = self.page
         prompted = [page.find.click, page.controls["towards"].submit, page.controls["against"].submit]
         return [
-            ([tab.select for tab in page.tabs], lambda session, _: None),  # only clears old messages
             ([page.save.click], lambda session, _: session.save()),
             ([page.stop.click], lambda session, _: session.stop()),
             (

@@ -53,7 +53,6 @@ class Layout:
         self.bench, self.model, last = bench, bench.model, len(bench.earlier)
         self.controls: dict[str, Any] = {}
         self.displays: list[gr.HTML] = []
-        self.tabs: list[gr.Tab] = []
         with gr.Row(elem_classes=["pixelated"] * (self.model.spec.resolution <= THUMBNAIL)):
             with gr.Column(elem_id="viewer"):
                 self._viewer()
@@ -66,9 +65,8 @@ class Layout:
                         name = fill.__name__.strip("_")
                         shown = self.model.has_w or name in ("browse", "edit")
                         # A control that is not rendered yet would send no change.
-                        with gr.Tab(name.title(), visible=shown, elem_id=name, render_children=True) as tab:
+                        with gr.Tab(name.title(), visible=shown, elem_id=name, render_children=True):
                             fill()
-                        self.tabs.append(tab)
                 if not self.model.has_w:
                     gr.Markdown("This model has no W space, so it cannot truncate, mix, drag or project.")
 

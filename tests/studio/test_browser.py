@@ -218,12 +218,12 @@ def test_a_save_reopens_as_it_was_at_its_own_checkpoint(context, run, tmp_path):
         expect(visit["#caption p"]).to_have_text(re.compile(r"^The upload\. "))
         visit.shows(checkpoint=0, b=View(0, seed=1))
         visit.tab("Browse")
-        expect(visit["#status"]).to_be_hidden()
         expect(visit.box("Class")).to_be_disabled()
         expect(visit.number("Truncation")).to_be_disabled()
         visit.seed(3).click()
         visit.shows(seed=3, b=None, layers_from_b=(), strengths=())
         expect(visit.box("Class")).to_be_enabled()
+        expect(visit["#status"]).to_be_hidden()
 
 
 def test_projecting(context, no_vgg, gate, photo, tmp_path, monkeypatch):
