@@ -21,7 +21,7 @@ AT_256 = ["data.source=sample", "data.resolution=256", "data.channels=3", "train
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-n", "auto", "--maxprocesses", "8", "-m", "gpu"]
 WHOLE_JOB = [sys.executable, str(Path(__file__).with_name("whole_jobs.py"))]
 SMALL_RUN = ["data.max_images=1000", "wandb.mode=disabled"]
-BACKBONES = "backbone", "trunk", "encoder"
+BACKBONES = "backbone", "trunk", "encoder", "cnn"
 NO_COMPILE = "trainer.compile=false"
 FAST_PATH_TESTS = ["tests/nn/test_kernels.py", "tests/training/test_replay.py"]
 UNFINISHED = 75  # the status of a training that stopped at its time limit

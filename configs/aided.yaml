@@ -1,4 +1,4 @@
-# A photographic model from a folder of images in minutes: small heads on a frozen DINOv2, and a code for each image.
+# A photographic model from a folder of images, on a CPU or a GPU. It grows, judged by small heads on frozen networks.
 variant: {name: aided}
 generator:
   name: aided

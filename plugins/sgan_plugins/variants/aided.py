@@ -39,14 +39,15 @@ def _stage_kimg(spec: ImageSpec, batch: int, kimg: float) -> Scheduled:
 
 
 def _length(spec: ImageSpec, batch: int, images: int, device: torch.device) -> int:
-    """Give more images a longer run, but keep a CPU's to about half an hour at 256 px."""
-    kimg = min(max(round(3 * images**0.5), 20), 1000)
-    return min(kimg, max(round(sum(_stages(spec).values())), 20)) if device.type == "cpu" else kimg
+    """Give a GPU a longer run for more images. A CPU's takes about half an hour at 256 px."""
+    kimg = sum(_stages(spec).values()) if device.type == "cpu" else 3 * images**0.5
+    return min(max(round(kimg), 20), 1000)
 
 
 def _batch(spec: ImageSpec, batch: int, device: torch.device) -> Scheduled:
-    """A CPU has time for few images at the high resolutions, so it takes smaller steps there."""
-    return Schedule("resolution", {32: 32, 64: 16, 256: 8, 1024: 4}) if device.type == "cpu" else 16
+    """Give a CPU smaller batches at the high resolutions, where it has time for few images."""
+    grows_on_cpu = device.type == "cpu" and len(_stages(spec)) > 1
+    return Schedule("resolution", {32: 32, 64: 16, 256: 8, 1024: 4}) if grows_on_cpu else 16
 
 
 def _redraw(spec: ImageSpec, batch: int, images: int) -> float:
