@@ -1,26 +1,36 @@
-"""Runs a set of metrics against real images."""
+"""Scores a model, or a source of images, by a set of metrics against real images."""
 
 from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from os import PathLike
 from typing import Any, TypeAlias
 
 import numpy as np
 import torch
 
-from sgan_lightning import ranks, registry
+from sgan_lightning import models, ranks, registry
 from sgan_lightning.config import schema
+from sgan_lightning.config.sections import LEARNING
 from sgan_lightning.console import warn
-from sgan_lightning.data import ImageSet
+from sgan_lightning.data import ImageSet, open_images
+from sgan_lightning.devices import choose_device
 from sgan_lightning.errors import UserError
 from sgan_lightning.evaluation.extractors import TimmExtractor, families_in, family
 from sgan_lightning.evaluation.features import FakeFeatures, Networks
-from sgan_lightning.evaluation.references import open_reference
+from sgan_lightning.evaluation.references import (
+    as_settings,
+    data_settings,
+    open_reals,
+    open_reference,
+    preparation,
+)
 from sgan_lightning.evaluation.subjects import Generated, Stored, Subject, seeded
 from sgan_lightning.evaluation.trial import RecordedTrial
 from sgan_lightning.interfaces import Generator
 from sgan_lightning.interfaces.metric import Metric, Score
 from sgan_lightning.models.drawing import Precision, check_precision
+from sgan_lightning.models.model import AnyModel
 
 TURN_OFF = "Or train without scores: metrics=null."
 MAX_SAMPLES = 1_000_000
@@ -40,9 +50,8 @@ def build_metrics(entries: Entries, **common: Any) -> dict[str, Metric]:
             settings = dict(node)
             name = settings.pop("name", entry)
             known = schema.parameters(registry.load("metrics", name))
-            node = schema.build(
-                "metrics", name, {key: common[key] for key in common if key in known} | settings
-            )
+            taken = {key: value for key, value in common.items() if key in known}
+            node = schema.build("metrics", name, taken | settings)
             unused -= set(known)
         if node.samples > MAX_SAMPLES:
             raise UserError(f"{entry}: {node.samples:,} samples are past the limit of {MAX_SAMPLES:,}.")
@@ -138,7 +147,10 @@ class Evaluator:
         with torch.no_grad(), _evaluating(subject):
             runs = [self._run(self._subject(subject, self.seed + run), networks) for run in range(repeats)]
         scores = {name: _mean([run[name] for run in runs]) for name in runs[0]}
-        self._say_caveats(scores)
+        for name, score in scores.items():
+            if score.caveat and name not in self._said and ranks.rank() == 0:
+                warn(f"{name}: {score.caveat}")
+                self._said.add(name)
         # Different processors may round differently, and ranks must agree on the best model.
         return ranks.gather(scores)[0]
 
@@ -147,19 +159,15 @@ class Evaluator:
         scores: dict[str, Score] = {}
         for entry, metric in self.metrics.items():
             with seeded(self.device, subject.seed):
-                trial = RecordedTrial(metric, self._reference(entry), shared)
+                trial, extractor = RecordedTrial(metric, self._reference(entry), shared), metric.extractor
                 measured = metric.measure(trial)
             for name, score in measured.items():
                 key = _key(entry, metric, name, scores)
                 scores[key] = replace(score, protocol=trial.protocol | score.protocol)
-                if self._used_in_training(metric):
+                if isinstance(extractor, TimmExtractor) and family(extractor.model) in self._trained_against:
                     caveat = " ".join(filter(None, [USED_IN_TRAINING, score.caveat]))
                     scores[key] = replace(scores[key], extractor_used_in_training=True, caveat=caveat)
         return scores
-
-    def _used_in_training(self, metric: Metric) -> bool:
-        extractor = metric.extractor
-        return isinstance(extractor, TimmExtractor) and family(extractor.model) in self._trained_against
 
     def _subject(self, subject: Generator | ImageSet, seed: int) -> Subject:
         if isinstance(subject, Generator):
@@ -183,12 +191,6 @@ class Evaluator:
                 "Labels are drawn from the real images, so score it against a set with the same classes."
             )
 
-    def _say_caveats(self, scores: Mapping[str, Score]) -> None:
-        for name, score in scores.items():
-            if score.caveat and name not in self._said and ranks.rank() == 0:
-                warn(f"{name}: {score.caveat}")
-                self._said.add(name)
-
 
 @contextmanager
 def _evaluating(subject: Generator | ImageSet) -> Iterator[None]:
@@ -211,3 +213,51 @@ def _mean(repeats: list[Score]) -> Score:
         spread=float(values.std(ddof=1)) if len(values) > 1 else None,
         protocol=repeats[0].protocol | {"repeats": len(values)},
     )
+
+
+def evaluate(
+    model_or_source: AnyModel,
+    data: object,
+    metrics: Entries = "fd",
+    *,
+    features: str | None = None,
+    samples: int | None = None,
+    repeats: int = 1,
+    seed: int = 0,
+    device: str | torch.device = "auto",
+    precision: Precision | None = None,
+) -> dict[str, Score]:
+    """Score a model, or a source of images, against real images.
+
+    Args:
+        model_or_source: A MODEL, a loaded one, or a SOURCE of images.
+        data: The real images: a SOURCE, a data set or data settings. They take the size of the others.
+        metrics: Plugin names, or entries with settings as in a config's `metrics`.
+        features: The extractor, for every metric that has a choice.
+        samples: How many images or paths each metric takes.
+        repeats: How many seeds to score with, for a mean and a spread.
+        seed: The first of those seeds.
+        device: Where to compute. A loaded model stays where it is.
+        precision: `auto` or `full`, as for `load`.
+    """
+    if repeats < 1 or seed < 0:
+        raise UserError("repeats must be at least 1, and seed at least 0.")
+    if not (built := build_metrics(metrics, features=features, samples=samples)):
+        raise UserError(f"Name at least one metric: {', '.join(registry.names('metrics'))}.")
+    given = as_settings(data)
+    if isinstance(model_or_source, str | PathLike) and not models.is_model(model_or_source):
+        # Keep the reference in colour, or grey images would score too well against it.
+        settings = {"channels": 3} | preparation(given) | {"source": str(model_or_source)}
+        subject: Any = open_images(data_settings(settings))
+        size = {"resolution": subject.settings.resolution, "channels": subject.settings.channels}
+        reals = open_images(data_settings(given | size))
+        evaluator = Evaluator(built, reals, device=choose_device(device), seed=seed)
+    else:
+        model = models.load(model_or_source, device, precision)
+        subject, reals = model.generator, open_reals(model, given)
+        training = [model.about.get("config", {}).get(section) for section in LEARNING]
+        evaluator = Evaluator(
+            built, reals, device=model.device, seed=seed, training=training, precision=model.precision
+        )
+    evaluator.check(subject, advice="")
+    return evaluator.score(subject, repeats=repeats)

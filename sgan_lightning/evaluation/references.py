@@ -7,10 +7,11 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from sgan_lightning.data import DataSettings, ImageSet, inspect_images, open_images
+from sgan_lightning.data import DataSettings, ImageSet, inspect_images, open_images, upgraded
 from sgan_lightning.errors import UserError, suggest
 from sgan_lightning.interfaces import ImageSpec, InMemorySource
 from sgan_lightning.interfaces.metric import Metric
+from sgan_lightning.models import Model
 
 # The settings that carry over to another source. The rest say which images to take from one.
 PREPARATION = (
@@ -49,6 +50,13 @@ def open_like(spec: ImageSpec, settings: dict[str, Any]) -> ImageSet:
     return open_images(data_settings(needed | settings))
 
 
+def open_reals(model: Model, given: dict[str, Any]) -> ImageSet:
+    """Open real images, cropped and resized as the model's training images were, if it says how."""
+    trained = model.about.get("config", {}).get("data")
+    how = preparation(upgraded(trained)) if trained else {}
+    return open_like(model.spec, {key: how[key] for key in how.keys() - {"resolution", "channels"}} | given)
+
+
 def as_settings(data: object) -> dict[str, Any]:
     """Return data settings, given such settings, a SOURCE, a data set or an array."""
     settings = dict(data) if isinstance(data, Mapping) and "source" in data else {"source": data}
@@ -59,9 +67,8 @@ def as_settings(data: object) -> dict[str, Any]:
 
 
 def open_reference(metric: Metric, reals: ImageSet) -> ImageSet:
-    changes: dict[str, Any] = (
-        {"source": metric.reference} if isinstance(metric.reference, str) else dict(metric.reference or {})
-    )
+    given = metric.reference
+    changes: dict[str, Any] = {"source": given} if isinstance(given, str) else dict(given or {})
     inherited = dict(vars(reals.settings))
     if "source" in changes:
         inherited = preparation(inherited)

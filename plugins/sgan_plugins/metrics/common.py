@@ -24,9 +24,23 @@ BLOCK = 2**25  # distances held at once: 128 MB
 
 
 class FeatureMetric(Metric):
-    def __init__(self, features: str, samples: int, weights: LocalPath | None, reference: Reference) -> None:
-        self.features, self.samples, self.reference = features, samples, reference
-        self.extractor = find_extractor(features, weights)
+    """A metric that compares the `features` of generated images with those of real ones.
+
+    Args:
+        features: The extractor: inception, dinov2, resnet18, vgg16 or any timm model.
+        samples: How many images to generate.
+        reference_samples: The most real images to use.
+        weights: A local file of the extractor's weights, in place of a download.
+        reference: Real images other than the training set: a source, or data settings.
+    """
+
+    features = INCEPTION  # a subclass that offers a choice sets it before calling this constructor
+
+    def __init__(
+        self, *, samples: Samples = 50000, weights: LocalPath | None = None, reference: Reference = None
+    ) -> None:
+        self.samples, self.reference = samples, reference
+        self.extractor = find_extractor(self.features, weights)
 
     def named(self, on_inception: str, otherwise: str) -> str:
         """Return the score's name. FID and KID mean Inception, so other features are named in it."""

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Annotated, Literal, TypeAlias
 
 import torch
@@ -25,7 +24,7 @@ PEAK = 2  # images span [-1, 1]
 LEAST_ERROR = 1e-15  # about float32's rounding, squared; it keeps a perfect score finite
 
 
-def _translation_error(render: Render, still: Tensor, *, whole: bool) -> tuple[Tensor, Tensor]:
+def _translation_error(render: Render, still: Tensor, whole: bool) -> tuple[Tensor, Tensor]:
     size = still.shape[-1]
     pixels = (torch.rand(2) * 2 - 1) * MAX_TRANSLATION * size
     if whole:
@@ -41,13 +40,6 @@ def _rotation_error(render: Render, still: Tensor) -> tuple[Tensor, Tensor]:
     expected, valid = rotate(still, angle)
     rendered, also_valid = pseudo_rotate(render(rotation(-angle)), angle)
     return rendered - expected, valid & also_valid
-
-
-ERRORS: dict[Motion, Callable[[Render, Tensor], tuple[Tensor, Tensor]]] = {
-    "t": partial(_translation_error, whole=True),
-    "t_frac": partial(_translation_error, whole=False),
-    "r": _rotation_error,
-}
 
 
 class Equivariance(Metric):
@@ -113,7 +105,10 @@ class Equivariance(Metric):
         still = render(torch.eye(3))
         sums = []
         for motion in self.motions:
-            error, valid = ERRORS[motion](render, still)
+            if motion == "r":
+                error, valid = _rotation_error(render, still)
+            else:
+                error, valid = _translation_error(render, still, whole=motion == "t")
             squares = error[:, :, valid].square().flatten(1)
             sums.append(torch.stack([squares.sum(1), torch.ones_like(squares).sum(1)], 1))
         return torch.stack(sums, 1)

@@ -1,13 +1,13 @@
 """The Fréchet distance between Gaussians fitted to features (Heusel et al., 2017)."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from sgan_lightning.interfaces import LocalPath
-from sgan_lightning.interfaces.metric import Reference, Score, Trial
-from sgan_plugins.metrics.common import FeatureMetric, Samples, require, with_float64
+from sgan_lightning.interfaces.metric import Score, Trial
+from sgan_plugins.metrics.common import FeatureMetric, require, with_float64
 
 
 def gaussian(features: Tensor, device: torch.device) -> tuple[Tensor, Tensor]:
@@ -33,27 +33,10 @@ def frechet_distance(real: Tensor, fake: Tensor, device: torch.device) -> float:
     return max(float((mean1 - mean2).square().sum() + sigma1.trace() + sigma2.trace() - 2 * overlap), 0.0)
 
 
-class FrechetDistance(FeatureMetric):
-    """The Fréchet distance on any features, named fd_FEATURES, or fid on Inception's.
-
-    Args:
-        features: The extractor: inception, dinov2, resnet18, vgg16 or any timm model.
-        samples: How many images to generate. They are compared with all the real ones.
-        weights: A local file of the extractor's weights, in place of a download.
-        reference: Real images other than the training set: a source, or data settings.
-    """
+class FID(FeatureMetric):
+    """The Fréchet Inception distance from all the real images, by the StyleGAN papers' protocol."""
 
     higher_is_better = False
-
-    def __init__(
-        self,
-        *,
-        features: str = "inception",
-        samples: Samples = 50000,
-        weights: LocalPath | None = None,
-        reference: Reference = None,
-    ) -> None:
-        super().__init__(features, samples, weights, reference)
 
     @property
     def names(self) -> list[str]:
@@ -73,46 +56,21 @@ class FrechetDistance(FeatureMetric):
         return {self.names[0]: Score(value, higher_is_better=False, caveat=caveat)}
 
 
-class FID(FrechetDistance):
-    """The Fréchet Inception distance, by the StyleGAN papers' protocol.
+class FDDINOv2(FID):
+    """The Fréchet distance on the features of DINOv2 ViT-S/14 (after Stein et al., 2023)."""
 
-    Args:
-        samples: How many images to generate. They are compared with all the real ones.
-        weights: A local file of Inception's weights, in place of a download.
-        reference: Real images other than the training set: a source, or data settings.
-    """
-
-    def __init__(
-        self, *, samples: Samples = 50000, weights: LocalPath | None = None, reference: Reference = None
-    ) -> None:
-        super().__init__(features="inception", samples=samples, weights=weights, reference=reference)
+    features = "dinov2"
 
 
-class FDDINOv2(FrechetDistance):
-    """The Fréchet distance on the features of DINOv2 ViT-S/14 (after Stein et al., 2023).
+class FDResNet18(FID):
+    """The Fréchet distance on ResNet-18's features, cheap enough for a CPU."""
 
-    Args:
-        samples: How many images to generate. They are compared with all the real ones.
-        weights: A local file of DINOv2's weights, in place of a download.
-        reference: Real images other than the training set: a source, or data settings.
-    """
-
-    def __init__(
-        self, *, samples: Samples = 50000, weights: LocalPath | None = None, reference: Reference = None
-    ) -> None:
-        super().__init__(features="dinov2", samples=samples, weights=weights, reference=reference)
+    features = "resnet18"
 
 
-class FDResNet18(FrechetDistance):
-    """The Fréchet distance on ResNet-18's features, cheap enough for a CPU.
+class FrechetDistance(FID):
+    """The Fréchet distance on any features, named fd_FEATURES, or fid on Inception's."""
 
-    Args:
-        samples: How many images to generate. They are compared with all the real ones.
-        weights: A local file of ResNet-18's weights, in place of a download.
-        reference: Real images other than the training set: a source, or data settings.
-    """
-
-    def __init__(
-        self, *, samples: Samples = 50000, weights: LocalPath | None = None, reference: Reference = None
-    ) -> None:
-        super().__init__(features="resnet18", samples=samples, weights=weights, reference=reference)
+    def __init__(self, *, features: str = "inception", **settings: Any) -> None:
+        self.features = features
+        super().__init__(**settings)

@@ -1,13 +1,13 @@
 """The kernel distance: an unbiased squared MMD with a cubic kernel (Bińkowski et al., 2018)."""
 
 from statistics import fmean
+from typing import Any
 
 import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
-from sgan_lightning.interfaces import LocalPath
-from sgan_lightning.interfaces.metric import Reference, Score, Trial
+from sgan_lightning.interfaces.metric import Score, Trial
 from sgan_plugins.metrics.common import FeatureMetric, Samples, require, with_float64
 
 
@@ -15,13 +15,8 @@ class KID(FeatureMetric):
     """The kernel Inception distance, named kd_FEATURES on other features. Papers print it times 1,000.
 
     Args:
-        features: The extractor: inception, dinov2, resnet18, vgg16 or any timm model.
-        samples: How many images to generate.
-        reference_samples: The most real images to use.
         subsets: How many random subsets to average over.
-        subset_size: Images a side in each subset, or all of them if there are fewer.
-        weights: A local file of the extractor's weights, in place of a download.
-        reference: Real images other than the training set: a source, or data settings.
+        subset_size: How many real images, and as many generated ones, each subset holds at most.
     """
 
     higher_is_better = False
@@ -30,14 +25,13 @@ class KID(FeatureMetric):
         self,
         *,
         features: str = "inception",
-        samples: Samples = 50000,
         reference_samples: Samples = 1000000,
         subsets: PositiveInt = 100,
         subset_size: Samples = 1000,
-        weights: LocalPath | None = None,
-        reference: Reference = None,
+        **settings: Any,
     ) -> None:
-        super().__init__(features, samples, weights, reference)
+        self.features = features
+        super().__init__(**settings)
         self.reference_samples, self.subsets, self.subset_size = reference_samples, subsets, subset_size
 
     @property

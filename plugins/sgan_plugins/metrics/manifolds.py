@@ -1,10 +1,11 @@
 """Fidelity and diversity, from balls that reach each image's k-th nearest neighbour."""
 
+from typing import Any
+
 from pydantic import PositiveInt
 from torch import Tensor
 
-from sgan_lightning.interfaces import LocalPath
-from sgan_lightning.interfaces.metric import Reference, Score, Trial
+from sgan_lightning.interfaces.metric import Score, Trial
 from sgan_plugins.metrics.common import FeatureMetric, Samples, over_distances, require, squared_radii
 
 
@@ -15,16 +16,11 @@ def share_inside(trial: Trial, points: Tensor, centres: Tensor, k: int) -> float
     return float(inside.double().mean())
 
 
-class PrecisionRecall(FeatureMetric):
-    """The share of fakes among the reals, and of reals among the fakes (Kynkäänniemi et al., 2019).
+class ManifoldMetric(FeatureMetric):
+    """A metric that estimates where a set's features lie by a ball around each.
 
     Args:
-        features: The extractor: inception, dinov2, resnet18, vgg16 or any timm model.
-        samples: How many images to generate.
-        reference_samples: The most real images to use.
         neighbours: Which neighbour, k, sets the radius of each ball.
-        weights: A local file of the extractor's weights, in place of a download.
-        reference: Real images other than the training set: a source, or data settings.
     """
 
     higher_is_better = True
@@ -33,14 +29,21 @@ class PrecisionRecall(FeatureMetric):
         self,
         *,
         features: str = "vgg16",
-        samples: Samples = 50000,
-        reference_samples: Samples = 200000,
-        neighbours: PositiveInt = 3,
-        weights: LocalPath | None = None,
-        reference: Reference = None,
+        reference_samples: Samples = 50000,
+        neighbours: PositiveInt = 5,
+        **settings: Any,
     ) -> None:
-        super().__init__(features, samples, weights, reference)
-        self.reference_samples, self.k = reference_samples, neighbours
+        self.features, self.reference_samples, self.k = features, reference_samples, neighbours
+        super().__init__(**settings)
+
+
+class PrecisionRecall(ManifoldMetric):
+    """The share of fakes among the reals, and of reals among the fakes (Kynkäänniemi et al., 2019)."""
+
+    def __init__(
+        self, *, reference_samples: Samples = 200000, neighbours: PositiveInt = 3, **settings: Any
+    ) -> None:
+        super().__init__(reference_samples=reference_samples, neighbours=neighbours, **settings)
 
     @property
     def names(self) -> list[str]:
@@ -55,32 +58,8 @@ class PrecisionRecall(FeatureMetric):
         }
 
 
-class DensityCoverage(FeatureMetric):
-    """How densely fakes lie among the reals, and the share of reals that have one near (Naeem et al., 2020).
-
-    Args:
-        features: The extractor: inception, dinov2, resnet18, vgg16 or any timm model.
-        samples: How many images to generate.
-        reference_samples: The most real images to use.
-        neighbours: Which neighbour, k, sets the radius of each ball.
-        weights: A local file of the extractor's weights, in place of a download.
-        reference: Real images other than the training set: a source, or data settings.
-    """
-
-    higher_is_better = True
-
-    def __init__(
-        self,
-        *,
-        features: str = "vgg16",
-        samples: Samples = 50000,
-        reference_samples: Samples = 50000,
-        neighbours: PositiveInt = 5,
-        weights: LocalPath | None = None,
-        reference: Reference = None,
-    ) -> None:
-        super().__init__(features, samples, weights, reference)
-        self.reference_samples, self.k = reference_samples, neighbours
+class DensityCoverage(ManifoldMetric):
+    """How densely fakes lie among the reals, and the share of reals with one near (Naeem et al., 2020)."""
 
     @property
     def names(self) -> list[str]:

@@ -1,12 +1,13 @@
 """Whether a generator copies its training images."""
 
+from typing import Any
+
 import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 
 from sgan_lightning.images import grid
-from sgan_lightning.interfaces import LocalPath
-from sgan_lightning.interfaces.metric import Reference, Score, Trial
+from sgan_lightning.interfaces.metric import Score, Trial
 from sgan_plugins.metrics.common import FeatureMetric, Samples, over_distances, require, squared_radii
 
 NEIGHBOURS_SHOWN = 4
@@ -16,12 +17,8 @@ class Memorization(FeatureMetric):
     """The share of fakes that are near copies, and a picture of the nearest beside their real neighbours.
 
     Args:
-        features: The extractor: inception, dinov2, resnet18, vgg16 or any timm model.
-        samples: How many images to generate.
         threshold: A copy is nearer a real image than this share of the way to that image's neighbour.
-        shown: Rows of the picture, each a fake and then its nearest real images.
-        weights: A local file of the extractor's weights, in place of a download.
-        reference: Real images other than the training set: a source, or data settings.
+        shown: How many fakes the picture shows, each beside its nearest real images.
     """
 
     higher_is_better, measures_quality, draws = False, False, True
@@ -33,11 +30,10 @@ class Memorization(FeatureMetric):
         samples: Samples = 10000,
         threshold: PositiveFloat = 0.5,
         shown: PositiveInt = 16,
-        weights: LocalPath | None = None,
-        reference: Reference = None,
+        **settings: Any,
     ) -> None:
-        super().__init__(features, samples, weights, reference)
-        self.threshold, self.shown = threshold, shown
+        self.features, self.threshold, self.shown = features, threshold, shown
+        super().__init__(samples=samples, **settings)
 
     @property
     def names(self) -> list[str]:
@@ -62,7 +58,7 @@ class Memorization(FeatureMetric):
 
 
 def _side_by_side(trial: Trial, suspects: Tensor, neighbours: Tensor, count: int) -> Tensor:
-    """Neighbours from `count` on are the flipped images."""
+    """Lay each suspect beside its neighbours. Those from `count` on are the flipped real images."""
     indices = neighbours.flatten()
     reals = trial.reals((indices % count).tolist())
     reals = torch.where((indices >= count)[:, None, None, None], reals.flip(3), reals)

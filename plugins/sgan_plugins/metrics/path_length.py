@@ -94,16 +94,10 @@ class PerceptualPathLength(Metric):
         return scores
 
     def _lengths(
-        self,
-        generator: Generator,
-        distance: Distance,
-        space: Space,
-        sampling: Sampling,
-        z: Tensor,
-        labels: Tensor,
+        self, generator: Generator, distance: Distance, space: Space, at: Sampling, z: Tensor, labels: Tensor
     ) -> Tensor:
         other = torch.randn(z.shape).to(z.device)
-        t = torch.rand(len(z), 1).to(z.device) * (sampling == "full")
+        t = torch.rand(len(z), 1).to(z.device) * (at == "full")
         same_noise = draw_noise(z.device)
 
         def image_at(t: Tensor) -> Tensor:

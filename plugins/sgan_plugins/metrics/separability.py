@@ -105,9 +105,7 @@ class LinearSeparability(Metric):
         if self.labelled:
             classify = fit_attributes(trial.real_features(MOST_LABELLED), trial.real_labels(MOST_LABELLED))
             logits = classify(logits)
-        return dict(
-            zip(self.names, (self._score(trial, space, logits) for space in self.spaces), strict=True)
-        )
+        return {f"separability_{space}": self._score(trial, space, logits) for space in self.spaces}
 
     def _score(self, trial: Trial, space: Space, logits: Tensor) -> Score:
         def code(z: Tensor, labels: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ OVERSAMPLING = 4
 
 
 def rotation(angle: float) -> Tensor:
-    """The 3×3 matrix that turns (x, y, 1) from x towards y."""
+    """Return the 3×3 matrix that turns (x, y, 1) from x towards y."""
     cos, sin = math.cos(angle), math.sin(angle)
     return torch.tensor([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]])
 
@@ -63,7 +63,7 @@ def pseudo_rotate(images: Tensor, angle: float) -> tuple[Tensor, Tensor]:
 
 
 def _shared_band(angle: float, rate: int) -> Tensor:
-    """A low-pass for the octagon where a square band and its turned copy overlap, at `rate` taps a pixel.
+    """Make a low-pass for the octagon that a square band and its rotation share, at `rate` taps a pixel.
 
     Convolving the two ideal filters intersects their bands; their windows are convolved likewise.
     """

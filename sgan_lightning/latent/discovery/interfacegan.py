@@ -14,7 +14,7 @@ from sgan_lightning.data.preparation import spread
 from sgan_lightning.errors import UserError, suggest
 from sgan_lightning.evaluation import find_extractor
 from sgan_lightning.evaluation.extractors import OnnxAttributes
-from sgan_lightning.evaluation.standalone import open_reals
+from sgan_lightning.evaluation.references import open_reals
 from sgan_lightning.evaluation.subjects import batch_size
 from sgan_lightning.files import user_path
 from sgan_lightning.models.latents import Sample
