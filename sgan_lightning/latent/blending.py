@@ -95,10 +95,7 @@ def _rows_of_tensors(model: Model) -> dict[str, int]:
 
 def _check_related(base: Model, other: Model, names: list[str]) -> None:
     ours, theirs = (model.generator.state_dict() for model in (base, other))
-    kinds = [
-        f"{type(model.generator).__name__} at {model.spec.width}×{model.spec.height} px"
-        for model in (base, other)
-    ]
+    kinds = [f"{type(m.generator).__name__} at {m.spec.width}×{m.spec.height} px" for m in (base, other)]
     difference = None
     if kinds[0] != kinds[1]:
         difference = f"the first is {kinds[0]}, and the second {kinds[1]}"
@@ -113,10 +110,8 @@ def _check_related(base: Model, other: Model, names: list[str]) -> None:
             "Blend a model with a copy that was fine-tuned from it, at the same size."
         )
     matrices = [name for name in names if ours[name].ndim > 1 and name.endswith("weight")]
-    cosines = [
-        F.cosine_similarity(ours[name].flatten(), theirs[name].flatten().to(ours[name]), 0)
-        for name in matrices
-    ]
+    pairs = ((ours[name].flatten(), theirs[name].flatten()) for name in matrices)
+    cosines = [F.cosine_similarity(first, second.to(first), 0) for first, second in pairs]
     if cosines and torch.stack(cosines).mean() < LEAST_SIMILARITY:
         warn("These models seem to come from separate runs, whose layers do not work together.")
 

@@ -122,16 +122,17 @@ def drag_steps(
     model = load(model)
     generator = model.style_generator("dragging")
     rows = rows_of(generator, range(math.ceil(0.4 * generator.active_ws)) if layers is None else layers)
-    handles, targets = _checked(model, moves).unbind(1)
+    points = _checked(model, moves)
     if steps < 1:
         raise UserError("A drag takes 1 step or more.")
     start = gather(model, point, label=label, psi=psi)
     if len(start) != 1:
         raise UserError(f"A drag takes one seed or latent, not {len(start):,}.")
     free = None if mask is None else read_mask(model, mask)
-    if free is not None and not free[tuple(handles.round().long().T.flip(0))].all():
+    if free is not None and not free[tuple(points[:, 0].round().long().T.flip(0))].all():
         raise UserError("A handle is outside the mask's white part, so it could not move. Paint over it.")
-    return _Drag(model, start, handles, targets, rows, free).run(steps)
+    feature_map = FeatureMap(model, start.inputs.to(model.device), start.noise)
+    return _take_steps(feature_map, start, points, rows, free, steps)
 
 
 def marked(picture: Image.Image, step: DragStep) -> Image.Image:
@@ -145,80 +146,55 @@ def marked(picture: Image.Image, step: DragStep) -> Image.Image:
     return picture
 
 
-class _Drag:
-    """One drag in progress.
+@torch.enable_grad()
+def _take_steps(
+    layer: "FeatureMap", start: Latents, moves: Tensor, rows: list[int], free: Tensor | None, steps: int
+) -> Iterator[DragStep]:
+    """Yield the steps of a drag, each after motion supervision (equation 1) and point tracking.
 
     The paper compares the latest features of one cell. This compares a patch of the first image's features,
     so that a handle cannot slowly turn into something else.
     """
+    model, cell, (handles, targets) = layer.model, layer.stride, moves.unbind(1)
+    styles = start.inputs.to(model.device)[:, rows].clone().requires_grad_()
+    adam = torch.optim.Adam([styles], LAST_RATE * sample_latents(model, 1000).deviation)
+    schedule = torch.optim.lr_scheduler.LinearLR(adam, FIRST_RATE / LAST_RATE, 1, RISING_STEPS)
+    for number in range(steps + 1):
+        ws = start.inputs.detach().to(model.device, copy=True)
+        ws[:, rows] = styles
+        with model.gradient_precision():
+            features = layer(ws)
+        if number == 0:
+            original, templates = features.detach(), layer.patches(features.detach(), handles)
+        else:
+            handles = _track(layer, features, handles, templates)
+        now, goals = ([(x, y) for x, y in each.tolist()] for each in (handles, targets))
+        arrived = max(map(math.dist, now, goals)) <= NEAR * cell
+        latent = replace(start, ws=ws.detach(), z=None, about={"drag_steps": number})
+        yield DragStep(number, latent, now, goals, arrived)
+        if arrived or number == steps:
+            return
+        ahead = handles + (targets - handles).renorm(2, 0, LEAD * cell)
+        loss = (layer.patches(features, ahead) - templates).abs().mean((1, 2)).sum()
+        if free is not None:
+            held = 1 - F.avg_pool2d(free[None].float(), cell)
+            loss = loss + MASK_WEIGHT * ((features - original).abs() * held).mean()
+        adam.zero_grad()
+        with model.gradient_precision():
+            loss.backward(inputs=[styles])
+        adam.step()
+        schedule.step()
 
-    def __init__(
-        self,
-        model: Model,
-        start: Latents,
-        handles: Tensor,
-        targets: Tensor,
-        rows: list[int],
-        free: Tensor | None,
-    ) -> None:
-        self.start, self.handles, self.targets, self.rows = start, handles, targets, rows
-        self.ws = start.inputs.to(model.device)
-        self.styles = self.ws[:, rows].clone().requires_grad_()
-        self.adam = torch.optim.Adam([self.styles], LAST_RATE * sample_latents(model, 1000).deviation)
-        self.schedule = torch.optim.lr_scheduler.LinearLR(self.adam, FIRST_RATE / LAST_RATE, 1, RISING_STEPS)
-        self.map = FeatureMap(model, self.ws, start.noise)
-        cell = self.map.stride
-        self.patch, self.around = (cell * disc.to(handles) for disc in (_disc(PATCH, 1), _disc(SEARCH, 0.5)))
-        self._draw()
-        self.original = self.features.detach()
-        self.templates = self.map.at(self.original, handles[:, None] + self.patch)
-        self.held = None if free is None else 1 - F.avg_pool2d(free[None].float(), cell)
 
-    def run(self, steps: int) -> Iterator[DragStep]:
-        for number in range(steps + 1):
-            if number:
-                self._supervise()
-                self._draw()
-                self._track()
-            latent = replace(self.start, ws=self.ws.detach(), z=None, about={"drag_steps": number})
-            handles, targets = ([(x, y) for x, y in each.tolist()] for each in (self.handles, self.targets))
-            arrived = max(map(math.dist, handles, targets)) <= NEAR * self.map.stride
-            yield DragStep(number, latent, handles, targets, arrived)
-            if arrived:
-                return
-
-    @torch.enable_grad()
-    def _draw(self) -> None:
-        self.ws = self.ws.detach().clone()
-        self.ws[:, self.rows] = self.styles
-        with self.map.model.gradient_precision():
-            self.features = self.map(self.ws)
-
-    @torch.enable_grad()
-    def _supervise(self) -> None:
-        """Motion supervision (equation 1): each patch should appear a little nearer to its target."""
-        way = self.targets - self.handles
-        ahead = self.handles + way.renorm(2, 0, LEAD * self.map.stride)
-        errors = self.map.at(self.features, ahead[:, None] + self.patch) - self.templates
-        loss = errors.abs().mean((1, 2)).sum()
-        if self.held is not None:
-            loss = loss + MASK_WEIGHT * ((self.features - self.original).abs() * self.held).mean()
-        self.adam.zero_grad()
-        with self.map.model.gradient_precision():
-            loss.backward(inputs=[self.styles])
-        self.adam.step()
-        self.schedule.step()
-
-    @torch.no_grad()
-    def _track(self) -> None:
-        """Point tracking (equation 2): each handle is now wherever nearby its patch matches best."""
-        corner = self.handles.new_tensor(self.map.size[::-1]) - 1
-        found = []
-        for handle, template in zip(self.handles, self.templates, strict=True):
-            candidates = (handle + self.around).clamp(min=0).minimum(corner)
-            errors = self.map.at(self.features, candidates[:, None] + self.patch) - template
-            found.append(candidates[errors.abs().mean((1, 2)).argmin()])
-        self.handles = torch.stack(found)
+@torch.no_grad()
+def _track(layer: "FeatureMap", features: Tensor, handles: Tensor, templates: Tensor) -> Tensor:
+    """Move each handle to wherever nearby its patch matches best (equation 2)."""
+    around, corner = layer.stride * _disc(SEARCH, 0.5).to(handles), handles.new_tensor(layer.size[::-1]) - 1
+    found = []
+    for handle, template in zip(handles, templates, strict=True):
+        candidates = (handle + around).clamp(min=0).minimum(corner)
+        found.append(candidates[(layer.patches(features, candidates) - template).abs().mean((1, 2)).argmin()])
+    return torch.stack(found)
 
 
 def _disc(radius: float, spacing: float) -> Tensor:
@@ -247,8 +223,8 @@ def _checked(model: Model, moves: Sequence[Move]) -> Tensor:
     return torch.from_numpy(points).to(model.device)
 
 
-class _Reached(Exception):  # no error: it skips the layers after the map
-    pass
+class _Reached(Exception):
+    """Ends the generator's pass at the feature map, so that the later layers are skipped."""
 
 
 class FeatureMap:
@@ -260,11 +236,20 @@ class FeatureMap:
     def __init__(self, model: Model, ws: Tensor, noise: NoiseMaps) -> None:
         self.model, self.noise = model.copy(), noise
         self.size = model.spec.height, model.spec.width
-        shapes = self._output_shapes(ws)
-        if not shapes:
+        strides = {}  # of the layers with more channels than an image, in the order that they finish
+
+        def watch(layer: nn.Module, _: Any, output: Any) -> None:
+            if isinstance(output, Tensor) and output.ndim == 4 and output.shape[1] > model.spec.channels:
+                # A cell spans the least power of two of pixels at which the image fits the map.
+                strides[layer] = 1 << (math.ceil(self.size[0] / output.shape[2]) - 1).bit_length()
+
+        with torch.no_grad(), ExitStack() as hooks:
+            for layer in self.model.generator.modules():
+                hooks.enter_context(layer.register_forward_hook(watch))
+            self.model.synthesize(ws)
+        if not strides:
             raise UserError("This generator has no layer that gives a feature map, which dragging needs.")
         wanted = min(max(model.spec.resolution // 2, MAP_SIDES[0]), MAP_SIDES[1])
-        strides = {layer: self._stride(shape) for layer, shape in shapes.items()}
         stride = min(strides.values(), key=lambda stride: abs(model.spec.resolution / stride - wanted))
         self.layer, self.stride = [layer for layer in strides if strides[layer] == stride][-1], stride
 
@@ -279,35 +264,15 @@ class FeatureMap:
         with self.layer.register_forward_hook(stop), suppress(_Reached):
             self.model.synthesize(ws, maps=self.noise)
         (features,) = found
-        rows, columns = (
-            (has - side // self.stride) // 2 for has, side in zip(features.shape[2:], self.size, strict=True)
-        )
+        rows, columns = ((features.shape[2 + i] - self.size[i] // self.stride) // 2 for i in (0, 1))
         return F.pad(features.float(), (-columns, -columns, -rows, -rows))
 
-    def at(self, features: Tensor, points: Tensor) -> Tensor:
-        """Return the features [A, B, C] at points [A, B, 2], which are x and y in the image's pixels."""
+    def patches(self, features: Tensor, centres: Tensor) -> Tensor:
+        """Return the features [N, points, C] around centres [N, 2], which are x and y in pixels."""
+        points = centres[:, None] + self.stride * _disc(PATCH, 1).to(centres)
         places = (2 * points + 1) / points.new_tensor(self.size[::-1]) - 1
         sampled = F.grid_sample(features, places[None], padding_mode="border", align_corners=False)
         return sampled[0].permute(1, 2, 0)
-
-    def _stride(self, shape: torch.Size) -> int:
-        """Return how many pixels a cell spans: the least power of two at which the image fits the map."""
-        return 1 << (-(-self.size[0] // shape[2]) - 1).bit_length()
-
-    @torch.no_grad()
-    def _output_shapes(self, ws: Tensor) -> dict[nn.Module, torch.Size]:
-        """Return the output shapes of the layers with more channels than an image, as they finish."""
-        shapes = {}
-
-        def watch(layer: nn.Module, _: Any, output: Any) -> None:
-            if isinstance(output, Tensor) and output.ndim == 4 and output.shape[1] > self.model.spec.channels:
-                shapes[layer] = output.shape
-
-        with ExitStack() as hooks:
-            for layer in self.model.generator.modules():
-                hooks.enter_context(layer.register_forward_hook(watch))
-            self.model.synthesize(ws)
-        return shapes
 
 
 def read_mask(model: Model, mask: Mask) -> Tensor:
@@ -322,7 +287,7 @@ def read_mask(model: Model, mask: Mask) -> Tensor:
         raise UserError(
             f"The mask has the shape {list(values.shape)}. It needs the proportions of [{height}, {width}]."
         )
-    values = torch.nn.functional.adaptive_avg_pool2d(values[None], (height, width))[0]
+    values = F.adaptive_avg_pool2d(values[None], (height, width))[0]
     if values.max() <= 0:
         raise UserError("The mask is all black. Paint in white what may change.")
     return (values > values.max() / 2).to(model.device)

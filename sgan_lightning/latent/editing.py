@@ -19,7 +19,7 @@ from sgan_lightning.models.conditioning import Label
 from sgan_lightning.models.latents import W_KEYS, Latents, for_model, note_other_model
 from sgan_lightning.models.layers import Layers, rows_of
 from sgan_lightning.models.limits import damage_reported
-from sgan_lightning.models.model import AnyModel, Loading, Model, Saved, load, render
+from sgan_lightning.models.model import AnyModel, Loading, Model, load, render, render_batches
 from sgan_lightning.models.options import DrawOptions
 from sgan_lightning.models.outputs import png_writer, remove_earlier, save_picture
 from sgan_lightning.models.points import Points, gather
@@ -140,11 +140,12 @@ def edit(
     The folder `out` gets edited0000.png and so on, their latents in edited.npz, and before-after.png.
     """
     model = load(model, **loading)
-    before, options = gather(model, points, label=label, psi=psi), DrawOptions(noise=noise).checked(model)
+    DrawOptions(noise=noise).checked(model)
+    before = gather(model, points, label=label, psi=psi)
     after = move(model, before, opened_direction(direction, model), strength, layers)
     if out is None:
         return after
-    out, size = user_path(out), model.batch_size
+    out = user_path(out)
     paths = [out / f"edited{index:04d}.png" for index in range(len(after))]
     with claiming([out / "before-after.png", out / "edited.npz", *paths], overwrite):
         shown = [render(model, latents[:SHOWN], noise=noise) for latents in (before, after)]
@@ -153,8 +154,7 @@ def edit(
         after.save(out / "edited.npz")
         if overwrite:
             remove_earlier(out, r"edited\d{4,}\.png")
-        batches = [Saved(batch, index * size) for index, batch in enumerate(after.split(size))]
-        drawn = (pixels for batch in model.draw(batches, len(batches), options) for pixels in batch)
+        drawn = (pixels for batch in render_batches(model, after, noise) for pixels in batch)
         with progress("Editing", len(paths)) as advance, png_writer() as save:
             for path, pixels in zip(paths, drawn, strict=True):
                 save(to_picture(pixels), path, {"model": model.fingerprint})
@@ -177,19 +177,13 @@ def contact_sheet(
 
 
 def sweep(
-    model: Model,
-    latents: Latents,
-    direction: Direction,
-    strengths: Sequence[float] = STRENGTHS,
-    layers: Layers | None = None,
+    model: Model, latents: Latents, direction: Direction, strengths: Sequence[float], layers: Layers | None
 ) -> Tensor:
     """Draw each latent at each strength, as uint8 [N, strengths, C, H, W]."""
     model.check_grid(len(latents) * len(strengths))
     return torch.stack([render(model, move(model, latents, direction, by, layers)) for by in strengths], 1)
 
 
-def strength_sheet(
-    pixels: Tensor, strengths: Sequence[float] = STRENGTHS, rows: Sequence[str] = ()
-) -> Image.Image:
+def strength_sheet(pixels: Tensor, strengths: Sequence[float], rows: Sequence[str] = ()) -> Image.Image:
     """Lay out the result of `sweep` under its strengths, and beside any captions of its rows."""
     return captioned(pixels.flatten(0, 1), [f"{by:+g}" if by else "0" for by in strengths], rows)

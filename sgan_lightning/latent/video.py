@@ -1,12 +1,12 @@
 """Writes frames to a video, through the ffmpeg that imageio-ffmpeg brings, or to a folder of PNGs."""
 
 import signal
-import subprocess
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from subprocess import PIPE, Popen
 
 from torch import Tensor
 
@@ -95,15 +95,10 @@ class Video:
 
     def _encode(self, frames: Iterable[Tensor]) -> None:
         with replacing(self.path) as scratch:
-            with subprocess.Popen(
-                self._command(scratch), stdin=subprocess.PIPE, stderr=subprocess.PIPE
-            ) as ffmpeg:
+            with Popen(self._command(scratch), stdin=PIPE, stderr=PIPE) as ffmpeg:
                 assert ffmpeg.stdin is not None
-                # Another thread waits for the pipe, while this one draws the next frame.
-                with (
-                    suppress(BrokenPipeError),
-                    ThreadPoolExecutor(1) as pool,
-                ):  # if it stops, it says why below
+                # Another thread waits for the pipe while this one draws. If ffmpeg stops, it says why below.
+                with suppress(BrokenPipeError), ThreadPoolExecutor(1) as pool:
                     sent = pool.submit(ffmpeg.stdin.write, b"")
                     for frame in frames:
                         rgb = frame if len(frame) == 3 else to_rgb(frame[None].float(), 255)[0].round().byte()
@@ -124,9 +119,14 @@ class Video:
             program = get_ffmpeg_exe()
         except RuntimeError as error:
             raise UserError(f"{error} Or write a folder of frames, which needs no ffmpeg.") from None
-        height, width = self.size
+        (height, width), encoding = self.size, self.container.arguments.split()
         source = f"-v error -f rawvideo -pix_fmt rgb24 -s {width}x{height} -r {self.fps} -i -"
-        filters = (
-            f"scale=iw*{self.scale}:ih*{self.scale}:flags=neighbor,format=rgb24,{self.container.filters}"
-        )
-        return [program, *source.split(), "-vf", filters, *self.container.arguments.split(), f"file:{target}"]
+        filters = f"scale=iw*{self.scale}:ih*{self.scale}:flags=neighbor,format=rgb24,"
+        return [
+            program,
+            *source.split(),
+            "-vf",
+            filters + self.container.filters,
+            *encoding,
+            f"file:{target}",
+        ]

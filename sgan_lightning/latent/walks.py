@@ -1,8 +1,9 @@
 """Films smooth walks through latents."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Unpack
 
@@ -26,21 +27,15 @@ KEYS_PER_CELL = 4
 SECONDS_PER_STEP = 2
 
 
-class Spline:
-    """A cubic through `keys` [cells, K, ...], which it reaches at 0, 1, 2 and on. Its speed never jumps."""
+def _spline(keys: Tensor, cells: int, loop: bool) -> Callable[[np.ndarray], Tensor]:
+    """Return a cubic through each cell's keys, at times 0, 1, 2 and on. It gives all cells for each time."""
+    from scipy.interpolate import CubicSpline
 
-    def __init__(self, keys: Tensor, loop: bool) -> None:
-        from scipy.interpolate import CubicSpline
-
-        values = (torch.cat([keys, keys[:, :1]], 1) if loop else keys).numpy(force=True)
-        ends = "periodic" if loop else "clamped"
-        self.curve, self.device = CubicSpline(range(values.shape[1]), values, 1, ends), keys.device
-
-    def __call__(self, times: np.ndarray) -> Tensor:
-        """Return [len(times) × cells, ...], which holds all the cells at each time in turn."""
-        return to_device(
-            torch.from_numpy(self.curve(times)).transpose(0, 1).flatten(0, 1).float(), self.device
-        )
+    values = keys.unflatten(0, (cells, -1))
+    values = torch.cat([values, values[:, :1]], 1) if loop else values
+    ends = "periodic" if loop else "clamped"
+    curve = CubicSpline(range(values.shape[1]), values.transpose(0, 1).numpy(force=True), bc_type=ends)
+    return lambda times: to_device(torch.from_numpy(curve(times)).flatten(0, 1).float(), keys.device)
 
 
 class Walk:
@@ -64,13 +59,9 @@ class Walk:
                     f"A walk in Z has one truncation, here {psi:g}, so it would miss a latent that was saved "
                     "with another. Give that --psi, or walk in W."
                 )
-
-        def spline(values: Tensor) -> Spline:
-            return Spline(values.unflatten(0, (cells, -1)), loop)
-
+        spline = partial(_spline, cells=cells, loop=loop)
         self.model, self.keys, self.space, self.loop, self.psi = model, keys, space, loop, psi
-        self.cells = cells
-        self.steps = len(keys) // cells - (not loop)
+        self.cells, self.steps = cells, len(keys) // cells - (not loop)
         self.point, self.radius = spline(points), spline(points.norm(dim=-1, keepdim=True))
         self.labels = spline(keys.labels)
         self.noise = {name: spline(maps) for name, maps in keys.noise.items()}
@@ -141,10 +132,9 @@ def interpolate(
 
     def frames() -> Generator[Tensor, None, None]:
         parts = (Saved(latents, index) for index, latents in enumerate(walk.frames(count)))
+        batches = count * walk.cells // model.batch_size
         with progress("Rendering", count, "frames") as advance:
-            for pixels in model.draw(
-                parts, count * walk.cells // model.batch_size, options, may_compile=True
-            ):
+            for pixels in model.draw(parts, batches, options, may_compile=True):
                 for cells in pixels.split(walk.cells):
                     yield images.grid(cells, columns)
                     advance(1)

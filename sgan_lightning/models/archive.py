@@ -14,7 +14,7 @@ from torch import Tensor
 
 from sgan_lightning.errors import UserError
 from sgan_lightning.files import replacing, user_path, utf8_name
-from sgan_lightning.models.limits import damage_reported
+from sgan_lightning.models.limits import check_size, damage_reported
 from sgan_lightning.models.pickles import read_pickle
 
 FORMAT_VERSION = 1
@@ -24,9 +24,7 @@ MAX_ENTRIES = 100_000
 
 
 def write_archive(path: str | Path, tensors: Mapping[str, Tensor | None], record: Mapping[str, Any]) -> Path:
-    arrays: dict[str, Any] = {
-        name: value.numpy(force=True) for name, value in tensors.items() if value is not None
-    }
+    arrays: Any = {name: value.numpy(force=True) for name, value in tensors.items() if value is not None}
     path = user_path(path)
     with replacing(path) as scratch, scratch.open("wb") as file:
         np.savez(file, record=json.dumps({"format_version": FORMAT_VERSION, **record}), **arrays)
@@ -43,7 +41,7 @@ def check_file(path: Path) -> None:
 def read_archive(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
     """Return a file's arrays as float32, named like `a/b` if nested, and its record if it is ours."""
     check_file(path)
-    _check_size(path, path.stat().st_size)
+    check_size(path.stat().st_size, path, MAX_BYTES)
     with damage_reported(path):
         entries = _flattened(_content(path))
         text = entries.get("record")
@@ -84,7 +82,7 @@ def _content(path: Path) -> Any:
             return _read_arrays({"": file}, path)[""]
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
-            _check_size(path, sum(member.file_size for member in archive.infolist()))
+            check_size(sum(member.file_size for member in archive.infolist()), path, MAX_BYTES)
             if names := [name for name in archive.namelist() if name.endswith(".npy")]:
                 return _read_arrays({name.removesuffix(".npy"): archive.open(name) for name in names}, path)
     if path.suffix.lower() == ".safetensors":
@@ -100,10 +98,9 @@ def _read_arrays(files: Mapping[str, IO[bytes]], path: Path) -> dict[str, np.nda
     npy, arrays = np.lib.format, {}
     for name, file in files.items():
         file.seek(0)
-        read_header = (
-            npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-        )
-        if not read_header(file)[2].hasobject:
+        is_first_version = npy.read_magic(file) == (1, 0)
+        *_, dtype = npy.read_array_header_1_0(file) if is_first_version else npy.read_array_header_2_0(file)
+        if not dtype.hasobject:
             file.seek(0)
             arrays[name] = npy.read_array(file, allow_pickle=False)
     if not arrays:
@@ -135,10 +132,3 @@ def _stacked(arrays: list[Tensor]) -> Tensor | None:
     if len({array.shape for array in arrays}) != 1:
         return None
     return arrays[0] if len(arrays) == 1 else torch.stack(arrays)
-
-
-def _check_size(path: Path, size: int) -> None:
-    if size > MAX_BYTES:
-        raise UserError(
-            f"{path} holds {size / 2**30:,.1f} GiB; latents and directions may take {MAX_BYTES >> 30}."
-        )

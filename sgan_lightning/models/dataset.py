@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from fractions import Fraction
 from itertools import repeat
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from sgan_lightning.errors import UserError
 from sgan_lightning.files import locked, replacing, spreadsheet_text, write_text
@@ -21,14 +21,13 @@ from sgan_lightning.models.space import LatentSpace
 SETTINGS_FILE = "generated.json"
 SHARD_IMAGES = 1000
 MAX_COUNT = 100_000_000  # shards have five digits
+Shares: TypeAlias = Mapping[Any, float] | str | None
 
 
 class DatasetPlan:
     """Yields the path and seed of each image. Only the images on disk record how far the work has come."""
 
-    def __init__(
-        self, model: LatentSpace, count: int, shares: Mapping[Any, float] | str | None, label: Label
-    ) -> None:
+    def __init__(self, model: LatentSpace, count: int, shares: Shares, label: Label, record: Record) -> None:
         if not 1 <= count <= MAX_COUNT:
             raise UserError(f"The count must be from 1 to {MAX_COUNT:,}.")
         classes, chosen = model.spec.classes, None if label is None else model.resolve_label(label)
@@ -44,25 +43,24 @@ class DatasetPlan:
         elif not self.has_vectors:
             indices = [chosen] if isinstance(chosen, int) else range(len(classes))
             self.shares = {index: Fraction(1, len(indices)) for index in indices}
-        self.settings: dict[str, Any] = {"shares": {classes[at]: str(by) for at, by in self.shares.items()}}
+        by_name = {classes[index]: str(share) for index, share in self.shares.items()}
+        self.settings: dict[str, Any] = {"synthetic": True, **record, "shares": by_name}
         if isinstance(chosen, tuple):
             self.settings["label"] = model.label_name(chosen)
 
     def __iter__(self) -> Iterator[tuple[str, Seed]]:
         for seed, index in zip(range(self.count), class_order(self.shares), strict=False):
-            yield (
-                _name(seed),
-                Seed(seed, self.model.resolve_label(self.label, seed) if self.has_vectors else index),
-            )
+            label = self.model.resolve_label(self.label, seed) if self.has_vectors else index
+            yield _name(seed), Seed(seed, label)
 
     @contextmanager
-    def writing(self, out: Path, record: Record) -> Iterator[None]:
+    def writing(self, out: Path) -> Iterator[None]:
         """Lock the folder, which must be empty or hold the beginning of this very set."""
         if (out / SETTINGS_FILE).is_file():
             with damage_reported(out / SETTINGS_FILE):
                 found = dict(json.loads((out / SETTINGS_FILE).read_bytes()))
-            if found != (wanted := {"synthetic": True, **record, **self.settings}):
-                raise UserError(f"{out} {differences(found, wanted)}. Choose another folder.")
+            if found != self.settings:
+                raise UserError(f"{out} {differences(found, self.settings)}. Choose another folder.")
             if (out / _name(self.count)).exists():
                 raise UserError(
                     f"{out} already holds more than {self.count:,} images. Choose another folder."
@@ -74,21 +72,16 @@ class DatasetPlan:
                 scratch.unlink()
             yield
 
-    def write_index(self, out: Path, record: Record) -> None:
+    def write_index(self, out: Path) -> None:
         """Write the settings, metadata.csv and, if that cannot hold the labels as they are, dataset.json.
 
         A name that a spreadsheet would run as a formula gets an apostrophe. Its column then takes a title
         that no reader of labels knows, so that they turn to dataset.json for the exact names.
         """
-        write_text(
-            out / SETTINGS_FILE, json.dumps({"synthetic": True, **record, **self.settings}, indent=2) + "\n"
-        )
+        write_text(out / SETTINGS_FILE, json.dumps(self.settings, indent=2) + "\n")
         classes = [] if self.has_vectors else list(self.model.spec.classes)
         shown = [spreadsheet_text(name) for name in classes]
-        with (
-            replacing(out / "metadata.csv") as scratch,
-            scratch.open("w", encoding="utf-8", newline="") as file,
-        ):
+        with replacing(out / "metadata.csv") as path, path.open("w", encoding="utf-8", newline="") as file:
             table, title = csv.writer(file), "label" if shown == classes else "shown_as"
             table.writerow(["file_name", "seed", *([title] if classes else [])])
             for name, (seed, label) in self:

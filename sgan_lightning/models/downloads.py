@@ -84,7 +84,7 @@ def _download_until_it_opens(address: str, path: Path, read: Callable[[Path], ob
 
 
 def _may_pass(error: Exception) -> bool:
-    """Whether another try could end differently. A cut body of unknown length shows only as damage."""
+    """Tell whether another try could succeed. A cut body of unknown length shows only as damage."""
     if isinstance(error, HTTPError):
         return error.code in (408, 429) or error.code >= 500
     passing = ConnectionError, TimeoutError, SSLEOFError, HTTPException, limits.DamagedFileError

@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, islice
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -15,7 +15,7 @@ from sgan_lightning.console import progress
 from sgan_lightning.errors import UserError
 from sgan_lightning.files import out_folder
 from sgan_lightning.models.conditioning import Label
-from sgan_lightning.models.dataset import DatasetPlan
+from sgan_lightning.models.dataset import DatasetPlan, Shares
 from sgan_lightning.models.drawing import FULL, Precision
 from sgan_lightning.models.model import AnyModel, Model, Saved, load
 from sgan_lightning.models.options import DrawOptions
@@ -34,7 +34,7 @@ def generate(
     grid: bool = False,
     captions: bool = False,
     count: int | None = None,
-    shares: Mapping[Any, float] | str | None = None,
+    shares: Shares = None,
     label: Label = None,
     overwrite: bool = False,
     device: str | torch.device = "auto",
@@ -66,10 +66,10 @@ def generate(
     listed = list_points(range(64) if points is None else points, MAX_IMAGES)
     writer = _Writer(load(model, device, precision), out_folder(out), options, overwrite)
     if count is not None:
-        dataset = DatasetPlan(writer.model, count, shares, label)
-        with dataset.writing(writer.out, writer.common):
+        dataset = DatasetPlan(writer.model, count, shares, label, writer.common)
+        with dataset.writing(writer.out):
             new = writer.count_missing(dataset)
-            dataset.write_index(writer.out, writer.common)  # first, so that a killed job's images have labels
+            dataset.write_index(writer.out)  # first, so that a killed job's images have labels
             writer.write_missing(dataset, new)
         return new, count - new
     plan = list(_plan(writer.model, listed, label, options))

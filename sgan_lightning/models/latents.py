@@ -87,11 +87,8 @@ def latents_of(
     model: LatentSpace, seeds: Sequence[int], *, label: Label | Sequence[Label] = None, **truncation: Any
 ) -> Latents:
     """Return the latents behind `model.generate`, given the same label, psi, cutoff, layers and centre."""
-    options, z, labels = (
-        DrawOptions(**truncation).checked(model),
-        model.latents(seeds),
-        model.labels(seeds, label),
-    )
+    options = DrawOptions(**truncation).checked(model)
+    z, labels = model.latents(seeds), model.labels(seeds, label)
     about = {"seeds": [int(seed) for seed in seeds], "psi": float(options.psi)}
     ws = options.styles(model, z, labels)
     return Latents(ws=ws, z=z, labels=labels, model=model.fingerprint, about=about)
@@ -140,15 +137,13 @@ def load_latents(path: str | Path, model: LatentSpace, *, label: Label = None, *
     tensors, record = read_archive(path)
     w, z = find_array(tensors, W_KEYS), tensors.get("z")
     if w is None and z is None:
-        only = None if "direction" in tensors else only_array(tensors)
-        if only is None:
-            cause = f"none of its arrays is named {', '.join(W_KEYS[:5])} or z"
-            raise UserError(
-                f"{path} holds no latents: {'it is a direction' if 'direction' in tensors else cause}."
-            )
-        is_w = isinstance(model.generator, StyleGenerator) and (
-            only.shape[-1:] != (model.generator.z_dim,) or model.generator.z_dim == model.generator.w_dim
-        )
+        if "direction" in tensors:
+            raise UserError(f"{path} holds no latents: it is a direction.")
+        if (only := only_array(tensors)) is None:
+            names = ", ".join(W_KEYS[:5])
+            raise UserError(f"{path} holds no latents: none of its arrays is named {names} or z.")
+        generator = model.generator
+        is_w = model.has_w and (only.shape[-1:] != (generator.z_dim,) or generator.z_dim == generator.w_dim)
         w, z = (only, None) if is_w else (None, only)
     noise = {name.removeprefix(NOISE): maps for name, maps in tensors.items() if name.startswith(NOISE)}
     made_for, about = str(record.get("model", model.fingerprint)), record.get("about", {})
@@ -201,20 +196,15 @@ def _fitted(
         z = given.z.reshape(-1, generator.z_dim).to(device)
         count = len(z)
 
-    labels = given.labels.to(device)
-    if labels.shape != (count, model.spec.num_classes):
-        # Styles already hold their class.
-        labels = (
-            model.labels(range(count), label) if ws is None else ws.new_zeros(count, model.spec.num_classes)
-        )
+    labels, shape = given.labels.to(device), (count, model.spec.num_classes)
+    if labels.shape != shape:  # styles already hold their class, so they need no label
+        labels = model.labels(range(count), label) if ws is None else ws.new_zeros(shape)
     noise = {}
     if isinstance(generator, StyleGenerator):
         if z is not None and ws is None:
             ws = DrawOptions(**truncation).checked(model).styles(model, z, labels)
         shapes = {name: (count, 1, *generator.get_buffer(name).shape) for name in generator.noise_rows}
-        noise = {
-            name: maps.to(device) for name, maps in given.noise.items() if maps.shape == shapes.get(name)
-        }
+        noise = {name: x.to(device) for name, x in given.noise.items() if x.shape == shapes.get(name)}
     if not own:
         note_other_model("a latent", given.model, model.fingerprint)
     return Latents(ws=ws, z=z, labels=labels, noise=noise, model=model.fingerprint, about=given.about)

@@ -22,7 +22,7 @@ MAX_TENSORS = 20_000
 
 
 class DamagedFileError(UserError):
-    pass
+    """A file is malformed or cut short."""
 
 
 @contextmanager
@@ -38,9 +38,9 @@ def damage_reported(subject: Path | str) -> Iterator[None]:
         raise DamagedFileError(f"{subject} is damaged or cut short: {cause}.") from error
 
 
-def check_size(size: int, subject: Path | str) -> None:
-    if size > MAX_FILE_BYTES:
-        raise UserError(f"{subject} is {size / 2**30:,.1f} GiB; the limit is {MAX_FILE_BYTES >> 30} GiB.")
+def check_size(size: int, subject: Path | str, most: int | None = None) -> None:
+    if size > (most := most or MAX_FILE_BYTES):
+        raise UserError(f"{subject} is {size / 2**30:,.1f} GiB; the limit is {most >> 30} GiB.")
 
 
 def check_file_size(path: Path) -> None:

@@ -46,9 +46,8 @@ def _by_class_name(values: State, classes: tuple[str, ...], network: Network) ->
     new, values, state = network.spec.classes, dict(values), network.state_dict()
     resized = len(classes) != len(new)
     with torch.random.fork_rng(devices=[]):
-        other = type(network)(
-            replace(network.spec, classes=classes if resized else (*new, "")), **network.settings
-        )
+        spec = replace(network.spec, classes=classes if resized else (*new, ""))
+        other = type(network)(spec, **network.settings)
     old_index = {name: index for index, name in enumerate(classes)}
     kept = [(index, old_index[name]) for index, name in enumerate(new) if name in old_index]
     for name, probe in other.state_dict().items():
@@ -63,9 +62,8 @@ def _by_class_name(values: State, classes: tuple[str, ...], network: Network) ->
         if pairs and merged.shape[axis] == shared + len(new):
             targets, origins = torch.tensor(pairs).unbind(1)
             scale = _gain(other, name) / _gain(network, name) if resized else 1
-            values[name] = merged.index_copy_(
-                axis, targets, old.index_select(axis, origins).to(merged) * scale
-            )
+            moved = old.index_select(axis, origins).to(merged) * scale
+            values[name] = merged.index_copy_(axis, targets, moved)
     return values
 
 

@@ -110,22 +110,17 @@ class Model(LatentSpace):
         """
         checked = DrawOptions(**options).checked(self)
         listed, wanted = list_points(seeds, MAX_IMAGES), list[Seed | Saved]()
-        labels: Any = (
-            self.each_label(label, len(listed)) if len(listed) > 1 or isinstance(listed[0], Seed) else [label]
-        )
+        one_batch = len(listed) == 1 and not isinstance(listed[0], Seed)  # it takes a list of labels whole
+        labels: Any = [label] if one_batch else self.each_label(label, len(listed))
         for point, one in zip(listed, labels, strict=True):
             if isinstance(point, Seed):
                 wanted.append(self.resolve_seed(point, one))
             else:
                 (latents,) = open_points(self, point, label=one, **options)
-                # Each part is whole on the device for a moment, so its size is limited.
-                wanted += [
-                    Saved(part, index) for index, part in enumerate(latents.split(64 * self.batch_size))
-                ]
+                wanted += _in_parts(self, latents)
         ends = [0, *accumulate(len(each.latents) if isinstance(each, Saved) else 1 for each in wanted)]
-        pixels = torch.empty(
-            ends[-1], self.spec.channels, self.spec.height, self.spec.width, dtype=torch.uint8
-        )
+        spec = self.spec
+        pixels = torch.empty(ends[-1], spec.channels, spec.height, spec.width, dtype=torch.uint8)
         for index, drawn in self.with_precision(precision).draw_each(wanted, checked):
             pixels[ends[index] : ends[index + 1]] = drawn
         return pixels
@@ -175,18 +170,21 @@ class Model(LatentSpace):
         batches = _fixed_slots(seeds, size)
 
         def fill(slots: dict[int, int]) -> Saved:
-            numbers, given = zip(
-                *(seeds[slots.get(slot, min(slots.values()))] for slot in range(size)), strict=True
-            )
+            filled = [seeds[slots.get(slot, min(slots.values()))] for slot in range(size)]
+            numbers, given = zip(*filled, strict=True)
             z, labels = self.latents(numbers), self.label_tensor(given)
-            return Saved(
-                Latents(ws=options.styles(self, z, labels), z=z, labels=labels, model=""), numbers[0]
-            )
+            ws = options.styles(self, z, labels)
+            return Saved(Latents(ws=ws, z=z, labels=labels, model=""), numbers[0])
 
         for slots, pixels in zip(batches, self.draw(map(fill, batches), len(batches), options), strict=True):
             yield from ((index, pixels[slot : slot + 1]) for slot, index in slots.items())
         count = sum(-(-len(each.latents) // self.batch_size) for each in saved.values())
         yield from zip(saved, self.draw(saved.values(), count, options), strict=True)
+
+
+def _in_parts(model: Model, latents: Latents, seed: int = 0) -> list[Saved]:
+    """Cut latents into parts of a limited size, since each part is whole on the device for a moment."""
+    return [Saved(part, seed + index) for index, part in enumerate(latents.split(64 * model.batch_size))]
 
 
 def _fixed_slots(seeds: dict[int, Seed], size: int) -> list[dict[int, int]]:
@@ -240,8 +238,15 @@ def load(model: AnyModel, device: str | torch.device = "auto", precision: Precis
 def render(model: Model, latents: Latents, *, noise: str = "const", seed: int = 0) -> Tensor:
     """Draw latents as uint8 [N, C, H, W] on the CPU. `seed` fixes random noise."""
     options, latents = DrawOptions(noise=noise).checked(model), for_model(model, latents)
-    parts = [Saved(part, seed + index) for index, part in enumerate(latents.split(64 * model.batch_size))]
+    parts = _in_parts(model, latents, seed)
     return torch.cat(list(model.draw(parts, len(latents) // model.batch_size, options)))
+
+
+def render_batches(model: Model, latents: Latents, noise: str = "const") -> Iterator[Tensor]:
+    """Yield the images of this model's latents a batch at a time, as uint8 [N, C, H, W] on the CPU."""
+    size = model.batch_size
+    batches = [Saved(batch, index * size) for index, batch in enumerate(latents.split(size))]
+    return model.draw(batches, len(batches), DrawOptions(noise=noise))
 
 
 def picture(

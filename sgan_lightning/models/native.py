@@ -53,7 +53,7 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
 
 
 def _is_foreign_checkpoint(path: Path) -> bool:
-    """Whether a .ckpt file is another project's. Ours is a zip whose pickle holds `HEADER`."""
+    """Tell whether a .ckpt file is another project's. Ours is a zip whose pickle holds `HEADER`."""
     with path.open("rb") as file:
         if file.read(2) != b"PK":
             return True
@@ -73,9 +73,7 @@ class CheckpointFormat(Format):
         header, state = checkpoint[HEADER], checkpoint["state_dict"]
 
         def network(role: str, prefix: str) -> SavedNetwork:
-            weights = {
-                key.removeprefix(prefix): value for key, value in state.items() if key.startswith(prefix)
-            }
+            weights = {key.removeprefix(prefix): x for key, x in state.items() if key.startswith(prefix)}
             return _network(header[role], weights)
 
         return Snapshot(

@@ -82,9 +82,9 @@ def read_record(path: Path) -> dict[str, str] | None:
     return {key: value for key, value in text.items() if re.fullmatch("[a-z_]+", key)}
 
 
-def is_written(path: Path, record: Record, overwrite: bool = False) -> bool:
-    """Tell whether this very image is there, whole. Without `overwrite`, any other file is an error."""
-    if not path.exists() or not path.stat().st_size:
+def is_written(path: Path, record: Record, overwrite: bool) -> bool:
+    """Tell whether an existing file is this very image, whole. Without `overwrite`, another is an error."""
+    if not path.stat().st_size:
         return False
     if (found := read_record(path)) != record:
         if overwrite:

@@ -26,7 +26,7 @@ DEMO = Path(__file__).parent / "demo" / "demo.safetensors"
 
 
 def is_model(name: str | Path) -> bool:
-    """Whether this names a model, as opposed to images."""
+    """Tell whether this names a model, as opposed to images."""
     if is_address(name):
         return not str(name).startswith("hf://datasets/")
     path = user_path(name)

@@ -12,9 +12,8 @@ from sgan_lightning.errors import UserError
 from sgan_lightning.interfaces import ImageSpec
 from sgan_lightning.latent import latents_of, render
 from sgan_lightning.latent.projection.attribution import Thresholds
-from sgan_lightning.latent.projection.noise_penalty import noise_penalty
 from sgan_lightning.latent.projection.projector import psnr
-from sgan_lightning.latent.projection.search import ProjectionLoss
+from sgan_lightning.latent.projection.search import ProjectionLoss, noise_penalty
 from sgan_lightning.models import Model
 from sgan_plugins.architectures.fast.generator import FastGenerator
 

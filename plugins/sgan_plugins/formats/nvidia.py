@@ -110,9 +110,8 @@ def _stylegan3(network: PickledModule) -> SavedNetwork:
     # A rectangle's margin is either whole, or cut in proportion along with the rest of the layer.
     whole = waves["sampling_rate"] * min(spec.height, spec.width) / spec.resolution + 2 * margin
     cropped = {"crop_margin": True} if min(waves["size"]) < whole else {}
-    return SavedNetwork(
-        "stylegan3", _stylegan3_settings(network) | cropped, without_filters(network.state_dict())
-    )
+    settings = _stylegan3_settings(network) | cropped
+    return SavedNetwork("stylegan3", settings, without_filters(network.state_dict()))
 
 
 def _stylegan3_spec(network: PickledModule) -> ImageSpec:
@@ -173,7 +172,11 @@ def _stylegan_xl(network: PickledModule) -> SavedNetwork:
             "head_kernel": first["weight"].shape[-1],
             "head_radial_filters": first.get("down_radial", False),
         }
-    state = _renamed_layers(network, _layer_names(layers, len(stages[0]), resolution))
+    names = _layer_names(layers, len(stages[0]), resolution)
+    state = {
+        ".".join(names.get(part, part) for part in name.split(".")): value
+        for name, value in without_filters(network.state_dict()).items()
+    }
     table = state.pop("mapping.embed.weight", None)
     if network["c_dim"] and table is not None:  # it has ImageNet's 1,000 rows, whatever the classes
         state["mapping.embed.weight"], settings["embedding_dim"] = table[: network["c_dim"]], table.shape[1]
@@ -213,10 +216,3 @@ def _layer_names(layers: dict[str, PickledModule], stem: int, resolution: int) -
         skip = index >= stem and len(layers) > stem + CRITICAL_LAYERS + 1
         names[name] = f"{ending}L{index + skip}_{name.partition('_')[2]}"
     return names
-
-
-def _renamed_layers(network: PickledModule, names: dict[str, str]) -> State:
-    return {
-        ".".join(names.get(part, part) for part in name.split(".")): value
-        for name, value in without_filters(network.state_dict()).items()
-    }

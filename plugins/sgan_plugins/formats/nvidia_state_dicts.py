@@ -53,11 +53,8 @@ def _stylegan3(state: State, rate: float) -> tuple[ImageSpec, SavedNetwork]:
     found = (re.fullmatch(r"(synthesis\.L(\d{1,3})_(\d{1,5})_\d+)\.weight", name) for name in state)
     layers = sorted((int(match[2]), match[1], int(match[3])) for match in found if match)
     names, sizes = [layer[1] for layer in layers], [layer[2] for layer in layers]
-    if (
-        "mapping.embed_proj.weight" in state
-        or not 3 < len(names) <= MAX_LAYERS
-        or layers[-1][0] >= len(names)
-    ):
+    is_one_stage = 3 < len(names) <= MAX_LAYERS and layers[-1][0] < len(names)
+    if "mapping.embed_proj.weight" in state or not is_one_stage:
         raise UserError(f"This looks like a StyleGAN-XL state dict, which omits its stages. {USE_PICKLE}")
     channels = [len(state[f"{name}.weight"]) for name in names]
     filters = [state.get(f"{name}.down_filter") for name in names[:-1]]
@@ -75,9 +72,7 @@ def _stylegan3(state: State, rate: float) -> tuple[ImageSpec, SavedNetwork]:
         for schedule in _schedules(spec, channels):
             cropped = {"crop_margin": height != spec.width}
             bands = crop_to(spec, layer_schedule(spec.resolution, spec.channels, **schedule), **cropped)
-            fits = [band.shape[1] for band in bands] == sizes and [
-                band.channels for band in bands
-            ] == channels
+            fits = [(band.shape[1], band.channels) for band in bands] == [*zip(sizes, channels, strict=True)]
             if fits and _same_filters(LayerDesign(1, **design), bands, filters):
                 settings = stylegan2_layout.mapping_sizes(state) | design | schedule | cropped
                 settings["mapping_lr_multiplier"] = rate
@@ -97,9 +92,8 @@ def _schedules(spec: ImageSpec, channels: list[int]) -> Iterator[dict[str, Any]]
         cutoffs = [band.cutoff for band in layer_schedule(spec.resolution, 1, channel_base=1, **shared)]
         pairs = list(zip(channels[:-1], cutoffs, strict=False))
         low = max((width - 0.5) * 2 * cutoff for width, cutoff in pairs)
-        high = min(
-            [(width + 0.5) * 2 * cutoff for width, cutoff in pairs if width < max(channels[:-1])] or [low]
-        )
+        narrower = [(width, cutoff) for width, cutoff in pairs if width < shared["channel_max"]]
+        high = min(((width + 0.5) * 2 * cutoff for width, cutoff in narrower), default=low)
         for base in (last * spec.resolution, round((low + high) / 2)):
             yield shared | {"channel_base": max(base, 1)}
 

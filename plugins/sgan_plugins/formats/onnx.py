@@ -3,8 +3,7 @@
 import json
 import logging
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -32,7 +31,6 @@ class OnnxFormat(Format):
         model = Model.from_snapshot(snapshot)
         say("Tracing the generator for ONNX.")
         graph = _trace(model)
-        _strip_stack_traces(graph)
         graph.metadata_props.add(key=HEADER, value=json.dumps(header_of(snapshot)))
         graph.metadata_props.add(key="fingerprint", value=model.fingerprint)
         content = graph.SerializeToString()
@@ -77,7 +75,10 @@ def _inputs(model: Model, seeds: range, psi: float) -> dict[str, Tensor]:
 
 def _trace(model: Model) -> Any:
     inputs, batch = _inputs(model, range(2), 1.0), torch.export.Dim("batch")
-    with torch.no_grad(), _quietly():
+    # The exporter warns about its own workings, and `_check` verifies the result.
+    with torch.no_grad(), warnings.catch_warnings(action="ignore"), ExitStack() as restore:
+        restore.callback(logging.disable, logging.root.manager.disable)
+        logging.disable(logging.WARNING)
         program = torch.onnx.export(
             Sampler(model).eval(),
             kwargs={"inputs": inputs},
@@ -89,28 +90,13 @@ def _trace(model: Model) -> Any:
             verbose=False,
         )
     assert program is not None
-    return program.model_proto
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """Hide the exporter's warnings about its own workings. `_check` verifies the result."""
-    before = logging.root.manager.disable
-    logging.disable(logging.WARNING)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logging.disable(before)
-
-
-def _strip_stack_traces(proto: Any) -> None:
-    """Remove the stack trace, full of local paths, that the exporter leaves on every node."""
+    proto = program.model_proto
     graph = proto.graph
     values = *graph.input, *graph.output, *graph.value_info, *graph.initializer
-    for part in (proto, graph, *graph.node, *values):
+    for part in (proto, graph, *graph.node, *values):  # each holds a stack trace, full of local paths
         part.ClearField("metadata_props")
         part.ClearField("doc_string")
+    return proto
 
 
 @torch.no_grad()

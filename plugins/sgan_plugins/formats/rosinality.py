@@ -49,13 +49,12 @@ class RosinalityFormat(Format):
         generator = _read_generator(average, tensors.get("latent_avg"), USUAL_RATE if about else None)
         w_avg, rate = generator.state["mapping.w_avg"], generator.settings["mapping_lr_multiplier"]
         spec = stylegan2_layout.image_spec(generator.state)
+        critic = discriminator_with(tensors, "final_linear.1.weight")
         return Snapshot(
             spec,
             generator,
             _read_generator(trained, w_avg, rate) if trained else None,
-            optional_discriminator(
-                _read_discriminator, discriminator_with(tensors, "final_linear.1.weight"), spec
-            ),
+            optional_discriminator(_read_discriminator, critic, spec),
             dict(json.loads(about)) if about else {"licence": ROSINALITY},
         )
 
@@ -137,9 +136,7 @@ def _warn_of_unusual_sizes(snapshot: Snapshot) -> None:
     widths = widths_of(state, GENERATOR_WIDTHS)
     w_dim, z_dim = state["mapping.fc0.weight"].shape
     multiplier = max(widths.get(64, 0) // 256, 1)
-    usual = {
-        resolution: 512 if resolution < 64 else 16384 * multiplier // resolution for resolution in widths
-    }
+    usual = {side: 512 if side < 64 else 16384 * multiplier // side for side in widths}
     if widths != usual or z_dim != w_dim or snapshot.spec.channels != 3:
         warn(
             f"rosinality's Generator must be edited to this model's sizes: z of {z_dim}, w of {w_dim}, "

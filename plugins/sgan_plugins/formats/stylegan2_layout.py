@@ -148,9 +148,8 @@ def mean_w(state: State, rate: float, samples: int) -> Tensor:
     z_dim, w_dim, layers = mapping_sizes(state).values()
     with torch.device("meta"):
         mapping = Mapping(z_dim, num_classes(state), w_dim, layers=layers, lr_multiplier=rate)
-    mapping.load_state_dict(
-        {key: state[f"mapping.{key}"].float() for key in mapping.state_dict()}, assign=True
-    )
+    weights = {key: state[f"mapping.{key}"].float() for key in mapping.state_dict()}
+    mapping.load_state_dict(weights, assign=True)
     z = torch.randn(samples, z_dim, generator=torch.Generator().manual_seed(0))
     labels = F.one_hot(torch.arange(samples) % max(num_classes(state), 1), max(num_classes(state), 1))
     return mapping(z, labels.float()).double().mean(0).float()

@@ -43,9 +43,8 @@ class TensorFlowNetwork:
         arguments: dict[str, Any] = {}
         variables: State = {}
         for part in parts:
-            arguments |= {
-                key: value for key, value in part.state["static_kwargs"].items() if type(key) is str
-            }
+            given = part.state["static_kwargs"]
+            arguments |= {key: value for key, value in given.items() if type(key) is str}
             for name, value in part.state["variables"]:
                 variables[name[:200]] = value if isinstance(value, Tensor) else torch.tensor(float(value))
         return cls(arguments, _square_scopes(variables))
@@ -99,9 +98,8 @@ class TensorFlowFormat(Format):
 
     def read(self, path: Path) -> Snapshot | None:
         content = read_pickle(path)
-        pickled = (
-            content if isinstance(content, tuple | list) and len(content) == 3 else [None, None, content]
-        )
+        is_triple = isinstance(content, tuple | list) and len(content) == 3
+        pickled = content if is_triple else [None, None, content]
         if not isinstance(pickled[2], Instance) or pickled[2].name not in (*CLASSES, THEANO):
             return None
         if pickled[2].name == THEANO:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -16,7 +16,7 @@ from sgan_lightning.errors import UserError, suggest
 from sgan_lightning.files import claiming, refuse_existing, user_path
 from sgan_lightning.latent.discovery import interfacegan, text, unsupervised
 from sgan_lightning.latent.discovery.annotations import Labels, read_labels
-from sgan_lightning.latent.editing import Direction, strength_sheet, sweep
+from sgan_lightning.latent.editing import STRENGTHS, Direction, strength_sheet, sweep
 from sgan_lightning.latent.projection.search import Progress
 from sgan_lightning.models.conditioning import Label
 from sgan_lightning.models.drawing import Precision
@@ -27,7 +27,6 @@ from sgan_lightning.models.outputs import remove_earlier, save_picture
 from sgan_lightning.models.points import Points, gather, parse_numbers
 from sgan_lightning.models.reading import RUN_MODEL
 
-SAMPLE_LIMITS = 100, 500_000
 OVERVIEW_ROWS = 16
 
 Found: TypeAlias = dict[str, tuple[Tensor, dict[str, Any]]]  # vectors by name, each with what is known of it
@@ -75,10 +74,8 @@ class Search:
     progress: Progress = console.progress
 
     def __post_init__(self) -> None:
-        method, sources = (
-            self.method,
-            sum(each is not None for each in (self.labels, self.classifier, self.data)),
-        )
+        method = self.method
+        sources = sum(each is not None for each in (self.labels, self.classifier, self.data))
         if method not in METHODS:
             raise UserError(f"There is no method '{method}'. {suggest(method, METHODS)}")
         if method not in ("interfacegan", "text") and (self.attribute is not None or self.against):
@@ -93,13 +90,10 @@ class Search:
             )
         if sources > 1:
             raise UserError("Give one of labels, a classifier and data.")
-        if self.count < 1 or not SAMPLE_LIMITS[0] <= self.samples <= SAMPLE_LIMITS[1]:
-            raise UserError(
-                "The count must be 1 or more, and the samples from {:,} to {:,}.".format(*SAMPLE_LIMITS)
-            )
-        self.rows = (
-            None if self.layers is None else rows_of(self.model.style_generator("--layers"), self.layers)
-        )
+        if self.count < 1 or not 100 <= self.samples <= 500_000:
+            raise UserError("The count must be 1 or more, and the samples from 100 to 500,000.")
+        layers = self.layers
+        self.rows = None if layers is None else rows_of(self.model.style_generator("--layers"), layers)
         title = f"{self.against} to {self.attribute}" if self.against else self.attribute or method
         self.title = re.sub(r"\W+", "-", title.lower()).strip("-")[:80] or "direction"
 
@@ -114,29 +108,25 @@ class Search:
 
 def by_components(search: Search) -> Found:
     """Find GANSpace's or SeFa's directions. Their signs are arbitrary, so a run's checkpoints share them."""
-    vectors, shares = (
-        unsupervised.sefa(search.model, search.rows)
-        if search.method == "sefa"
-        else unsupervised.ganspace(search.sample.codes)
-    )
+    if search.method == "sefa":
+        vectors, shares = unsupervised.sefa(search.model, search.rows)
+    else:  # the principal components of W (Härkönen et al., 2020)
+        vectors, shares = unsupervised.eigenvectors(search.sample.codes.T.cov())
     ranks = range(min(search.count, len(vectors)))
     if latest := _model_of_run(search.model):
-        references = [vector for vector, _ in by_components(replace(search, model=latest)).values()]
-        vectors = torch.stack(
-            [vectors[rank] * (-1 if vectors[rank] @ references[rank] < 0 else 1) for rank in ranks]
-        )
+        for rank, (reference, _) in enumerate(by_components(replace(search, model=latest)).values()):
+            vectors[rank] *= -1 if vectors[rank] @ reference < 0 else 1
     return {f"{search.method}{rank:02d}": search.scaled(vectors[rank], shares[rank]) for rank in ranks}
 
 
 def by_dimensions(search: Search) -> Found:
-    vectors, shares = unsupervised.dimensions(search.sample.codes)
-    axes, given = vectors.argmax(1).tolist(), search.dimensions
+    variances, order = search.sample.codes.var(0).sort(descending=True, stable=True)
+    axes, shares, given = order.tolist(), variances / variances.sum(), search.dimensions
     chosen = (parse_numbers(given) if isinstance(given, str) else given) or axes[: search.count]
     if not set(chosen) <= set(axes):
         raise UserError(f"This model's dimensions run from 0 to {len(axes) - 1}.")
-    return {
-        f"w{axis:03d}": search.scaled(vectors[axes.index(axis)], shares[axes.index(axis)]) for axis in chosen
-    }
+    units = torch.eye(len(axes))
+    return {f"w{axis:03d}": search.scaled(units[axis], shares[axes.index(axis)]) for axis in chosen}
 
 
 def by_interfacegan(search: Search) -> Found:
@@ -198,14 +188,9 @@ def directions(
     search = Search(model := load(model, device, precision), method, **options)
     examples = gather(model, shown, label=search.label, psi=search.psi)
     with claiming([] if out is None else [user_path(out) / f"{search.title}.png"], overwrite):
+        new = partial(Direction, layers=search.rows, model=model.fingerprint)
         found = [
-            Direction(
-                name=name,
-                vector=vector,
-                layers=search.rows,
-                model=model.fingerprint,
-                about={"method": method, **about},
-            )
+            new(name=name, vector=vector, about={"method": method, **about})
             for name, (vector, about) in METHODS[method](search).items()
         ]
         if out is not None:
@@ -222,9 +207,8 @@ def _model_of_run(model: Model) -> Model | None:
     if not all((run / name).is_file() for name in ("run.json", RUN_MODEL)) or model.path == run / RUN_MODEL:
         return None
     latest = load(run, model.device)
-    return (
-        latest if (latest.spec, latest.generator.settings) == (model.spec, model.generator.settings) else None
-    )
+    alike = (latest.spec, latest.generator.settings) == (model.spec, model.generator.settings)
+    return latest if alike else None
 
 
 def _write(search: Search, found: list[Direction], shown: Latents, out: Path, overwrite: bool) -> None:
@@ -233,17 +217,14 @@ def _write(search: Search, found: list[Direction], shown: Latents, out: Path, ov
     firsts: list[Tensor] = []
     with progress("Drawing contact sheets", len(found), "sheets") as advance:
         for direction in found:
-            pixels = sweep(model, shown, direction)
+            pixels = sweep(model, shown, direction, STRENGTHS, None)
             direction.save(out / f"{direction.name}.npz")
-            save_picture(model, strength_sheet(pixels), out / f"{direction.name}.png")
+            save_picture(model, strength_sheet(pixels, STRENGTHS), out / f"{direction.name}.png")
             firsts = [*firsts, pixels[0].clone()][:OVERVIEW_ROWS]
             advance(1)
     if search.title not in names:
-        save_picture(
-            model,
-            strength_sheet(torch.stack(firsts), rows=names[:OVERVIEW_ROWS]),
-            out / f"{search.title}.png",
-        )
+        overview = strength_sheet(torch.stack(firsts), STRENGTHS, names[:OVERVIEW_ROWS])
+        save_picture(model, overview, out / f"{search.title}.png")
         if overwrite:  # an earlier search may have found more, whose names are numbered like these
             others = rf"(?!({'|'.join(names)})\.){names[0].rstrip('0123456789')}\d+\.npz"
             for path in remove_earlier(out, others):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 from unicodedata import normalize
@@ -18,8 +19,7 @@ from sgan_lightning.evaluation.references import open_reals
 from sgan_lightning.evaluation.subjects import batch_size
 from sgan_lightning.files import user_path
 from sgan_lightning.models.latents import Sample
-from sgan_lightning.models.model import Model, Saved
-from sgan_lightning.models.options import DrawOptions
+from sgan_lightning.models.model import Model, render_batches
 
 # From uint8 [N, C, H, W] to logits: [N] by name, or [N, K] with the names "0", "1" and so on.
 Classifier: TypeAlias = Callable[[Tensor], Mapping[str, Tensor] | Tensor]
@@ -77,10 +77,8 @@ def boundary(present: Tensor, absent: Tensor) -> tuple[Tensor, float]:
     codes /= codes.square().sum(1).mean().sqrt()  # one scale for all axes keeps the angles
     examples = codes.numpy(), (torch.arange(len(codes)) < len(present)).numpy()
     svms = [LinearSVC(C=penalty / len(codes), dual=False, class_weight="balanced") for penalty in PENALTIES]
-    scores = [
-        cross_val_score(svm, *examples, cv=FEWEST_EXAMPLES, scoring="balanced_accuracy").mean()
-        for svm in svms
-    ]
+    validate = partial(cross_val_score, cv=FEWEST_EXAMPLES, scoring="balanced_accuracy")
+    scores = [validate(svm, *examples).mean() for svm in svms]
     chosen = next(index for index, score in enumerate(scores) if score >= max(scores) - ACCURACY_SLACK)
     normal = torch.from_numpy(svms[chosen].fit(*examples).coef_[0])
     return normal / normal.norm(), float(scores[chosen])
@@ -112,10 +110,9 @@ def classify(
     """Label the sample by a classifier of its images, which is a function or an ONNX file."""
     if not callable(classifier):
         classifier = OnnxAttributes(user_path(classifier)).load(model.spec, model.device)
-    count, parts = len(sample.codes), map(Saved, sample.latents.split(batch_size(model.spec)))
     scores: dict[str, list[Tensor]] = {name: [] for name in names}
-    with progress("Classifying generated images", count) as advance:
-        for pixels in model.draw(parts, count // model.batch_size, DrawOptions()):
+    with progress("Classifying generated images", len(sample.codes)) as advance:
+        for pixels in render_batches(model, sample.latents):
             logits = classifier(pixels.to(model.device))
             if isinstance(logits, Tensor):
                 logits = {str(index): column for index, column in enumerate(logits.view(len(pixels), -1).T)}

@@ -1,4 +1,4 @@
-"""Directions that need no labels. Each function gives unit vectors as rows, the most important first."""
+"""The eigenvectors behind GANSpace and SeFa, which need no labels."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -12,27 +12,17 @@ from sgan_lightning.errors import UserError
 from sgan_lightning.models import Model
 
 
-def ganspace(codes: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the principal components of W, and their shares of the variance (Härkönen et al., 2020)."""
-    return _eigenvectors(codes.T.cov())
-
-
 def sefa(model: Model, rows: Sequence[int] | None) -> tuple[Tensor, Tensor]:
     """Return AᵀA's eigenvectors, where A stacks the weights that read the latent (Shen and Zhou, 2021)."""
     weights = _reading_weights(model, rows)
     if not weights:
         raise UserError("SeFa needs a dense layer that reads the latent, and these layers have none.")
     stacked = F.normalize(torch.cat(weights).cpu())  # so that all units weigh the same
-    return _eigenvectors(stacked.T @ stacked)
+    return eigenvectors(stacked.T @ stacked)
 
 
-def dimensions(codes: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the axes of W themselves, and their shares of the variance."""
-    variances, order = codes.var(0).sort(descending=True, stable=True)
-    return torch.eye(len(order))[order], variances / variances.sum()
-
-
-def _eigenvectors(matrix: Tensor) -> tuple[Tensor, Tensor]:
+def eigenvectors(matrix: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the unit eigenvectors as rows, the most important first, and their shares of the trace."""
     values, columns = torch.linalg.eigh(matrix.double())
     vectors = columns.T.flip(0)
     # A sign is arbitrary, and would otherwise differ between machines.

@@ -6,25 +6,12 @@ from dataclasses import dataclass
 from statistics import fmean, stdev
 from typing import Literal, Self, TypeAlias
 
-import torch
-from torch import Tensor
-
-from sgan_lightning.models import Model
-from sgan_lightning.models.conditioning import Label
-
 Verdict: TypeAlias = Literal["own", "unclear", "other"]
 
 STARTS = 6  # a single search sometimes misses an image that the model did draw
 EACH = 8  # references with constant noise, and as many with random noise
 MARGIN = 2  # eight references understate the worst case
 SPREAD = 3.18  # deviations that bound 99% of new draws, given 8: t(0.99, 7) · √(1 + 1/8)
-
-
-def references(model: Model, label: Label) -> Tensor:
-    """Draw images that are known to be the model's own, from seeds far beyond those that people type."""
-    seeds = range(2**31, 2**31 + 2 * EACH)
-    const = model.generate(seeds[:EACH], label=label)
-    return torch.cat([const, model.generate(seeds[EACH:], label=label, noise="random")])
 
 
 @dataclass(frozen=True)

@@ -67,8 +67,7 @@ class _Folder:
         kept = [] if overwrite else self._finished()
         for row in kept:
             latent = load_latents(self.file(names[row], LATENT), projector.model)
-            target = self.targets.read([row])[0]
-            found = Projection.of(names[row], projector.model, latent, target, projector.lpips)
+            found = projector.measured(names[row], latent, self.targets.read([row])[0])
             yield self._write_pictures(projector.judged(found))
         todo = sorted(set(range(len(names))) - set(kept))
         for index, found in enumerate(projector.project(self.targets, todo) if todo else ()):
@@ -87,9 +86,7 @@ class _Folder:
         kept = sources | {self.file(name, LATENT).resolve() for name in self.targets.names}
         surplus = [self.path / TUNED] if was_tuned and not self.projector.tune_steps else []
         for prefix in [f"{name}." for name in names] + [""] * (len(names) == 1):
-            latent, projected, target = (
-                self.path / f"{prefix}{kind}" for kind in (LATENT, PROJECTED, TARGET)
-            )
+            latent, projected, target = (self.path / (prefix + kind) for kind in (LATENT, PROJECTED, TARGET))
             if latent.resolve() not in kept and is_tool_output(latent) and _settings_of(latent):
                 surplus += [latent, target, *filter(is_tool_output, [projected])]
         for path in surplus:

@@ -19,7 +19,7 @@ from sgan_lightning.evaluation.lpips import LPIPS, vgg_weights
 from sgan_lightning.evaluation.references import data_settings, preparation
 from sgan_lightning.files import user_path
 from sgan_lightning.images import grid, to_float, to_picture
-from sgan_lightning.latent.projection.attribution import STARTS, Thresholds, Verdict, references
+from sgan_lightning.latent.projection.attribution import EACH, STARTS, Thresholds, Verdict
 from sgan_lightning.latent.projection.search import (
     Prior,
     Progress,
@@ -98,14 +98,6 @@ class Projection:
     psnr: float
     lpips: float
     verdict: Verdict | None = None
-
-    @classmethod
-    def of(cls, name: str, model: Model, latent: Latents, target: Tensor, lpips: LPIPS) -> Self:
-        pixels = render(model, latent)[0]
-        wanted, drawn = (to_float(each[None]).to(model.device) for each in (target, pixels))
-        with full_precision():
-            distance = float(ProjectionLoss(lpips, wanted).lpips(drawn))
-        return cls(name, model, latent, target, pixels, psnr(pixels, target), distance)
 
     @property
     def label(self) -> str | None:
@@ -201,9 +193,21 @@ class Projector:
 
     @cached_property
     def thresholds(self) -> Thresholds:
-        own = open_targets(self.model, references(self.model, self.label))
+        seeds = range(2**31, 2**31 + 2 * EACH)  # far beyond those that people type
+        const = self.model.generate(seeds[:EACH], label=self.label)
+        random = self.model.generate(seeds[EACH:], label=self.label, noise="random")
+        own = open_targets(self.model, torch.cat([const, random]))
         found = self._search(own, range(len(own.names)), "Projecting the model's own images, to compare")
         return Thresholds.from_references([each.lpips for each in found])
+
+    def measured(self, name: str, latent: Latents, target: Tensor, tuned: Model | None = None) -> Projection:
+        """Draw a latent, by the tuned model if there is one, and measure how far it is from its target."""
+        model = tuned or self.model
+        latent = replace(latent, model=model.fingerprint)
+        pixels = render(model, latent)[0]
+        with full_precision():
+            distance = float(self._loss(target[None]).lpips(to_float(pixels[None]).to(model.device)))
+        return Projection(name, model, latent, target, pixels, psnr(pixels, target), distance)
 
     def judged(self, found: Projection) -> Projection:
         return replace(found, verdict=self.thresholds.verdict(found.lpips)) if self.attribute else found
@@ -223,12 +227,7 @@ class Projector:
             pairs = [(each.latent, self._loss(each.target[None])) for each in pivots]
             with self.progress("Tuning", self.tune_steps * len(pivots), "steps") as advance:
                 tuned = tune_model(self.prior, pairs, self.tune_steps, advance)
-            found = (
-                Projection.of(
-                    each.name, tuned, replace(each.latent, model=tuned.fingerprint), each.target, self.lpips
-                )
-                for each in pivots
-            )
+            found = (self.measured(each.name, each.latent, each.target, tuned) for each in pivots)
         return map(self.judged, found)
 
     def _loss(self, pixels: Tensor) -> ProjectionLoss:
@@ -236,10 +235,8 @@ class Projector:
 
     def _search(self, targets: Targets, rows: Sequence[int], description: str) -> Iterator[Projection]:
         size = min(max(512 // self.model.spec.resolution, 1), 16)  # what VGG-16's gradients leave room for
-        tries, options = (
-            STARTS if self.attribute else 1,
-            {"per_layer": self.space == "w+", "fit_noise": self.fit_noise},
-        )
+        tries = STARTS if self.attribute else 1
+        options = {"per_layer": self.space == "w+", "fit_noise": self.fit_noise}
         total = (self.search_steps + (tries - 1) * rough_steps(self.search_steps)) * len(rows)
         with ExitStack() as stack:
             for first in range(0, len(rows), size):
@@ -250,6 +247,4 @@ class Projector:
                     advance = stack.enter_context(self.progress(description, total, "steps"))
                 latents = search(self.prior, loss, starts, self.search_steps, advance, **options)
                 for index, row in enumerate(batch):
-                    yield Projection.of(
-                        targets.names[row], self.model, latents[index], pixels[index], self.lpips
-                    )
+                    yield self.measured(targets.names[row], latents[index], pixels[index])

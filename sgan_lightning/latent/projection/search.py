@@ -11,11 +11,9 @@ from torch import Tensor
 
 from sgan_lightning.evaluation.lpips import LPIPS, SMALLEST_SIDE
 from sgan_lightning.images import to_float
-from sgan_lightning.latent.projection.noise_penalty import noise_penalty
 from sgan_lightning.models.conditioning import Label
 from sgan_lightning.models.latents import Latents, sample_latents
-from sgan_lightning.models.model import Model, Saved
-from sgan_lightning.models.options import DrawOptions
+from sgan_lightning.models.model import Model, render_batches
 
 Advance = Callable[[int], object]  # is told how many more steps or images are done
 Progress = Callable[[str, int, str], AbstractContextManager[Advance]]  # like `console.progress`
@@ -31,6 +29,7 @@ ROUGH_RATE, FINE_RATE = 0.2, 0.1  # in deviations of W
 NOISE_WEIGHT = 0.01
 # The noise's rate times its steps. Thin lines pass for white noise, so with more room they get drawn in it.
 NOISE_TRAVEL = 3
+CHANCE = 2  # how many standard errors a statistic of the noise may be off without a penalty
 
 
 class ProjectionLoss:
@@ -90,9 +89,9 @@ class Prior:
 
     @cached_property
     def _drawn(self) -> Tensor:
-        batches, thumbnails = list(map(Saved, self.candidates.split(self.model.batch_size))), []
+        thumbnails = []
         with self.progress("Looking for a start", len(self.candidates), "images") as advance:
-            for pixels in self.model.draw(batches, len(batches), DrawOptions()):
+            for pixels in render_batches(self.model, self.candidates):
                 thumbnails.append(_thumbnails(to_float(pixels)))
                 advance(len(pixels))
         return torch.cat(thumbnails)
@@ -169,9 +168,8 @@ def search(
         return errors + NOISE_WEIGHT * sum(map(noise_penalty, maps.values()))
 
     noise_rate = min(NOISE_TRAVEL / fine_steps, FINE_RATE)
-    optimize(
-        model, [([rows], FINE_RATE * deviation), ([*maps.values()], noise_rate)], fine, fine_steps, advance
-    )
+    groups = [([rows], FINE_RATE * deviation), ([*maps.values()], noise_rate)]
+    optimize(model, groups, fine, fine_steps, advance)
     ws = rows.expand(-1, generator.num_ws, -1).contiguous()
     return Latents(ws=ws, labels=prior.labels_near(ws.mean(1)), noise=maps, model=model.fingerprint)
 
@@ -198,3 +196,22 @@ def tune_model(
     rate = min(3e-4 * (30e6 / sum(weight.numel() for weight in weights)) ** 0.5, 0.01)
     optimize(model, [(weights, rate)], errors, steps * len(pivots), advance)
     return model
+
+
+def noise_penalty(maps: Tensor) -> Tensor:
+    """Measure how far maps [N, 1, H, W] are from white noise, at every scale down to 8 px. Returns [N].
+
+    The paper (appendix D) drives autocorrelation to zero. True noise has a little by chance, so that would
+    push a model's own images off their answer. Here a statistic costs only beyond what chance explains.
+    """
+    scores = [_z_scores(maps)]
+    while min(maps.shape[2:]) > 8:
+        maps = 2 * F.avg_pool2d(maps, 2)  # white noise keeps its variance of 1
+        scores.append(_z_scores(maps))
+    return (torch.cat(scores, 1).abs() - CHANCE).relu().square().sum(1)
+
+
+def _z_scores(x: Tensor) -> Tensor:
+    """Return the mean, the variance and both autocorrelations, each standard normal for white noise."""
+    terms = x, (x.square() - 1) / math.sqrt(2), x * x.roll(1, 2), x * x.roll(1, 3)
+    return torch.cat(terms, 1).sum((2, 3)) / math.sqrt(x[0].numel())

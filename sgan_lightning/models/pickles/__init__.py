@@ -8,6 +8,7 @@ A format plugin starts from `read_pickle`, and finds the networks in the result 
     weights = network.state_dict()
 """
 
+import io
 import re
 import zipfile
 from collections.abc import Iterator
@@ -15,18 +16,31 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import IO, Any, Self
 
+import torch
 from torch import Tensor
 
 from sgan_lightning.models.limits import MAX_TENSORS, check_archive, check_file_size, damage_reported
 from sgan_lightning.models.pickles.machine import BUILDERS, Global, Instance, unpickle
-from sgan_lightning.models.pickles.torch_files import STREAM_MAGIC, read_storage, read_stream, read_zip
 
 __all__ = ["Global", "Instance", "PickledModule", "parsing_once", "read_pickle"]
 
 MAX_NAME = 500  # characters of a dotted name; this also ends the walk of a module that contains itself
 _parsed: ContextVar[dict[Path, Any]] = ContextVar("parsed")
+STREAM_MAGIC = 0x1950A86A20F9469CFC6C
+_DTYPES = {
+    "torch.FloatStorage": torch.float32,
+    "torch.DoubleStorage": torch.float64,
+    "torch.HalfStorage": torch.float16,
+    "torch.BFloat16Storage": torch.bfloat16,
+    "torch.LongStorage": torch.int64,
+    "torch.IntStorage": torch.int32,
+    "torch.ShortStorage": torch.int16,
+    "torch.CharStorage": torch.int8,
+    "torch.ByteStorage": torch.uint8,
+    "torch.BoolStorage": torch.bool,
+}
 
 
 @contextmanager
@@ -54,7 +68,7 @@ def read_pickle(path: Path) -> Any:
 
 
 def is_safetensors(path: Path) -> bool:
-    """Whether the file starts as safetensors files do, with the length of a JSON object."""
+    """Tell whether the file starts as safetensors files do, with the length of a JSON object."""
     with path.open("rb") as file:
         return file.read(9)[4:] == b"\0\0\0\0{"
 
@@ -69,13 +83,13 @@ def _parse(path: Path) -> Any:
                 if not names:
                     return None
                 check_archive(archive, path)
-                return read_zip(archive, names[0].removesuffix("/data.pkl"))
+                return _read_zip(archive, names[0].removesuffix("/data.pkl"))
         # A safetensors file starts with a length, which can look like the start of a pickle.
         if not re.match(rb"\x80[\x02-\x05]", start) or is_safetensors(path):
             return None
-        content = unpickle(file, builders={**BUILDERS, "torch.storage._load_from_bytes": read_storage})
+        content = unpickle(file, builders={**BUILDERS, "torch.storage._load_from_bytes": _read_storage})
         is_stream = isinstance(content, int) and content == STREAM_MAGIC
-        return read_stream(file, path.stat().st_size) if is_stream else content
+        return _read_stream(file, path.stat().st_size) if is_stream else content
 
 
 @dataclass(frozen=True)
@@ -133,3 +147,60 @@ class PickledModule:
     def state_dict(self) -> dict[str, Tensor]:
         """Return the parameters and buffers by their dotted names."""
         return {prefix + name: value for prefix, part in self.walk() for name, value in part.tensors.items()}
+
+
+class _Storages:
+    """Flat CPU tensors that a pickle refers to by key, made empty and filled once it has been read."""
+
+    def __init__(self, available: int) -> None:
+        self.available = available  # bytes
+        self.by_key: dict[str, Tensor] = {}
+
+    def declare(self, reference: tuple[Any, ...]) -> Any:
+        if reference[0] == "module":  # the source of a class
+            return reference[1]
+        _, kind, key, _, count = reference[:5]
+        if not isinstance(key, str) or kind.name not in _DTYPES:
+            raise ValueError("it stores a tensor of an unknown type")
+        if key not in self.by_key:
+            dtype = _DTYPES[kind.name]
+            self.available -= int(count) * dtype.itemsize
+            if self.available < 0:
+                raise ValueError("its tensors claim more bytes than it holds")
+            self.by_key[key] = torch.empty(count, dtype=dtype)
+        return self.by_key[key]
+
+    def fill(self, key: str, file: Any) -> None:
+        memory = self.by_key[key].view(torch.uint8).numpy()
+        if file.readinto(memory) != len(memory):
+            raise ValueError("a tensor ends early")
+
+
+def _read_zip(archive: zipfile.ZipFile, folder: str) -> Any:
+    """Read what `torch.save` has written since PyTorch 1.6. Before that, it wrote a stream of pickles."""
+    storages = _Storages(sum(member.file_size for member in archive.infolist()))
+    content = unpickle(io.BytesIO(archive.read(f"{folder}/data.pkl")), storages.declare)
+    for key in storages.by_key:
+        with archive.open(f"{folder}/data/{key}") as member:
+            storages.fill(key, member)
+    return content
+
+
+def _read_stream(file: IO[bytes], size: int) -> Any:
+    """Read what follows the magic number: a version, the writer's system, the content and its storages."""
+    storages = _Storages(size)
+    _, _, content, keys = unpickle(file), unpickle(file), unpickle(file, storages.declare), unpickle(file)
+    if not all(isinstance(key, str) for key in keys) or sorted(keys) != sorted(storages.by_key):
+        raise ValueError("some of its tensors are missing")
+    for key in keys:
+        file.read(8)  # its length again
+        storages.fill(key, file)
+    return content
+
+
+def _read_storage(data: bytes) -> Tensor:
+    """Read a storage inside a plain pickle, which PyTorch nests as a whole stream."""
+    file = io.BytesIO(data)
+    if unpickle(file) != STREAM_MAGIC or not isinstance(storage := _read_stream(file, len(data)), Tensor):
+        raise ValueError("it holds something else where a tensor's values belong")
+    return storage
