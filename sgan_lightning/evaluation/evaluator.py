@@ -17,7 +17,7 @@ from sgan_lightning.data import ImageSet, open_images
 from sgan_lightning.devices import choose_device
 from sgan_lightning.errors import UserError
 from sgan_lightning.evaluation.extractors import TimmExtractor, families_in, family
-from sgan_lightning.evaluation.features import FakeFeatures, Networks
+from sgan_lightning.evaluation.features import FakeFeatures, Networks, RecordedTrial
 from sgan_lightning.evaluation.references import (
     as_settings,
     data_settings,
@@ -26,7 +26,6 @@ from sgan_lightning.evaluation.references import (
     preparation,
 )
 from sgan_lightning.evaluation.subjects import Generated, Stored, Subject, seeded
-from sgan_lightning.evaluation.trial import RecordedTrial
 from sgan_lightning.interfaces import Generator
 from sgan_lightning.interfaces.metric import Metric, Score
 from sgan_lightning.models.drawing import Precision, check_precision

@@ -69,6 +69,23 @@ def families_in(settings: Any) -> set[str]:
     return {family(settings)} if isinstance(settings, str) else set()
 
 
+def fit_probes(features: Tensor, truths: Tensor, balanced: bool = False) -> Callable[[Tensor], Tensor]:
+    """Fit a logistic regression to each column of `truths`. Return a function from features to logits."""
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.preprocessing import StandardScaler
+
+    scaler = StandardScaler()
+    inputs = scaler.fit_transform(features.numpy())
+    options = {"C": 0.01, "max_iter": 1000, "class_weight": "balanced" if balanced else None}
+    probes = [LogisticRegression(**options).fit(inputs, column.numpy()) for column in truths.T]
+
+    def logits(features: Tensor) -> Tensor:
+        inputs = scaler.transform(features.numpy())
+        return torch.stack([torch.from_numpy(each.decision_function(inputs)) for each in probes], 1)
+
+    return logits
+
+
 @dataclass(frozen=True)
 class Inception(Extractor):
     """The 2015 TensorFlow Inception-v3, with TensorFlow 1's resize, on which the papers' FID depends."""

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeAlias, Unpack
 
@@ -197,6 +198,7 @@ def _track(layer: "FeatureMap", features: Tensor, handles: Tensor, templates: Te
     return torch.stack(found)
 
 
+@cache
 def _disc(radius: float, spacing: float) -> Tensor:
     """Return offsets [N, 2] within a circle, the nearest first, so that a handle stays put on a tie."""
     axis = torch.arange(-radius, radius + spacing / 2, spacing)

@@ -11,8 +11,7 @@ from sgan_lightning import load, project
 from sgan_lightning.errors import UserError
 from sgan_lightning.interfaces import ImageSpec
 from sgan_lightning.latent import latents_of, render
-from sgan_lightning.latent.projection.attribution import Thresholds
-from sgan_lightning.latent.projection.projector import psnr
+from sgan_lightning.latent.projection.projector import Thresholds, psnr
 from sgan_lightning.latent.projection.search import ProjectionLoss, noise_penalty
 from sgan_lightning.models import Model
 from sgan_plugins.architectures.fast.generator import FastGenerator

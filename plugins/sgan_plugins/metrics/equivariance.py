@@ -79,7 +79,7 @@ class Equivariance(Metric):
             return torch.cat([self._errors(generator, group) for group in ws.split(GROUP)])
 
         with full_precision():
-            squares, counts = trial.over_latents("Equivariance", errors).double().sum(0).T
+            squares, counts = trial.over_latents("Measuring equivariance", errors).double().sum(0).T
         psnr = 10 * torch.log10(PEAK**2 / (squares / counts).clamp(min=LEAST_ERROR))
         protocol = {"max_translation": MAX_TRANSLATION, "precision": "float32"}
         return {

@@ -12,7 +12,9 @@ from sgan_plugins.metrics.common import FeatureMetric, Samples, over_distances, 
 def share_inside(trial: Trial, points: Tensor, centres: Tensor, k: int) -> float:
     """Return the share of points that lie in the ball of any centre."""
     radii = squared_radii(trial, centres, k)
-    inside = over_distances(trial, "Comparing", points, centres, lambda squares: (squares <= radii).any(1))
+    inside = over_distances(
+        trial, "Comparing images", points, centres, lambda squares: (squares <= radii).any(1)
+    )
     return float(inside.double().mean())
 
 
@@ -69,8 +71,10 @@ class DensityCoverage(ManifoldMetric):
         real, fake = trial.real_features(self.reference_samples), trial.fake_features()
         require(self.k + 1, real, fake)
         radii = squared_radii(trial, real, self.k)
-        balls = over_distances(trial, "Comparing", fake, real, lambda squares: (squares < radii).sum(1))
-        nearest = over_distances(trial, "Comparing", real, fake, lambda squares: squares.amin(1))
+        balls = over_distances(
+            trial, "Comparing images", fake, real, lambda squares: (squares < radii).sum(1)
+        )
+        nearest = over_distances(trial, "Comparing images", real, fake, lambda squares: squares.amin(1))
         density = float(balls.double().mean()) / self.k
         coverage = float((nearest < radii.cpu()).double().mean())
         return {

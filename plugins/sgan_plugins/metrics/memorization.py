@@ -45,7 +45,7 @@ class Memorization(FeatureMetric):
         require(2, distinct, fake)
         gaps = squared_radii(trial, distinct, 1).sqrt().cpu()[rows]
         seen = torch.cat([real, trial.real_features(flip=True)]) if trial.mirrored else real
-        nearest = over_distances(trial, "Comparing", fake, seen, lambda squares: squares.argmin(1))
+        nearest = over_distances(trial, "Comparing images", fake, seen, lambda squares: squares.argmin(1))
         # Against that image's own gap, since some kinds of image lie much closer together than others.
         ratios = (fake - seen[nearest]).norm(dim=1) / gaps[nearest % len(real)].clamp(min=1e-12)
         copies = float((ratios < self.threshold).double().mean())

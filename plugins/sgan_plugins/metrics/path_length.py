@@ -89,7 +89,7 @@ class PerceptualPathLength(Metric):
         for name, (space, sampling) in zip(self.names, product(self.spaces, self.sampling), strict=True):
             step = partial(self._lengths, trial.generator, distance, space, sampling)
             with full_precision():
-                lengths = trial.over_latents(f"Path length in {space.upper()} ({sampling})", step)
+                lengths = trial.over_latents(f"Measuring {name}", step)
             scores[name] = Score(trimmed_mean(lengths), False, protocol)
         return scores
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from sgan_lightning.errors import UserError
 from sgan_lightning.evaluation import find_extractor
-from sgan_lightning.evaluation.extractors import OnnxAttributes
+from sgan_lightning.evaluation.extractors import OnnxAttributes, fit_probes
 from sgan_lightning.files import user_path
 from sgan_lightning.interfaces import Generator, LocalPath, StyleGenerator
 from sgan_lightning.interfaces.metric import Metric, Reference, Score, Trial
@@ -19,25 +19,13 @@ MOST_LABELLED = 50000  # real images that a classifier is fitted to
 
 
 def fit_attributes(features: Tensor, labels: Tensor) -> Callable[[Tensor], Tensor]:
-    """Fit a logistic regression for each label. Return a function from features to logits [N, labels]."""
-    from sklearn.linear_model import LogisticRegression
-    from sklearn.preprocessing import StandardScaler
-
-    present = (labels > 0.5).numpy()
+    """Fit a classifier for each label that varies. Return a function from features to logits [N, labels]."""
+    present = labels > 0.5
     if present.shape[1] == 2 and (present[:, 0] != present[:, 1]).all():
         present = present[:, :1]  # two classes are one attribute
-    attributes = [column for column in present.T if column.any() and not column.all()]
-    if not attributes:
+    if not (varies := present.any(0) & ~present.all(0)).any():
         raise UserError("Separability needs real images of at least two classes.")
-    scaler = StandardScaler()
-    inputs = scaler.fit_transform(features.numpy())
-    probes = [LogisticRegression(C=0.01, max_iter=1000).fit(inputs, column) for column in attributes]
-
-    def logits(features: Tensor) -> Tensor:
-        inputs = scaler.transform(features.numpy())
-        return torch.from_numpy(np.stack([probe.decision_function(inputs) for probe in probes], 1))
-
-    return logits
+    return fit_probes(features, present[:, varies])
 
 
 def most_confident(logits: Tensor) -> Tensor:
@@ -119,7 +107,7 @@ class LinearSeparability(Metric):
             kept = most_confident(attribute)
             return torch.tensor([conditional_entropy(latents[kept], attribute[kept] > 0)])
 
-        latents = trial.over_latents(f"Latents in {space.upper()}", code)
+        latents = trial.over_latents(f"Collecting latents in {space.upper()}", code)
         entropies = trial.over_rows(f"Separating attributes in {space.upper()}", logits.T.float(), 1, unknown)
         protocol = {"attributes": logits.shape[1]}
         return Score(math.exp(entropies.sum()), False, protocol, caveat=_caveat(logits, latents.shape[1]))

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 from pathlib import Path
 from typing import TypeAlias
-from unicodedata import normalize
 
 import torch
 from torch import Tensor
@@ -15,7 +14,7 @@ from sgan_lightning.data.labels import find_column, read_csv
 from sgan_lightning.data.source import is_hidden
 from sgan_lightning.errors import UserError, suggest
 from sgan_lightning.files import user_path
-from sgan_lightning.latent.discovery.interfacegan import Labelled
+from sgan_lightning.latent.discovery.interfacegan import Labelled, folded
 from sgan_lightning.models.archive import SUFFIXES
 from sgan_lightning.models.conditioning import Label
 from sgan_lightning.models.latents import latents_of
@@ -92,7 +91,7 @@ class AttributeTable:
         if any("\n" in cell for line in lines for cell in line):
             raise UserError(f"{path} has an unclosed quote, or a line break within a cell.")
         header, *rows = lines
-        body, names = [row for row in rows if row != header], [_folded(name) for name in header]
+        body, names = [row for row in rows if row != header], [folded(name) for name in header]
         repeats = any(name and names.count(name) > 1 for name in names)
         if repeats or any(any(row[len(names) :]) for row in body):
             raise UserError(f"Every column of {path} needs a name of its own.")
@@ -101,14 +100,14 @@ class AttributeTable:
         self.path, self.point_column = path, str(find_column(names, None, POINT_COLUMNS))
         self.columns = {name: cells for name, *cells in zip_longest(names, *body, fillvalue="")}
         self._attributes = {
-            name: [_folded(cell) for cell in cells]
+            name: [folded(cell) for cell in cells]
             for name, cells in self.columns.items()
             if name and not find_column([name], None, POINT_COLUMNS)
         }
 
     def scores(self, attribute: str) -> Tensor:
         """Score each row for a column, a value or COLUMN=VALUE: above 0 if present, and NaN if unknown."""
-        name = _folded(attribute)
+        name = folded(attribute)
         if name in self._attributes:
             return self._measured(name)
         values = [(column, cell) for column, cells in self._attributes.items() for cell in set(cells) if cell]
@@ -144,10 +143,6 @@ class AttributeTable:
         numbers = {cell: float(cell.replace(",", ".")) for cell in known}
         middle = (min(numbers.values()) + max(numbers.values())) / 2
         return torch.tensor([numbers.get(cell, math.nan) - middle for cell in cells])
-
-
-def _folded(text: str) -> str:
-    return normalize("NFKC", text).casefold()
 
 
 def _maybe_thousands(numbers: Sequence[str]) -> str | None:

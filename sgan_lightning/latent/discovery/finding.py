@@ -2,19 +2,21 @@
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import torch
-from torch import Tensor
+import torch.nn.functional as F
+from torch import Tensor, nn
 
 from sgan_lightning import console
 from sgan_lightning.console import progress
 from sgan_lightning.errors import UserError, suggest
 from sgan_lightning.files import claiming, refuse_existing, user_path
-from sgan_lightning.latent.discovery import interfacegan, text, unsupervised
+from sgan_lightning.latent.discovery import interfacegan, text
 from sgan_lightning.latent.discovery.annotations import Labels, read_labels
 from sgan_lightning.latent.editing import STRENGTHS, Direction, strength_sheet, sweep
 from sgan_lightning.latent.projection.search import Progress
@@ -109,14 +111,62 @@ class Search:
 def by_components(search: Search) -> Found:
     """Find GANSpace's or SeFa's directions. Their signs are arbitrary, so a run's checkpoints share them."""
     if search.method == "sefa":
-        vectors, shares = unsupervised.sefa(search.model, search.rows)
+        vectors, shares = _sefa(search.model, search.rows)
     else:  # the principal components of W (Härkönen et al., 2020)
-        vectors, shares = unsupervised.eigenvectors(search.sample.codes.T.cov())
+        vectors, shares = _eigenvectors(search.sample.codes.T.cov())
     ranks = range(min(search.count, len(vectors)))
     if latest := _model_of_run(search.model):
         for rank, (reference, _) in enumerate(by_components(replace(search, model=latest)).values()):
             vectors[rank] *= -1 if vectors[rank] @ reference < 0 else 1
     return {f"{search.method}{rank:02d}": search.scaled(vectors[rank], shares[rank]) for rank in ranks}
+
+
+def _sefa(model: Model, rows: Sequence[int] | None) -> tuple[Tensor, Tensor]:
+    """Return AᵀA's eigenvectors, where A stacks the weights that read the latent (Shen and Zhou, 2021)."""
+    weights = _reading_weights(model, rows)
+    if not weights:
+        raise UserError("SeFa needs a dense layer that reads the latent, and these layers have none.")
+    stacked = F.normalize(torch.cat(weights).cpu())  # so that all units weigh the same
+    return _eigenvectors(stacked.T @ stacked)
+
+
+def _eigenvectors(matrix: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the unit eigenvectors as rows, the most important first, and their shares of the trace."""
+    values, columns = torch.linalg.eigh(matrix.double())
+    vectors = columns.T.flip(0)
+    # A sign is arbitrary, and would otherwise differ between machines.
+    vectors *= vectors.gather(1, vectors.abs().argmax(1, keepdim=True)).sign()
+    return vectors.float(), (values.flip(0) / values.sum()).float()
+
+
+@torch.no_grad()
+def _reading_weights(model: Model, rows: Sequence[int] | None) -> list[Tensor]:
+    """Find the matrices that read those rows of ws, or z, by watching the generator run."""
+    weights: list[Tensor] = []
+
+    def watch(module: nn.Module, inputs: tuple[Any, ...]) -> None:
+        given, weight, size = inputs[0] if inputs else None, module.get_parameter("weight"), wanted.shape[1]
+        if not isinstance(given, Tensor) or given.shape != (1, weight.shape[1]) or given.shape[1] < size:
+            return
+        # Labels may follow the latent, and a normalisation may scale it.
+        if F.cosine_similarity(given[:, :size], wanted).max() > 0.9999:
+            weights.append(weight[:, :size])
+
+    with ExitStack() as hooks:
+        for name, parameter in model.generator.named_parameters():
+            owner, _, kind = name.rpartition(".")
+            if kind == "weight" and parameter.ndim == 2:
+                hooks.enter_context(model.generator.get_submodule(owner).register_forward_pre_hook(watch))
+        if model.has_w:
+            generator = model.style_generator("SeFa")
+            ws = torch.randn(generator.num_ws, generator.w_dim, generator=torch.Generator().manual_seed(0))
+            ws = ws.to(model.device)
+            wanted = ws if rows is None else ws[list(rows)]
+            model.synthesize(ws[None])
+        else:
+            wanted = model.latents([0])
+            model.forward(wanted, model.labels([0]))
+    return weights
 
 
 def by_dimensions(search: Search) -> Found:

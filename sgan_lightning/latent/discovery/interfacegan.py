@@ -14,7 +14,7 @@ from sgan_lightning.console import progress
 from sgan_lightning.data.preparation import spread
 from sgan_lightning.errors import UserError, suggest
 from sgan_lightning.evaluation import find_extractor
-from sgan_lightning.evaluation.extractors import OnnxAttributes
+from sgan_lightning.evaluation.extractors import OnnxAttributes, fit_probes
 from sgan_lightning.evaluation.references import open_reals
 from sgan_lightning.evaluation.subjects import batch_size
 from sgan_lightning.files import user_path
@@ -56,9 +56,13 @@ class Labelled:
         return sides[0], sides[1]
 
 
+def folded(text: str) -> str:
+    return normalize("NFKC", text).casefold()
+
+
 def find_name(name: str, known: Sequence[str]) -> str:
     for candidate in sorted(known, key=lambda candidate: candidate != name):
-        if normalize("NFKC", candidate).casefold() == normalize("NFKC", name).casefold():
+        if folded(candidate) == folded(name):
             return candidate
     raise UserError(f"There is no attribute or class '{name}'. {suggest(name, known)}")
 
@@ -127,15 +131,11 @@ def fit_classifier(
     model: Model, source: str | Path, features: str, weights: str | None, names: Sequence[str]
 ) -> Classifier:
     """Fit a logistic regression for each of these classes of real images, on a pretrained network."""
-    from sklearn.linear_model import LogisticRegression
-    from sklearn.pipeline import make_pipeline
-    from sklearn.preprocessing import StandardScaler
-
     reals = open_reals(model, {"source": str(source), "conditional": True})
     classes, chosen = reals.spec.classes, torch.as_tensor(spread(len(reals), MOST_REALS))
-    labels = reals.labels(chosen.tolist()) > 0.5
-    truths = {name: labels[:, classes.index(find_name(name, classes))] for name in names}
-    for name, truth in truths.items():
+    columns = [classes.index(find_name(name, classes)) for name in names]
+    truths = reals.labels(chosen.tolist())[:, columns] > 0.5
+    for name, truth in zip(names, truths.T, strict=True):
         if truth.all() or not truth.any():
             raise UserError(f"To learn '{name}', {source} must hold images with it and images without it.")
     extract, batches = find_extractor(features, weights).load(model.spec, model.device), []
@@ -143,18 +143,8 @@ def fit_classifier(
         for indices in chosen.split(batch_size(model.spec)):
             batches.append(extract(reals.read(indices.tolist())[0].to(model.device)).cpu())
             advance(len(indices))
-    probes = {
-        name: make_pipeline(
-            StandardScaler(), LogisticRegression(C=0.01, max_iter=1000, class_weight="balanced")
-        ).fit(torch.cat(batches).numpy(), truth.numpy())
-        for name, truth in truths.items()
-    }
-
-    def classifier(pixels: Tensor) -> dict[str, Tensor]:
-        seen = extract(pixels).cpu().numpy()
-        return {name: torch.from_numpy(probe.decision_function(seen)) for name, probe in probes.items()}
-
-    return classifier
+    logits = fit_probes(torch.cat(batches), truths, balanced=True)
+    return lambda pixels: dict(zip(names, logits(extract(pixels).cpu()).T, strict=True))
 
 
 def own_classes(model: Model, sample: Sample) -> Labelled:

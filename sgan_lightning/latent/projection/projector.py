@@ -1,11 +1,13 @@
 """Projection from start to end, in memory: reading the images, searching, tuning and attribution."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from statistics import fmean, stdev
+from typing import Any, Literal, Self, TypeAlias
 
 import torch
 from PIL import Image
@@ -19,7 +21,6 @@ from sgan_lightning.evaluation.lpips import LPIPS, vgg_weights
 from sgan_lightning.evaluation.references import data_settings, preparation
 from sgan_lightning.files import user_path
 from sgan_lightning.images import grid, to_float, to_picture
-from sgan_lightning.latent.projection.attribution import EACH, STARTS, Thresholds, Verdict
 from sgan_lightning.latent.projection.search import (
     Prior,
     Progress,
@@ -39,6 +40,12 @@ Images: TypeAlias = str | Path | Tensor  # an image file, a SOURCE, or uint8 [N,
 SPACES = ("w", "w+")
 TUNE_STEPS = 350
 MOST_TUNED = 32  # images; each keeps its VGG-16 features in memory
+Verdict: TypeAlias = Literal["own", "unclear", "other"]
+
+STARTS = 6  # a single search sometimes misses an image that the model did draw
+EACH = 8  # references with constant noise, and as many with random noise
+MARGIN = 2  # eight references understate the worst case
+SPREAD = 3.18  # deviations that bound 99% of new draws, given 8: t(0.99, 7) · √(1 + 1/8)
 
 
 @dataclass(frozen=True)
@@ -113,6 +120,29 @@ class Projection:
 
     def _repr_png_(self) -> bytes | None:
         return self.picture()._repr_png_()
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    """The highest LPIPS for each verdict of attribution (Karras et al., 2020, section 5.1).
+
+    A model's own images project more exactly than others do, but less so if their noise was random.
+    """
+
+    own: float
+    unclear: float
+
+    @classmethod
+    def from_references(cls, lpips: Sequence[float]) -> Self:
+        # With random noise the errors differ tenfold between images, about log-normally.
+        logs = [math.log(max(error, 1e-9)) for error in lpips[EACH:]]
+        likely = math.exp(fmean(logs) + SPREAD * stdev(logs))
+        # One failed search among the references must not let real images pass as own.
+        usual = sorted(lpips[:EACH])[-2]
+        return cls(MARGIN * usual, max(MARGIN * max(lpips), likely))
+
+    def verdict(self, lpips: float) -> Verdict:
+        return "own" if lpips <= self.own else "unclear" if lpips <= self.unclear else "other"
 
 
 def project(model: AnyModel, images: Images, **options: Any) -> list[Projection]:
