@@ -1,6 +1,6 @@
 """Trained models: finding them, reading and writing every format, and drawing from them."""
 
-from sgan_lightning.models.conditioning import fit_labels, has_label_vectors, without_training_labels
+from sgan_lightning.models.conditioning import has_label_vectors
 from sgan_lightning.models.exporting import export
 from sgan_lightning.models.generating import generate, write_dataset, write_grid, write_images
 from sgan_lightning.models.model import Model, load
@@ -11,7 +11,6 @@ from sgan_lightning.models.summary import info
 __all__ = [
     "Model",
     "export",
-    "fit_labels",
     "generate",
     "has_label_vectors",
     "info",
@@ -20,7 +19,6 @@ __all__ = [
     "read_snapshot",
     "restore",
     "save",
-    "without_training_labels",
     "write_dataset",
     "write_grid",
     "write_images",

@@ -90,7 +90,7 @@ def _trace(model: Model) -> Any:
             verbose=False,
         )
     assert program is not None
-    proto = program.model_proto
+    proto: Any = program.model_proto
     graph = proto.graph
     values = *graph.input, *graph.output, *graph.value_info, *graph.initializer
     for part in (proto, graph, *graph.node, *values):  # each holds a stack trace, full of local paths

@@ -36,12 +36,13 @@ from sgan_lightning.models.space import check_seeds
 from sgan_lightning.nn import full_precision
 
 Images: TypeAlias = str | Path | Tensor  # an image file, a SOURCE, or uint8 [N, C, H, W]
+Verdict: TypeAlias = Literal["own", "unclear", "other"]
 
 SPACES = ("w", "w+")
 TUNE_STEPS = 350
 MOST_TUNED = 32  # images; each keeps its VGG-16 features in memory
-Verdict: TypeAlias = Literal["own", "unclear", "other"]
 
+# Attribution compares with references, which are images that the model drew.
 STARTS = 6  # a single search sometimes misses an image that the model did draw
 EACH = 8  # references with constant noise, and as many with random noise
 MARGIN = 2  # eight references understate the worst case
