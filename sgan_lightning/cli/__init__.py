@@ -12,17 +12,12 @@ import typer
 from typer.core import TyperGroup
 
 from sgan_lightning.allocator import keep_freed_memory
-from sgan_lightning.cli.benchmark import benchmark
 from sgan_lightning.cli.data import data
-from sgan_lightning.cli.download import download
-from sgan_lightning.cli.drawing import generate, info, interpolate, mix
+from sgan_lightning.cli.drawing import export, generate, info, interpolate, mix, studio
 from sgan_lightning.cli.editing import blend, directions, drag, edit, project
 from sgan_lightning.cli.evaluate import evaluate
-from sgan_lightning.cli.experiments import compare, sweep, timelapse
-from sgan_lightning.cli.export import export
-from sgan_lightning.cli.inspect import config, plugins
-from sgan_lightning.cli.studio import studio
-from sgan_lightning.cli.train import resume, train
+from sgan_lightning.cli.experiments import benchmark, compare, sweep
+from sgan_lightning.cli.train import config, download, plugins, resume, timelapse, train
 from sgan_lightning.errors import UserError
 
 COMMANDS: dict[str, list[Callable[..., None]]] = {
@@ -57,6 +52,7 @@ app = typer.Typer(
     cls=_GroupedHelp,
     help="Train, compare and use every generation of StyleGAN.",
     no_args_is_help=True,
+    subcommand_metavar="COMMAND [ARGS]...",
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
@@ -65,20 +61,13 @@ for command in chain(*COMMANDS.values()):
     app.command()(command)
 
 
-def _print_version(asked: bool) -> None:
+@app.callback(invoke_without_command=True)
+def _options(
+    asked: Annotated[bool, typer.Option("--version", help="Show the version and exit.")] = False,
+) -> None:
     if asked:
         print(f"sgan-lightning {version('sgan-lightning')}")
         raise typer.Exit
-
-
-@app.callback()
-def _options(
-    _: Annotated[
-        bool,
-        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit."),
-    ] = False,
-) -> None:
-    pass
 
 
 def _write_any_text() -> None:

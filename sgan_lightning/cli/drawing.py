@@ -1,4 +1,4 @@
-"""`sgan info`, `generate`, `mix` and `interpolate`. Each passes its options on to a function."""
+"""The commands that use a model. Each passes its options on to a function."""
 
 import json
 import re
@@ -136,3 +136,41 @@ def interpolate(
     """Film a smooth walk through seeds or saved latents."""
     context.params["through"] = through or None
     say(f"Wrote {sgan_lightning.interpolate(**context.params)}")
+
+
+def export(
+    context: Context,
+    model: options.ModelArgument,
+    format: Annotated[str, Option(help="The format to write: safetensors, onnx, rosinality or hub.")],
+    out: Annotated[Path, Option(help="The file to write, or for hub the folder.")],
+    half: Annotated[bool, Option("--half", help="Store the weights as float16, in half the space.")] = False,
+    overwrite: options.OverwriteOption = False,
+) -> None:
+    """Write a model's generator in another format."""
+    from sgan_lightning.models import export
+
+    say(f"Wrote {export(**context.params)}")
+
+
+def studio(
+    context: Context,
+    model: options.ModelArgument,
+    directions: Annotated[
+        list[Path] | None,
+        Option(help="Files or folders from `sgan directions`, to edit with.", show_default="GANSpace's"),
+    ] = None,
+    out: Annotated[Path, Option(help="The folder that Save writes to.")] = Path("studio"),
+    port: Annotated[
+        int | None, Option(help="The port to listen on.", show_default="7860, or any free one")
+    ] = None,
+    weights: Annotated[str | None, Option(help="A file of VGG-16's weights, to spare a download.")] = None,
+    clip_weights: Annotated[str | None, Option(help="A file of CLIP's weights, to spare a download.")] = None,
+    device: options.DeviceOption = "auto",
+    precision: options.PrecisionOption = "auto",
+) -> None:
+    """Explore a model or a run in the browser."""
+    from sgan_lightning.studio import launch
+
+    with launch(**context.params | {"directions": directions or ()}) as running:
+        say(f"The studio is at {running.url}\nKeep that address to yourself. Ctrl-C stops it.")
+        running.wait()

@@ -61,11 +61,8 @@ def evaluate(
 
 
 def _overridden(sections: dict[str, dict[str, Any]], overrides: list[str]) -> dict[str, dict[str, Any]]:
-    from omegaconf import OmegaConf
+    from sgan_lightning.config import compose
 
-    from sgan_lightning.config.layers import read_override
-
-    merged: Any = sections
     for override in overrides:
         section, _, setting = override.partition("=")[0].partition(".")
         if not setting or "=" not in override:
@@ -74,5 +71,4 @@ def _overridden(sections: dict[str, dict[str, Any]], overrides: list[str]) -> di
             )
         if section not in sections:
             raise UserError(f"'{section}' in {override} is not among --metrics. {suggest(section, sections)}")
-        merged = OmegaConf.to_container(OmegaConf.merge(merged, read_override(override)), resolve=False)
-    return merged
+    return compose.overrides([sections, *overrides])

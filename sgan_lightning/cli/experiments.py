@@ -1,16 +1,18 @@
-"""The commands for many runs and for reports on runs: `sweep`, `compare` and `timelapse`."""
+"""The commands that test an idea: `sweep`, `compare` and `benchmark`."""
 
+import json
 from collections.abc import Callable
+from contextlib import nullcontext
+from datetime import timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from sgan_lightning.cli.options import FpsOption, OverwriteOption, ScaleOption, VideoOption
+import sgan_lightning
+from sgan_lightning.cli import options
+from sgan_lightning.console import say
 from sgan_lightning.errors import UserError
-
-if TYPE_CHECKING:
-    from sgan_lightning.reports import Comparison
 
 
 def sweep(
@@ -43,12 +45,11 @@ def sweep(
     dry_run: Annotated[bool, Option("--dry-run", help="Check and list the runs, and train none.")] = False,
 ) -> None:
     """Train the runs of a sweep, or continue them, and compare them."""
-    from sgan_lightning import sweeps
-    from sgan_lightning.console import say
+    from sgan_lightning.reports.tables import show
     from sgan_lightning.runs.folder import UNFINISHED
     from sgan_lightning.sweeps.space import read_arm, read_values
 
-    result = sweeps.sweep(
+    result = sgan_lightning.sweep(
         *configs or (),
         arms=_by_name(read_arm, arm),
         grid=_by_name(read_values, grid),
@@ -64,7 +65,7 @@ def sweep(
             print(number, job.run.path, "finished" if job.finished else "to train", sep="\t")
         return
     if result.comparison:
-        _show(result.comparison)
+        show(result.comparison)
     if result.failures:
         failed = [f"{name}: {cause}" for name, cause in result.failures.items()]
         raise UserError("\n  ".join(["These runs failed. The same command tries them again.", *failed]))
@@ -87,42 +88,48 @@ def compare(
         list[Path], Argument(metavar="RUN...", help="The run folders, or folders that hold runs.")
     ],
     out: Annotated[
-        Path | None,
-        Option(
-            help="The folder for the page and the CSV file; by default a sweep's own, or runs/comparison."
-        ),
+        Path | None, Option(help="The folder to write to; by default a sweep's own, or runs/comparison.")
     ] = None,
-    overwrite: Annotated[
-        bool, Option("--overwrite", help="Replace a page or CSV file that is there.")
-    ] = False,
+    overwrite: options.OverwriteOption = False,
 ) -> None:
     """Compare runs: what differs, their scores over seeds, and their samples."""
-    from sgan_lightning import reports
+    from sgan_lightning.reports.tables import show
 
-    _show(reports.compare(*runs, out=out, overwrite=overwrite))
-
-
-def _show(comparison: "Comparison") -> None:
-    from rich.console import Console
-
-    from sgan_lightning.reports.tables import for_terminal
-
-    Console().print(for_terminal(comparison))
+    show(sgan_lightning.compare(*runs, out=out, overwrite=overwrite))
 
 
-def timelapse(
-    run: Annotated[Path, Argument(help="The run folder.")],
-    out: VideoOption,
-    seconds: Annotated[
-        float | None,
-        Option(help="How long the video lasts.", show_default="half a second for each grid, from 2 to 30"),
-    ] = None,
-    fps: FpsOption = 25,
-    scale: ScaleOption = 1,
-    overwrite: OverwriteOption = False,
+def benchmark(
+    configs: options.ConfigsArgument,
+    steps: Annotated[
+        int, Option(min=1, help="How many steps to time. It is rounded up to whole cycles of phases.")
+    ] = 32,
+    reference: Annotated[bool, Option("--reference", help="Use the plain reference operators.")] = False,
+    as_json: options.JsonOption = False,
 ) -> None:
-    """Make a video of a run's sample grids."""
-    from sgan_lightning.console import say
-    from sgan_lightning.reports.timelapse import timelapse
+    """Time an experiment's training and generating, with ADA held at p = 0.5."""
+    from sgan_lightning.benchmark import benchmark
+    from sgan_lightning.nn import reference_operators
 
-    say(f"Wrote {timelapse(run, out=out, seconds=seconds, fps=fps, scale=scale, overwrite=overwrite)}")
+    with reference_operators() if reference else nullcontext():
+        result = benchmark(*configs, steps=steps)
+    if as_json:
+        print(json.dumps(result, indent=2))
+        return
+    size = "×".join(map(str, result["size"]))
+    print(f"{size}, batch {result['batch']}, on {result['device']}, CPU threads: {result['threads']}")
+    print(
+        f"Training    {result['train_images_per_s']:8.1f} images/s ({result['seconds_per_kimg']:.2f} s/kimg)"
+    )
+    total, startup = timedelta(seconds=round(result["total_seconds"])), result["startup_seconds"]
+    print(f"Total time  {total!s:>8} for {result['kimg']:,g} kimg ({startup:.0f} s of start-up, no scores)")
+    print(f"Generating  {result['generate_images_per_s']:8.1f} images/s")
+    if result["peak_memory_mb"]:
+        above = result["memory_above_imports_mb"]
+        print(f"Peak memory {result['peak_memory_mb']:8.0f} MB ({above:.0f} above the level after imports)")
+    print(
+        f"Arithmetic  {result['gflop_per_image']:8.2f} GFLOP an image, at {result['share_of_peak']:.0%} "
+        f"of the measured peak of {result['peak_gflop_per_s']:,.0f} GFLOP/s"
+    )
+    for phase, seconds in result["seconds_per_step"].items():
+        replay = {True: "  replayable", False: "  not replayable", None: ""}[result["replayable"].get(phase)]
+        print(f"  {phase:<16}{seconds * 1000:8.1f} ms a step{replay}")

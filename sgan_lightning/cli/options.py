@@ -9,6 +9,13 @@ LAYERS = "coarse, middle, fine, all, or ranges such as 0-3,6"
 POINTS = "seeds, SEED:CLASS, saved latents and generated PNGs, such as 0-3,7:iris,face.npz"
 SEEDS = "--seeds", "--latents"
 
+ConfigsArgument = Annotated[
+    list[str],
+    Argument(
+        metavar="CONFIG... [KEY=VALUE...]",
+        help="YAML files or built-in names, merged left to right, then overrides.",
+    ),
+]
 ModelArgument = Annotated[
     str, Argument(help="A run folder, a model file, an https address, hf://OWNER/REPO/FILE or demo.")
 ]

@@ -1,15 +1,14 @@
 """Lays out a comparison as tables, which the terminal, the page, the CSV file and W&B share."""
 
 import csv
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-from rich.console import Group, RenderableType
+from rich.console import Console
 from rich.table import Column, Table
-from rich.text import Text
 
 from sgan_lightning.files import replacing, spreadsheet_text
 from sgan_lightning.reports.comparison import Comparison, Measure, Result
@@ -90,22 +89,19 @@ def write_csv(table: ReportTable, path: Path) -> None:
         csv.writer(file, quoting=csv.QUOTE_NONNUMERIC).writerows(lines)
 
 
-def for_terminal(comparison: Comparison) -> Group:
+def show(comparison: Comparison) -> None:
+    """Print the runs, their differences and their rankings."""
     rankings = [ranking_table(comparison, measure) for measure in comparison.measures]
     tables = [runs_table(comparison), differences_table(comparison)]
-    tables += rankings or [ReportTable("Scores", [], [], [NO_SCORES])]
-    return Group(*(part for table in tables for part in _drawn(table)))
-
-
-def _drawn(table: ReportTable) -> Iterator[RenderableType]:
-    yield Text(table.title, style="bold underline")
-    columns = (Column(Text(column), overflow="fold") for column in table.columns)
-    drawn = Table(*columns, box=None, pad_edge=False)
-    for row in table.rows:
-        drawn.add_row(*map(Text, row))
-    if table.rows:
-        yield drawn
-    yield from (Text(note, style="dim") for note in (*table.notes, ""))
+    console = Console(markup=False, emoji=False, highlight=False)
+    for table in tables + (rankings or [ReportTable("Scores", [], [], [NO_SCORES])]):
+        console.print(table.title, style="bold underline")
+        drawn = Table(*(Column(name, overflow="fold") for name in table.columns), box=None, pad_edge=False)
+        for row in table.rows:
+            drawn.add_row(*row)
+        if table.rows:
+            console.print(drawn)
+        console.print(*table.notes, "", sep="\n", style="dim")
 
 
 def _cells(result: Result) -> list[str]:

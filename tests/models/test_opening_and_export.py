@@ -84,9 +84,7 @@ def test_the_fingerprint_covers_buffers(model):
 
 
 def test_the_commands_import_nothing_heavy():
-    script = (
-        "import sys, sgan_lightning.cli.export, sgan_lightning.cli.drawing; print('torch' in sys.modules)"
-    )
+    script = "import sys, sgan_lightning.cli.drawing; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"
 
 
