@@ -1,13 +1,9 @@
 """From settings to an ImageSet: list the source, fill in `auto`, prepare, attach labels and report."""
 
 import hashlib
-import os
-import uuid
-from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -29,33 +25,26 @@ from sgan_lightning.data.preparation import (
 )
 from sgan_lightning.data.report import LEFT_OUT, Report, describe_records, some
 from sgan_lightning.data.settings import DataSettings
-from sgan_lightning.data.source import Listing, Source, locate, open_source
+from sgan_lightning.data.source import Source, locate, open_source
 from sgan_lightning.errors import UserError
 from sgan_lightning.files import cache_dir
 from sgan_lightning.interfaces import ImageSpec
 
 CACHE_VERSION = 3  # of the cache's layout
 
-_scans: Counter[str] = Counter()  # so that a script's second training lists its data afresh
 
-
-def open_images(settings: DataSettings, *, ranks: int = 1) -> ImageSet:
-    """Prepare the images unless that is done already, and say what was found.
-
-    If several `ranks` of a launch call this, one lists the source for all.
-    """
-    images, report = inspect_images(settings, ranks=ranks)
+def open_images(settings: DataSettings) -> ImageSet:
+    """Prepare the images unless that is done already, and say what was found."""
+    images, report = inspect_images(settings)
     report.show()
     return images
 
 
-def inspect_images(settings: DataSettings, *, ranks: int = 1) -> tuple[ImageSet, Report]:
+def inspect_images(settings: DataSettings) -> tuple[ImageSet, Report]:
     """Do what `open_images` does, but return the report instead of showing it."""
     version: Any = settings.version
     try:
-        return _Opening(
-            replace(settings, source=locate(settings.source), reader_version=version), ranks
-        ).finish()
+        return _Opening(replace(settings, source=locate(settings.source), reader_version=version)).finish()
     except OSError as error:
         raise UserError(
             f"Cannot prepare {settings.source}: {str(error).rstrip('.')}. Check that it is readable and that "
@@ -66,9 +55,9 @@ def inspect_images(settings: DataSettings, *, ranks: int = 1) -> tuple[ImageSet,
 class _Opening:
     """Opens a source. The cheap checks run on construction, before any image is decoded."""
 
-    def __init__(self, settings: DataSettings, ranks: int) -> None:
+    def __init__(self, settings: DataSettings) -> None:
         self.settings, self.source = settings, open_source(settings)
-        self.listing = _scan_once(self.source) if ranks > 1 else self.source.scan()
+        self.listing = self.source.scan()
         self.notes, self.warnings = list(self.listing.notes), list[str]()
         if not self.listing.names:
             others = some([f"{kind} ({count:,})" for kind, count in self.listing.ignored.items()], 8)
@@ -206,25 +195,6 @@ class _Opening:
             warnings=self.warnings,
             **found,
         )
-
-
-def _scan_once(source: Source) -> Listing:
-    """Let the first rank to arrive list the source, and leave its listing in the cache for the others."""
-    if not isinstance(source.location, Path):
-        return source.scan()
-    _scans[name := cache.key(_launch(), source.settings)] += 1
-    return Listing(**cache.memoized(cache.key(name, _scans[name]), lambda: asdict(source.scan())))
-
-
-def _launch() -> object:
-    """Return a value that the ranks of this launch share before they can talk, and no other process has."""
-    if errors := os.environ.get("TORCHELASTIC_ERROR_FILE"):  # SCRATCH/attempt_N/RANK/error.json
-        return str(Path(errors).parent.parent)
-    if int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
-        return [os.environ.get(f"SLURM_{part}") for part in ("JOB_ID", "RESTART_COUNT", "STEP_ID")]
-    if os.environ.get("LOCAL_RANK", "0") == "0" or "SGAN_LAUNCH" not in os.environ:
-        os.environ["SGAN_LAUNCH"] = uuid.uuid4().hex  # Lightning's first rank passes it on to the others
-    return os.environ["SGAN_LAUNCH"]
 
 
 def _digest(*parts: object) -> str:

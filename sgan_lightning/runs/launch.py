@@ -106,8 +106,7 @@ def _launch(asked: Experiment, run: Run, parent: Path | None = None) -> Run:
             console.quiet = True
         elif was_started:
             stack.enter_context(run.locked())
-        opener = partial(open_images, ranks=trainer.world_size)
-        experiment, images, checkpoint = checks.check_folder(asked, run, opener)
+        experiment, images, checkpoint = checks.check_folder(asked, run, open_images)
         _say_derived(asked, experiment)
         module = checks.checked_module(experiment, images, trainer.world_size)
         checkpoint = checkpoint or parent

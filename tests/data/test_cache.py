@@ -6,10 +6,9 @@ import time
 
 import pytest
 
-from sgan_lightning.data import DataSettings, cache, open_images, opening
+from sgan_lightning.data import cache
 from sgan_lightning.errors import UserError
 from sgan_lightning.files import cache_dir
-from sgan_plugins.sources.folder import Folder
 
 NAMES = [f"{index % 2}/{index}.png" for index in range(10)]
 
@@ -104,27 +103,3 @@ def test_a_cache_with_no_lock_service_works(make_folder, inspect, monkeypatch):
 
     monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", refuse)
     assert len(inspect(make_folder(*NAMES))[0]) == 10
-
-
-@pytest.mark.parametrize(
-    "ranks",
-    [
-        [{}, {"LOCAL_RANK": "1"}],
-        [{"TORCHELASTIC_ERROR_FILE": f"/scratch/job/attempt_0/{rank}/error.json"} for rank in (1, 0)],
-        [{"SLURM_STEP_NUM_TASKS": "2", "SLURM_JOB_ID": "7", "SLURM_STEP_ID": "0"}] * 2,
-    ],
-    ids=["lightning", "torchrun", "srun"],
-)
-def test_one_rank_lists_the_source_for_all(make_folder, inspect, monkeypatch, ranks):
-    scans, entries = [], Folder.entries
-    monkeypatch.setattr(Folder, "entries", lambda self: scans.append(1) or entries(self))
-    monkeypatch.setenv("SGAN_LAUNCH", "an earlier launch")
-    settings = DataSettings(source=str(make_folder(*NAMES)))
-    for environment in ranks:
-        opening._scans.clear()  # each is a new process
-        for name, value in environment.items():
-            monkeypatch.setenv(name, value)
-        assert len(open_images(settings, ranks=2)) == 10
-    assert len(scans) == 1
-    make_folder("new.png")
-    assert len(open_images(settings, ranks=2)) == 11
