@@ -152,13 +152,9 @@ def spreadsheet_text(text: str) -> str:
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
-class BusyError(UserError):
-    """Another process holds the lock."""
-
-
 @contextmanager
 def locked(path: Path, busy: str, *, wait: bool = False) -> Iterator[None]:
-    """Hold the lock file `path`. If it is taken, raise `BusyError(busy)`; or with `wait`, say it and wait.
+    """Hold the lock file `path`. If it is taken, raise `UserError(busy)`; or with `wait`, say it and wait.
 
     The system ends the lock with its process. Where a network folder has no lock service, a marker file
     stands in, which outlives a process that is killed on another machine.
@@ -175,7 +171,7 @@ def locked(path: Path, busy: str, *, wait: bool = False) -> Iterator[None]:
             held, busy = _try(lock), f"{busy} If that process is gone, delete {lock.lock_file}."
     if not held:
         if not wait:
-            raise BusyError(busy)
+            raise UserError(busy)
         say(busy)
         lock.acquire()
     try:

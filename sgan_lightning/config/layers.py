@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
-from itertools import islice
 from pathlib import Path
 from typing import Any, Self, TypeAlias, cast
 
@@ -22,8 +21,7 @@ from sgan_lightning.interfaces import InMemorySource, LocalPath
 Config: TypeAlias = dict[Any, Any]
 ConfigSource: TypeAlias = str | Path | Mapping[str, Any]
 
-MAX_EXTENDS = 32  # in one chain
-MAX_LAYERS = 256
+MAX_FILES = 256
 MAX_BYTES = 1 << 20
 
 
@@ -62,11 +60,7 @@ def is_override(argument: ConfigSource) -> bool:
 def read_layers(sources: Sequence[ConfigSource]) -> list[Layer]:
     """Return the layers in order. What a file `extends` comes before it, unless it has come already."""
     seen: set[Path] = set()
-    expanded = (layer for source in sources for layer in _expand(source, Path(), (), seen))
-    layers = list(islice(expanded, MAX_LAYERS + 1))
-    if len(layers) > MAX_LAYERS:
-        raise UserError(f"The configuration extends more than {MAX_LAYERS} files.")
-    return layers
+    return [layer for source in sources for layer in _expand(source, Path(), (), seen)]
 
 
 def read_override(argument: str) -> Config:
@@ -127,8 +121,8 @@ def _expand(source: ConfigSource, folder: Path, chain: tuple[Path, ...], seen: s
         if chain and path in seen:  # applying a shared parent again would undo its first child
             return
         seen.add(path)
-        if len(chain) >= MAX_EXTENDS:
-            raise UserError(f"`extends` is nested more than {MAX_EXTENDS} deep at {path}.")
+        if len(seen) > MAX_FILES:
+            raise UserError(f"The configuration extends more than {MAX_FILES} files.")
         config, folder, chain = read_file(path), path.parent, (*chain, path)
     parents = config.pop("extends", None) or []
     for parent in parents if isinstance(parents, list) else [parents]:

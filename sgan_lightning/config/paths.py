@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 from pydantic import BaseModel
 
 from sgan_lightning.config import schema
+from sgan_lightning.data.cache import file_stamp
 from sgan_lightning.files import user_path
 from sgan_lightning.interfaces.settings import PathText
 
@@ -82,20 +83,15 @@ def digest(path: PurePath | str) -> str | None:
         return None if Path(path).is_absolute() else str(path)
     root = user_path(path).resolve()
     if root.is_file():
-        return _file_digest(root)
+        return _sha256(root, file_stamp(root))
     if not root.is_dir():
         return None
     files = sorted(file.relative_to(root).as_posix() for file in root.rglob("*") if file.is_file())
-    listing = [(name, _file_digest(root / name)) for name in files]
+    listing = [(name, _sha256(root / name, file_stamp(root / name))) for name in files]
     return hashlib.sha256(ascii(listing).encode()).hexdigest()
 
 
-def _file_digest(path: Path) -> str:
-    status = path.stat()
-    return _sha256(path, (status.st_size, status.st_mtime_ns, status.st_ctime_ns))
-
-
 @cache
-def _sha256(path: Path, version: tuple[int, ...]) -> str:
+def _sha256(path: Path, stamp: str) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

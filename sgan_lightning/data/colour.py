@@ -69,12 +69,10 @@ def _converted(
     """Convert at the file's full depth, since 8 bits of linear or HDR values lose the shadows."""
     if image.format == "HEIF":
         values = np.asarray(pi_heif.open_heif(content, convert_hdr_to_8bit=False, hdr_to_16bit=False))
+    elif image.format == "PNG":
+        values = imagecodecs.png_decode(content)
     else:
-        values = (
-            imagecodecs.png_decode(content)
-            if image.format == "PNG"
-            else imagecodecs.avif_decode(content, index=0)
-        )
+        values = imagecodecs.avif_decode(content, index=0)
     values = np.atleast_3d(values)
     white = 255 if values.dtype == np.uint8 else 2**bits - 1
     colours, alpha = np.split(values * np.float32(65535 / white), [1 if values.shape[2] < 3 else 3], 2)

@@ -81,9 +81,9 @@ def header(content: Content) -> tuple[tuple[int, int], bool]:
     """Return an image's width and height, and whether it is grey, without decoding it."""
     with explained():
         image = _peek(content, version=2)
-    return (
-        (image.shape[1::-1], image.shape[2] < 3) if isinstance(image, Deep) else (image.size, is_grey(image))
-    )
+    if isinstance(image, Deep):
+        return image.shape[1::-1], image.shape[2] < 3
+    return image.size, is_grey(image)
 
 
 def summary(content: Content, images: int, version: int) -> Summary | None:

@@ -10,8 +10,7 @@ from PIL import Image
 from sgan_lightning.console import progress
 from sgan_lightning.data.decoding import SUFFIXES
 from sgan_lightning.data.image_set import ImageSet
-from sgan_lightning.data.parallel import map_in_order
-from sgan_lightning.data.preparation import spread
+from sgan_lightning.data.preparation import map_in_order, spread
 from sgan_lightning.data.report import some
 from sgan_lightning.errors import UserError
 from sgan_lightning.files import claiming, replacing, user_path, write_text, writing

@@ -18,7 +18,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from sgan_lightning import ranks
 from sgan_lightning.data import DataSettings, ImageSet, open_images
-from sgan_lightning.data.parallel import cores, map_in_order
+from sgan_lightning.data.preparation import cores, map_in_order
 from sgan_lightning.errors import UserError
 from sgan_lightning.interfaces import InMemorySource, Schedule, Scheduled
 

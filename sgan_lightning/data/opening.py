@@ -134,11 +134,8 @@ class _Opening:
         if height * width > MAX_PIXELS:
             raise UserError(f"data.resolution {resolution} is past the limit of {MAX_PIXELS:,} pixels.")
         spec = ImageSpec(int(channels), int(height), int(width))
-        return (
-            spec,
-            replace(settings, resolution=resolution, channels=channels),
-            Frame.of(spec, settings, ranges),
-        )
+        settings = replace(settings, resolution=resolution, channels=channels)
+        return spec, settings, Frame.of(spec, settings, ranges)
 
     def _remembered(self, name: str, suggest: Callable[[Source, Sequence[str]], object]) -> Any:
         return cache.memoized(cache.key(self.identity, name), partial(suggest, self.source, self.names))

@@ -10,9 +10,12 @@ The last leaves an entry in the cache, which is a folder of these files. Each ha
 import hashlib
 import math
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from statistics import median_low
 from typing import Any, TypeVar
@@ -24,7 +27,6 @@ from sgan_lightning.data import cache
 from sgan_lightning.data.decoding import Content, Unreadable, header, summary
 from sgan_lightning.data.deep import Range, choose_ranges
 from sgan_lightning.data.fitting import Frame
-from sgan_lightning.data.parallel import map_in_order
 from sgan_lightning.data.source import Source
 from sgan_lightning.errors import UserError
 from sgan_lightning.files import cache_dir, replacing
@@ -58,6 +60,29 @@ def spread(total: int, count: int | None) -> np.ndarray:
     edges = np.arange(count + 1, dtype=np.int64) * total // count
     # RandomState, because NumPy promises never to change its stream.
     return edges[:-1] + (np.random.RandomState(0).random_sample(count) * np.diff(edges)).astype(np.int64)
+
+
+def cores(ranks: int = 1) -> int:
+    """Count the cores for each of this machine's `ranks`, within the container and the SLURM job."""
+    from joblib import cpu_count
+
+    own = cpu_count()
+    return max(min(own, int(os.environ.get("SLURM_CPUS_ON_NODE") or own) // ranks), 1)
+
+
+def map_in_order(
+    function: Callable[[Any], Result], items: Iterable[Any], chunk: int = 8, threads: int | None = None
+) -> Generator[Result, None, None]:
+    """Map in threads, only a little ahead of the reader. joblib and `Executor.map` would fill the memory."""
+    threads, remaining = threads or cores(), iter(items)
+    pending: deque[Future[list[Result]]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        while part := list(islice(remaining, chunk)):
+            pending.append(pool.submit(list, map(function, part)))
+            if len(pending) > 2 * threads:
+                yield from pending.popleft().result()
+        for future in pending:
+            yield from future.result()
 
 
 def map_images(

@@ -4,7 +4,7 @@ import os
 import pytest
 
 from sgan_lightning.errors import UserError
-from sgan_lightning.files import BusyError, locked, refuse_existing, replacing
+from sgan_lightning.files import locked, refuse_existing, replacing
 
 
 def test_a_failed_write_names_its_path_and_keeps_the_old_file(tmp_path):
@@ -37,7 +37,7 @@ def test_a_lock_excludes_with_or_without_a_lock_service(tmp_path, monkeypatch, s
     for _ in range(2):
         with (
             locked(tmp_path / "lock", "Taken."),
-            pytest.raises(BusyError, match="Taken"),
+            pytest.raises(UserError, match="Taken"),
             locked(tmp_path / "lock", "Taken."),
         ):
             pass

@@ -7,7 +7,7 @@ import threading
 import zipfile
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -122,7 +122,7 @@ class Arrays(Folder):
     def __init__(self, location: Path, settings: DataSettings) -> None:
         super().__init__(location, settings)
         self._lock = threading.Lock()  # NumPy parses headers with `ast`, which is not safe in threads
-        self._arrays: Callable[[Path], dict[str, Stored]] = lru_cache(maxsize=None)(arrays_in)
+        self._arrays = lru_cache(maxsize=None)(arrays_in)
         self._unpacked: dict[Stored, tuple[Path, cache.Lease]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:

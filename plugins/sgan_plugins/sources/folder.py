@@ -114,9 +114,7 @@ class Folder(Tree):
         listing = super().scan()
         others = [kind for kind in list(KINDS)[1:] if listing.ignored.keys() & set(KINDS[kind])]
         notes = [f"The folder's {kind} are left out; data.kind={kind} reads them instead" for kind in others]
-        return (
-            replace(listing, notes=[*listing.notes, *notes]) if notes and not self.settings.kind else listing
-        )
+        return listing if self.settings.kind else replace(listing, notes=[*listing.notes, *notes])
 
     def read_file(self, name: str) -> bytes:
         return read_file(f"{self.root}/{name}")

@@ -137,12 +137,8 @@ def _ffmpeg(
     """Yield ffmpeg's output, and a list that holds its log afterwards. Raise `UserError` if it was killed."""
     guards = f"-protocol_whitelist file -format_whitelist {CONTAINERS} -max_pixels {MAX_PIXELS}"
     command = [get_ffmpeg_exe(), *f"-nostdin -nostats -v level+info {guards} {decoder} -i".split()]
-    command += [
-        f"file:{path}",
-        "-vf",
-        ",".join(filters),
-        *f"-map 0:V:0 -fps_mode passthrough {output} -".split(),
-    ]
+    command += [f"file:{path}", "-vf", ",".join(filters)]
+    command += f"-map 0:V:0 -fps_mode passthrough {output} -".split()
     log: list[str] = []
     with (
         tempfile.TemporaryFile() as file,
