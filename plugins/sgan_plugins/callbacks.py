@@ -70,11 +70,8 @@ class ModelCheckpoint(callbacks.ModelCheckpoint):
 
 def _with_paths(state: dict[str, Any], change: Callable[[str], str]) -> dict[str, Any]:
     changed = {key: change(value) for key, value in state.items() if key.endswith("_path") and value}
-    return (
-        state
-        | changed
-        | {"best_k_models": {change(path): value for path, value in state["best_k_models"].items()}}
-    )
+    best = {change(path): value for path, value in state["best_k_models"].items()}
+    return state | changed | {"best_k_models": best}
 
 
 class LearningRateMonitor(callbacks.LearningRateMonitor):

@@ -29,7 +29,7 @@ from sgan_lightning.interfaces import Snapshot
 from sgan_lightning.models import restore, save
 from sgan_lightning.models.native import SafetensorsFormat
 from sgan_lightning.runs.folder import Run
-from sgan_lightning.runs.recovery import new_earlier_folder
+from sgan_lightning.runs.recorder import new_earlier_folder
 from sgan_lightning.training import GANModule
 from sgan_lightning.training.publishing import warn_on_error
 

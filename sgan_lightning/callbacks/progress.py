@@ -2,8 +2,9 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from datetime import timedelta
+from statistics import fmean
 from typing import Any
 
 from lightning import LightningModule, Trainer
@@ -26,12 +27,17 @@ class Progress(ProgressBar):
     """Shows a bar up to `Stop`'s kimg, with the values of `Stats`. Off a terminal it writes lines instead.
 
     Args:
-        slowdown: Gives for a kimg how much slower the rest of training will be, as when the networks grow.
+        costs: How long an image will take at evenly spaced kimg, if that changes as the networks grow.
     """
 
-    def __init__(self, *, slowdown: Callable[[float], float] = lambda kimg: 1) -> None:
+    def __init__(self, *, costs: Mapping[float, float] | None = None) -> None:
         super().__init__()
-        self.slowdown, self.enabled, self.values = slowdown, True, ""
+        self.costs, self.enabled, self.values = costs or {}, True, ""
+
+    def slowdown(self, kimg: float) -> float:
+        """Return how many times longer the images after `kimg` will take than the one at `kimg`."""
+        costs = [cost for point, cost in self.costs.items() if point >= kimg]
+        return fmean(costs) / costs[0] if costs else 1
 
     def disable(self) -> None:
         self.enabled = False

@@ -76,11 +76,8 @@ def _log_to_wandb(comparison: Comparison) -> None:
     wandb, settings = import_wandb(), replace(settings, name="comparison", tags=())
     try:
         with open_session(settings, comparison.page_file.parent, job_type="comparison") as session:
-            for key, make in (
-                ("comparison", tables.results_table),
-                ("differences", tables.differences_table),
-            ):
-                table = make(comparison)
+            results, differences = tables.results_table(comparison), tables.differences_table(comparison)
+            for key, table in ("comparison", results), ("differences", differences):
                 session.log({key: wandb.Table(list(table.columns), [list(row) for row in table.rows])})
     except (OSError, UserError, wandb.Error) as error:  # the comparison is written already
         warn(f"W&B did not get the comparison: {error}")

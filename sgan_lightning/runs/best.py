@@ -16,7 +16,7 @@ from sgan_lightning.evaluation import Evaluator
 from sgan_lightning.models import load
 from sgan_lightning.models.native import SafetensorsFormat
 from sgan_lightning.runs.folder import Run, model_kimg
-from sgan_lightning.runs.recovery import copy
+from sgan_lightning.runs.recorder import copy
 from sgan_lightning.training import GANModule
 from sgan_lightning.training.publishing import warn_on_error
 

@@ -2,7 +2,6 @@
 
 import math
 from contextlib import suppress
-from dataclasses import dataclass, field
 from statistics import fmean
 
 import numpy as np
@@ -21,23 +20,12 @@ FEWEST_STEPS = 100  # a shorter run is over before an estimate could be of use
 LONG_HOURS = 3
 
 
-@dataclass(frozen=True)
-class Estimate:
-    """The seconds that an image will take, at evenly spaced kimg through the rest of a run."""
-
-    seconds_per_image: dict[float, float] = field(default_factory=dict)
-
-    def slowdown(self, kimg: float) -> float:
-        """Return how many times longer the images after `kimg` will take than the one at `kimg`."""
-        costs = [cost for point, cost in self.seconds_per_image.items() if point >= kimg]
-        return fmean(costs) / costs[0] if costs else 1
-
-
 def estimate(
     module: GANModule, settings: TrainSettings, kimg: float, device: torch.device, ranks: int
-) -> Estimate:
+) -> dict[float, float]:
     """Say how long training will take from `kimg` on, and make sure that memory lasts to the full size.
 
+    Return the seconds that an image will take, at evenly spaced kimg through the rest of the run.
     On a CPU this lowers an "auto" micro-batch that would not fit. On a GPU training does that itself.
     """
     left, clocks = 1000 * (settings.last_kimg - kimg), {}
@@ -45,7 +33,7 @@ def estimate(
         stage = module.stage_at(images := round(1000 * point))
         clocks[point] = Clock(images, resolution=stage.resolution, stage_kimg=stage.kimg)
     if left < FEWEST_STEPS * value_at(settings.batch, clocks[kimg]):
-        return Estimate()
+        return {}
     costs, fitting, is_auto = {}, dict[float, float](), settings.micro_batch == "auto"
     for side, clock in {clock.resolution: clock for clock in clocks.values()}.items():
         batch = round(value_at(settings.batch, clock)) // ranks
@@ -73,7 +61,7 @@ def estimate(
         is_aided = module.about.get("config", {}).get("variant", {}).get("name") == "aided"
         advice = "lower train.kimg or data.resolution" if is_aided else "the recipe `aided` is far quicker"
         warn(f"A run of this length is meant for a GPU. On a CPU, {advice}.")
-    return Estimate(by_kimg)
+    return by_kimg
 
 
 def _try_steps(module: GANModule, stage: Stage, sizes: list[int], device: torch.device) -> tuple[float, int]:

@@ -146,14 +146,8 @@ class Run:
         self.record  # noqa: B018  # refuses another tool's run.json
         if source != "sample" and self.path.resolve() == user_path(source).resolve():
             raise UserError(f"In {self.path} the grids would become training images. Choose another --out.")
-        ours = [
-            self.config_file,
-            self.metrics_file,
-            self.model_file,
-            self.best_file,
-            self.path / "checkpoints",
-        ]
-        ours += self.samples
+        ours = [self.config_file, self.metrics_file, self.model_file, self.best_file]
+        ours += [self.path / "checkpoints", *self.samples]
         if not self.record_file.is_file() and (taken := [path for path in ours if path.exists()]):
             raise UserError(
                 f"{self.path} is not a run folder, but holds {taken[0].name}. Choose another --out."

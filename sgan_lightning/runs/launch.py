@@ -28,13 +28,13 @@ from sgan_lightning.errors import UserError
 from sgan_lightning.evaluation import Evaluator
 from sgan_lightning.files import cache_dir, user_path
 from sgan_lightning.nn import choose_kernels
-from sgan_lightning.runs import checks, recovery, transfer
+from sgan_lightning.runs import checks, transfer
 from sgan_lightning.runs.assembly import build_collection, build_trainer, quiet_lightning
 from sgan_lightning.runs.best import BestModel
-from sgan_lightning.runs.estimate import Estimate, estimate
+from sgan_lightning.runs.estimate import estimate
 from sgan_lightning.runs.folder import Run, kimg_of
 from sgan_lightning.runs.logs import ConsoleLog, JsonLines
-from sgan_lightning.runs.recorder import RunRecorder, early_stop, grown_kimg
+from sgan_lightning.runs.recorder import RunRecorder, early_stop, grown_kimg, mend_models, rows_until
 from sgan_lightning.runs.tracking import agent_run, open_logger, wandb_mode
 from sgan_lightning.training import GANModule, check_against_cpu
 from sgan_lightning.training.publishing import callbacks_of, warn_on_error
@@ -121,12 +121,12 @@ def _launch(asked: Experiment, run: Run, parent: Path | None = None) -> Run:
                 return _conclude(run, trainer)
         if trainer.world_size == 1 and torch.backends.mps.is_available():
             trainer = build_trainer(asked, run.path, partial(check_against_cpu, module))
-        expected = _say_start(run, experiment, module, trainer, kimg)
+        costs = _say_start(run, experiment, module, trainer, kimg)
         if experiment.train.init_from and not checkpoint:
             module.about["origin"] = transfer.initialize(module, experiment.train.init_from)
         evaluator = checks.checked_evaluator(experiment, images, module, trainer.strategy.root_device)
         recorder = RunRecorder(run, experiment, images, checkpoint)
-        callbacks_of(trainer).extend(_callbacks(recorder, stop, evaluator, expected))
+        callbacks_of(trainer).extend(_callbacks(recorder, stop, evaluator, costs))
         trainer.loggers = [JsonLines(run), *build_collection(experiment, "loggers", run.path).values()]
         if trainer.is_global_zero:
             if not was_started:  # only now, so that a refused run leaves no folder
@@ -157,10 +157,12 @@ def _fit(trainer: Trainer, module: GANModule, recorder: RunRecorder) -> Run:
             raise
 
 
-def _callbacks(recorder: RunRecorder, stop: Stop, evaluator: Evaluator, expected: Estimate) -> list[Callback]:
+def _callbacks(
+    recorder: RunRecorder, stop: Stop, evaluator: Evaluator, costs: dict[float, float]
+) -> list[Callback]:
     """List the callbacks in order. The config's come first, so that a stop of theirs is saved."""
     run, settings = recorder.run, recorder.experiment.train
-    rows = recovery.rows_until(recorder.checkpoint)
+    rows = rows_until(recorder.checkpoint)
     scoring: list[Callback] = []
     if evaluator.metrics:
         scores = Scores(
@@ -179,7 +181,7 @@ def _callbacks(recorder: RunRecorder, stop: Stop, evaluator: Evaluator, expected
         *scoring,
         Samples(every_kimg=every, folder=run.path / "samples", log_reals=log_reals),
         Health(every_kimg=every),
-        Progress(slowdown=expected.slowdown),
+        Progress(costs=costs),
         recorder,
         Checkpoints(
             folder=run.path,
@@ -201,7 +203,7 @@ def _conclude(run: Run, trainer: Trainer) -> Run:
     """Say how a run stands. One that has trained to its end must also have its models and scores."""
     if trainer.is_global_zero:
         if run.trained:
-            recovery.mend_models(run)
+            mend_models(run)
         if run.trained and not run.scored:
             raise UserError(
                 f"{run.path} is trained and saved, but its final score failed. "
@@ -224,7 +226,7 @@ def _say_derived(asked: Experiment, settled: Experiment) -> None:
 
 def _say_start(
     run: Run, experiment: Experiment, module: GANModule, trainer: Trainer, kimg: float
-) -> Estimate:
+) -> dict[float, float]:
     """Say what will be trained, where, and for how long."""
     device, ranks = trainer.strategy.root_device, trainer.world_size
     networks, end = (module.generator, module.discriminator), experiment.train.last_kimg
@@ -242,7 +244,7 @@ def _say_start(
             "The estimate of the run's length", RuntimeError, TypeError, AttributeError, KeyError
         ):
             return estimate(module, experiment.train, kimg, device, ranks)
-    return Estimate()
+    return {}
 
 
 def _say_end(run: Run) -> None:
@@ -273,7 +275,7 @@ def _say_end(run: Run) -> None:
 def _default_folder(configs: tuple[ConfigSource, ...], config: Config) -> Path:
     """Return a name that depends only on the command, so that repeating it continues the run."""
     if agent := agent_run():  # its runs differ only in their overrides
-        return Path("runs", f"sweep-{agent.sweep}", agent.id)
+        return Path("runs", f"sweep-{os.environ['WANDB_SWEEP_ID']}", agent)
     named = [Path(config) for config in configs if isinstance(config, str | Path) and not is_override(config)]
     words = [path.stem if path.suffix in (".yaml", ".yml") else str(path) for path in named[-1:]]
     source = str(dict(flatten(config)).get("data.source"))

@@ -1,9 +1,12 @@
-"""Keeps run.json and config.yaml: what a run is, what it was made with, and how it stands."""
+"""Keeps a run's records, and brings its folder back in step with a checkpoint after a kill or a lost file."""
 
 import inspect
+import json
 import platform
 import secrets
+import shutil
 import subprocess
+import tempfile
 from bisect import bisect_left
 from collections.abc import Mapping
 from contextlib import suppress
@@ -20,13 +23,16 @@ from sgan_lightning.callbacks.base import finish_writing, gan
 from sgan_lightning.callbacks.stop import stop_of
 from sgan_lightning.config.experiment import Experiment
 from sgan_lightning.config.sections import COLLECTIONS, COMPONENTS
+from sgan_lightning.console import say, warn
 from sgan_lightning.data import ImageSet
 from sgan_lightning.data.module import batch_sizes
-from sgan_lightning.files import write_text
-from sgan_lightning.interfaces import Clock
-from sgan_lightning.runs import recovery, transfer
+from sgan_lightning.files import replacing, write_text
+from sgan_lightning.interfaces import Clock, Snapshot
+from sgan_lightning.models import read_snapshot
+from sgan_lightning.models.native import SafetensorsFormat
+from sgan_lightning.runs import transfer
 from sgan_lightning.runs.checks import describe_data
-from sgan_lightning.runs.folder import Run
+from sgan_lightning.runs.folder import Run, kimg_of, model_kimg
 from sgan_lightning.runs.tracking import agent_run
 from sgan_lightning.training import GANModule
 from sgan_lightning.training.publishing import warn_on_error
@@ -38,8 +44,8 @@ class RunRecorder(Callback):
 
     def __init__(self, run: Run, experiment: Experiment, images: ImageSet, checkpoint: Path | None) -> None:
         self.run, self.experiment, self.images = run, experiment, images
-        self.checkpoint, agent = checkpoint, agent_run()
-        self.wandb_id = agent.id if agent else run.record.get("wandb_id") or secrets.token_hex(6)
+        self.checkpoint = checkpoint
+        self.wandb_id = agent_run() or run.record.get("wandb_id") or secrets.token_hex(6)
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         run, experiment, module = self.run, self.experiment, gan(pl_module)
@@ -64,9 +70,9 @@ class RunRecorder(Callback):
         )
         shown = transfer.without_secrets(experiment).updated("regularizers", **added)
         write_text(run.config_file, shown.to_yaml())
-        recovery.rewind(run, self.checkpoint)
+        rewind(run, self.checkpoint)
         with warn_on_error("Writing the model"):
-            recovery.mend_models(run)
+            mend_models(run)
 
     def on_publish(self, trainer: Trainer, values: Mapping[str, Any]) -> None:
         if "warnings" in values:
@@ -150,3 +156,69 @@ def _commit(folder: Path) -> str | None:
                 command, cwd=folder, capture_output=True, text=True, timeout=10
             ).stdout.strip()
     return None
+
+
+def rows_until(checkpoint: Path | None) -> list[dict[str, Any]]:
+    """Return the rows that a checkpoint's run had logged when it was saved."""
+    if checkpoint is None:
+        return []
+    return [row for row in Run(checkpoint.parents[1]).rows if row["kimg"] <= kimg_of(checkpoint)]
+
+
+def rewind(run: Run, checkpoint: Path | None) -> None:
+    """Make the folder as it was at the checkpoint, which may be another run's."""
+    kimg = kimg_of(checkpoint) if checkpoint else -1
+    pictures = *run.samples, *run.path.glob("scores/*-kimg-[0-9]*.[0-9][0-9][0-9].png")
+    later = [path for path in pictures if kimg_of(path) > kimg]
+    # After a kill, the few rows and grids since the last checkpoint are made again.
+    if checkpoint is None:
+        lost = bool(run.rows or later) or run.model_file.exists() or run.best_file.exists()
+    else:
+        lost = max(model_kimg(run.model_file), run.record.get("saved_kimg", -1)) > kimg
+    if lost:
+        _set_aside(run, later, restarting=checkpoint is None)
+    write_text(run.metrics_file, "".join(json.dumps(row) + "\n" for row in rows_until(checkpoint)))
+    if checkpoint and checkpoint not in run.checkpoints:
+        copy(checkpoint, run.checkpoint_file(kimg))
+    for damaged in (path for path in run.checkpoints if kimg_of(path) > kimg):
+        damaged.replace(damaged.with_suffix(".damaged"))
+    for path in (*later, *run.path.glob(".*.partial"), *run.path.glob("*/.*.partial")):
+        path.unlink(missing_ok=True)
+    run.update_record(saved_kimg=kimg)
+
+
+def _set_aside(run: Run, pictures: list[Path], *, restarting: bool) -> None:
+    """Move later results aside. Their checkpoints are gone, so they may be the only copy."""
+    earlier = new_earlier_folder(run.path)
+    for path in (run.metrics_file, run.record_file):
+        if path.exists():
+            copy(path, earlier / path.name)
+    bests = [run.best_file, *(run.path / name for name in run.record.get("other_bests", {}))]
+    for path in (run.model_file, *pictures, *(bests if restarting else ())):
+        if path.exists():
+            (target := earlier / path.relative_to(run.path)).parent.mkdir(exist_ok=True)
+            path.rename(target)
+    if restarting:
+        run.update_record(best=None, other_bests={}, kept={})
+    cause = "has no checkpoint, so it starts again" if restarting else "goes back to an earlier checkpoint"
+    warn(f"{run.path} {cause}. Its model, rows and grids so far are in {earlier}.")
+
+
+def new_earlier_folder(within: Path) -> Path:
+    """Make an empty folder for results that a run is about to replace."""
+    earlier = Path(tempfile.mkdtemp(prefix="earlier-", dir=within))
+    earlier.chmod(within.stat().st_mode)
+    return earlier
+
+
+def mend_models(run: Run) -> None:
+    """Write each missing, damaged or stale model file again from its checkpoint."""
+    for file, checkpoint in run.stale_models.items():
+        saved = read_snapshot(checkpoint)
+        SafetensorsFormat().write(Snapshot(saved.spec, saved.generator, about=saved.about), file)
+        say(f"Wrote {file} again, from {checkpoint.name}.")
+
+
+def copy(source: Path, target: Path) -> None:
+    with replacing(target) as scratch:
+        shutil.copyfile(source, scratch)

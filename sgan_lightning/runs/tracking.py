@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from lightning.pytorch.loggers import WandbLogger
 
@@ -40,15 +40,9 @@ def import_wandb() -> Any:
     return wandb
 
 
-class AgentRun(NamedTuple):
-    sweep: str
-    id: str
-
-
-def agent_run() -> AgentRun | None:
-    """Return the run that a W&B sweep agent has started this process for, if it has."""
-    names = [os.environ.get(name, "") for name in ("WANDB_SWEEP_ID", "WANDB_RUN_ID")]
-    return AgentRun(*names) if all(names) else None
+def agent_run() -> str | None:
+    """Return the id of the run that a W&B sweep agent has started this process for, if it has."""
+    return os.environ.get("WANDB_RUN_ID") if os.environ.get("WANDB_SWEEP_ID") else None
 
 
 def open_session(

@@ -11,6 +11,7 @@ from sgan_lightning.config import schema
 from sgan_lightning.config.experiment import Experiment
 from sgan_lightning.config.layers import Config
 from sgan_lightning.console import say
+from sgan_lightning.data.cache import file_stamp
 from sgan_lightning.devices import own_randomness
 from sgan_lightning.errors import UserError
 from sgan_lightning.interfaces import ImageSpec, Network, SavedNetwork, Snapshot
@@ -88,11 +89,9 @@ def check_same_origin(about: dict[str, Any], model: str) -> None:
 def without_secrets(experiment: Experiment) -> Experiment:
     """Drop the query, which may hold a token, from an address in `train.init_from`."""
     model = experiment.train.init_from
-    return (
-        experiment.updated("train", init_from=short_name(model))
-        if model and is_address(model)
-        else experiment
-    )
+    if not (model and is_address(model)):
+        return experiment
+    return experiment.updated("train", init_from=short_name(model))
 
 
 def apply_new_settings(module: GANModule, experiment: Experiment) -> None:
@@ -148,13 +147,12 @@ def initialize(module: GANModule, model: str) -> dict[str, Any]:
 
 def _snapshot(model: str) -> Snapshot:
     """Read the model once, for both the config and the weights."""
-    path = locate(model, for_training=True)
-    status = path.stat()
-    return _read(path.absolute(), (status.st_ino, status.st_size, status.st_mtime_ns))
+    path = locate(model, for_training=True).absolute()
+    return _read(path, file_stamp(path))
 
 
 @lru_cache(maxsize=1)
-def _read(path: Path, version: tuple[int, ...]) -> Snapshot:
+def _read(path: Path, stamp: str) -> Snapshot:
     return read_snapshot(path, for_training=True)
 
 

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from sgan_lightning import train
+from sgan_lightning.callbacks import Progress
 from sgan_lightning.errors import UserError
 from sgan_lightning.interfaces import ImageSpec, Stage
 from sgan_lightning.runs import estimate as estimates
@@ -52,7 +53,7 @@ def estimate(monkeypatch):
 def test_the_time_is_summed_over_the_stages_that_are_left(estimate, capsys, kimg, ranks, minutes):
     expected = estimate(lambda side, size: (0.06 * side * size, None), kimg, ranks=ranks)
     assert f"will take about {minutes} minutes" in capsys.readouterr().err
-    assert expected.slowdown(kimg) == pytest.approx(1 if kimg else 11 / 4, rel=0.01)
+    assert Progress(costs=expected).slowdown(kimg) == pytest.approx(1 if kimg else 11 / 4, rel=0.01)
 
 
 @pytest.mark.parametrize(("seconds", "expected"), [(7, [2]), (2, [2, 2, 4]), (0.1, [2, 2, 16, 16])])
@@ -73,7 +74,7 @@ def test_a_gpu_too_small_for_the_last_stage_is_refused_and_one_for_micro_batches
 
         return cost
 
-    assert estimate(fitting(4 * 16**2), device=CUDA).seconds_per_image
+    assert estimate(fitting(4 * 16**2), device=CUDA)
     with pytest.raises(UserError, match=r"Set train\.micro_batch=4"):
         estimate(fitting(4 * 16**2), device=CUDA, micro_batch=8)
     with pytest.raises(UserError, match="At 16 px, even 4 images at a time do not fit"):
