@@ -53,13 +53,8 @@ class History:
         for row in self.rows:
             for name in (key for key in row if f"{key}/protocol" in row):
                 measure, kimg = Measure(name, row[f"{name}/better"], row[f"{name}/protocol"]), row["due_kimg"]
-                found[measure][kimg] = Reading(
-                    kimg,
-                    row.get("seconds", 0),
-                    row[name],
-                    row.get(f"{name}/caveat"),
-                    row.get(f"{name}/flattered", False),
-                )
+                caveat, too_good = row.get(f"{name}/caveat"), row.get(f"{name}/flattered", False)
+                found[measure][kimg] = Reading(kimg, row.get("seconds", 0), row[name], caveat, too_good)
         return {measure: sorted(by_kimg.values()) for measure, by_kimg in found.items()}
 
     @cached_property
@@ -105,42 +100,18 @@ class Group:
         return sum(not run.finished for run in self.runs)
 
 
-@dataclass(frozen=True)
 class Result:
     """A group's score at one kimg, over the seeds that have a finite one there."""
 
-    group: Group
-    measure: Measure
-    kimg: float
-    readings: list[Reading]
-
-    @property
-    def values(self) -> list[float]:
-        return [reading.value for reading in self.readings if reading.value is not None]
-
-    @property
-    def count(self) -> int:
-        return len(self.values)
-
-    @property
-    def not_finite(self) -> int:
-        return len(self.readings) - self.count
-
-    @property
-    def extractor_used_in_training(self) -> bool:
-        return any(reading.extractor_used_in_training for reading in self.readings)
-
-    @property
-    def mean(self) -> float | None:
-        return statistics.fmean(self.values) if self.count else None
-
-    @property
-    def deviation(self) -> float | None:
-        return statistics.stdev(self.values) if self.count > 1 else None
-
-    @property
-    def seconds(self) -> float:
-        return statistics.fmean(reading.seconds for reading in self.readings)
+    def __init__(self, group: Group, measure: Measure, kimg: float, readings: list[Reading]) -> None:
+        self.group, self.measure, self.kimg, self.readings = group, measure, kimg, readings
+        self.values = [reading.value for reading in readings if reading.value is not None]
+        self.count = len(self.values)
+        self.not_finite = len(readings) - self.count
+        self.mean = statistics.fmean(self.values) if self.count else None
+        self.deviation = statistics.stdev(self.values) if self.count > 1 else None
+        self.seconds = statistics.fmean(reading.seconds for reading in readings)
+        self.extractor_used_in_training = any(reading.extractor_used_in_training for reading in readings)
 
 
 class Comparison:

@@ -6,9 +6,9 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from sgan_lightning.config import schema
 from sgan_lightning.config.compose import compose, flatten, overrides
@@ -49,33 +49,29 @@ class PlannedRun:
         return self.run.kimg >= wanted and self.run.grown
 
 
-@dataclass
 class Design:
     """A sweep's arguments. Each run merges `configs`, its arm, `shared` and its point, in that order."""
 
-    configs: list[ConfigSource] = field(default_factory=list)
-    shared: list[ConfigSource] = field(default_factory=list)
-    section: dict[str, Any] = field(default_factory=dict)
-    file: Path | None = None
-
-    @classmethod
-    def read(cls, arguments: Sequence[ConfigSource], options: Mapping[str, Any]) -> Self:
+    def __init__(self, arguments: Sequence[ConfigSource], options: Mapping[str, Any]) -> None:
         """Sort the arguments. A config with a `sweep:` section is the sweep file, and options add to that."""
-        design = cls()
+        self.configs: list[ConfigSource] = []
+        self.shared: list[ConfigSource] = []
+        self.section: dict[str, Any] = {}
+        self.file: Path | None = None
         for argument in arguments:
             if is_override(argument) or isinstance(argument, Mapping):
-                design.shared.append(argument)
+                self.shared.append(argument)
             elif "sweep" in (config := _own_file(argument)):
-                design._take(user_path(argument), config)
+                self._take(user_path(argument), config)
             else:
-                design.configs.append(argument)
+                self.configs.append(argument)
         for key, value in options.items():
-            old = design.section.get(key)
+            old = self.section.get(key)
             if isinstance(value, Mapping):
-                design.section[key] = (old if isinstance(old, dict) else {}) | dict(value)
+                self.section[key] = (old if isinstance(old, dict) else {}) | dict(value)
             elif value is not None:
-                design.section[key] = value
-        return design
+                self.section[key] = value
+        self.space: Space = schema.construct(Space, self.section, path="sweep")
 
     def _take(self, file: Path, config: Config) -> None:
         if self.file:
@@ -97,16 +93,16 @@ class Design:
         """Return a name that depends only on the command, so that repeating it continues the sweep."""
         if self.file:
             return Path("runs", self.file.stem)
-        space = self._space()
-        varied = [*(space.arms or {}), *map(_last_word, (space.grid or {}) | (space.random or {}))]
+        keys = (self.space.grid or {}) | (self.space.random or {})
+        varied = [*(self.space.arms or {}), *map(_last_word, keys)]
         return Path("runs", _slug("-".join(["sweep", *map(str, varied)])))
 
     def jobs(self, folder: Path) -> list[PlannedRun]:
-        space, problems = self._space(), Problems()
+        problems = Problems()
         jobs: dict[str, PlannedRun] = {}
         group = _slug(folder.resolve().name)
-        for arm_name, arm in (space.arms or {"": None}).items():
-            for point in space.points():
+        for arm_name, arm in (self.space.arms or {"": None}).items():
+            for point in self.space.points():
                 name = _name(str(arm_name), point)
                 with problems.of(name):
                     experiment = self._experiment(arm, point)
@@ -120,9 +116,6 @@ class Design:
         if len({job.name.casefold() for job in jobs.values()}) < len(jobs):
             raise UserError("Two runs would share a folder. Give arms names that differ by more than case.")
         return list(jobs.values())
-
-    def _space(self) -> Space:
-        return schema.construct(Space, self.section, path="sweep")
 
     def _experiment(self, arm: Arm, point: Point) -> Experiment:
         arguments = arm_arguments(arm)

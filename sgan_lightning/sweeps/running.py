@@ -74,7 +74,7 @@ def sweep(
         index: The only run to train, counting from 0. Nothing is compared then.
         dry_run: Whether to check the runs and train none.
     """
-    design = Design.read(configs, {"arms": arms, "grid": grid, "random": random, "trials": trials})
+    design = Design(configs, {"arms": arms, "grid": grid, "random": random, "trials": trials})
     folder = out_folder(out) if out else design.default_folder()
     if Run(folder).started:
         raise UserError(f"{folder} is a run folder. Choose another --out for the sweep.")

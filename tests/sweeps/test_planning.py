@@ -11,7 +11,7 @@ SWEEPS = Path(__file__).parents[2] / "docs" / "sweeps"
 
 
 def plan(*arguments, **options):
-    return {job.name: job.experiment.config for job in Design.read(arguments, options).jobs(Path("study"))}
+    return {job.name: job.experiment.config for job in Design(arguments, options).jobs(Path("study"))}
 
 
 def test_arms_times_a_grid():
