@@ -1,4 +1,4 @@
-"""Messages and progress, all on standard error so that standard output holds only results."""
+"""Shows messages and progress on standard error, so that standard output holds only results."""
 
 import time
 from collections.abc import Callable, Iterator

@@ -1,4 +1,4 @@
-"""`sgan data`: see a source as training will."""
+"""`sgan data` shows a source as training will see it."""
 
 import json
 from dataclasses import asdict

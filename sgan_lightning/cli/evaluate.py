@@ -1,4 +1,4 @@
-"""`sgan evaluate`: score a model, or a source of images, against real images."""
+"""`sgan evaluate` scores a model, or a source of images, against real images."""
 
 import json
 import uuid

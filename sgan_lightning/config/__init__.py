@@ -1,1 +1,1 @@
-"""Experiments from YAML: composition, then validation against the plugins' own signatures."""
+"""Merges YAML configs into an experiment, and validates it against the plugins' own signatures."""

@@ -1,4 +1,4 @@
-"""Settings that are paths: those typed `pathlib.Path` or `LocalPath`, at any depth."""
+"""Finds the settings that are typed as paths, and makes them absolute, shareable or hashed."""
 
 import hashlib
 import os

@@ -22,7 +22,7 @@ class TrainSettings:
         log_every_kimg: How often a row is added to metrics.jsonl.
         sample_every_kimg: How often a grid of samples is drawn and the run's health is checked.
         evaluate_every_kimg: How often the model is scored. The last step is always scored.
-        best_by: Which score picks the best checkpoint. By default it is the first.
+        best_by: Which score picks the best model. By default it is the first that was not trained against.
         checkpoint_every_kimg: How often a checkpoint is saved.
         checkpoint_every_seconds: A checkpoint is also saved after this long without one.
         keep_latest: How many of the newest checkpoints are kept.
@@ -58,7 +58,7 @@ class TrainerSettings:
     """Where and how a run computes. All but the last three are passed to Lightning's Trainer.
 
     Args:
-        accelerator: The kind of device to train on. `auto` is a CUDA GPU if there is one, or else the CPU.
+        accelerator: The kind of device to train on. `auto` is a GPU if there is one, or else the CPU.
         devices: How many devices each machine uses, or a list of GPU indices. `auto` is all the GPUs.
         num_nodes: How many machines train together.
         benchmark: Let cuDNN search for its fastest algorithms.

@@ -1,4 +1,4 @@
-"""The YAML that configs are written in: numbers are decimal, and a blank value removes nothing."""
+"""Reads and writes the YAML of configs, in which numbers are decimal and a blank value removes nothing."""
 
 import re
 from typing import Any, cast

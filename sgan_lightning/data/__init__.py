@@ -1,4 +1,4 @@
-"""From images as people keep them to the bytes that training reads."""
+"""Turns images, as people keep them, into the bytes that training reads."""
 
 from sgan_lightning.data.decoding import Unreadable
 from sgan_lightning.data.image_set import ImageSet, read_image

@@ -1,4 +1,4 @@
-"""The cache of prepared data, kept within its size.
+"""Keeps prepared data in a cache of limited size.
 
 An entry is a file or folder NAME in one of the `REBUILDABLE` caches. NAME.seal marks it as finished, its
 maker holds NAME.lock, and each of its users leaves a NAME.*.lease.

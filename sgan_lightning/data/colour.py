@@ -1,4 +1,4 @@
-"""Conversion to sRGB, by LittleCMS for profiles and by ffmpeg for the tags that video also uses."""
+"""Converts colours to sRGB: by LittleCMS for profiles, and by ffmpeg for the tags that video also uses."""
 
 import subprocess
 from collections.abc import Callable

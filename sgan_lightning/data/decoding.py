@@ -1,4 +1,4 @@
-"""From the bytes of an image file to an upright 8-bit sRGB picture."""
+"""Decodes the bytes of an image file into an upright 8-bit sRGB picture."""
 
 import struct
 import zlib

@@ -1,4 +1,4 @@
-"""Images of more than 8 bits: reading their values whole, and choosing which are black and white."""
+"""Reads images of more than 8 bits, and chooses which of their values are black and white."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping

@@ -1,4 +1,4 @@
-"""Writing images as training sees them, for people and other programs to look at."""
+"""Writes images as training sees them, for people and other programs to look at."""
 
 import json
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Bringing a picture to the size and channels of the networks."""
+"""Brings a picture to the size and channels of the networks."""
 
 from dataclasses import dataclass
 from typing import Self

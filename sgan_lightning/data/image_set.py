@@ -1,4 +1,4 @@
-"""Prepared images and their labels, by index."""
+"""Gives prepared images and their labels by index."""
 
 import time
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Labels, whichever way a source gives them."""
+"""Turns a source's labels into class indices or vectors."""
 
 import csv
 import json

@@ -1,4 +1,4 @@
-"""From settings to an ImageSet: list the source, fill in `auto`, prepare, attach labels and report."""
+"""Opens a source: lists it, fills in `auto`, prepares the images, attaches labels and reports."""
 
 import hashlib
 from collections.abc import Callable, Sequence

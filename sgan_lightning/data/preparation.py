@@ -1,4 +1,4 @@
-"""The passes over the images: those that choose the `auto` settings, and the one that decodes them all.
+"""Passes over the images on all cores: first to choose the `auto` settings, and last to decode them all.
 
 The last leaves an entry in the cache, which is a folder of these files. Each has a row for each image:
 

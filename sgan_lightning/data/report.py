@@ -1,4 +1,4 @@
-"""What was found in a source and what was done to it."""
+"""Reports what was found in a source and what was done to it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The contract of the plugin group `sources`, and which of them reads a given SOURCE."""
+"""Defines the plugin group `sources`, and chooses the plugin that reads a SOURCE."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field

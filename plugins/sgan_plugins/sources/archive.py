@@ -1,4 +1,4 @@
-"""Reading the members of zip and tar files, in any order."""
+"""Reads the members of zip and tar files, in any order."""
 
 import lzma
 import os

@@ -1,4 +1,4 @@
-"""The images in .npy and .npz files, which are read a row at a time and never unpickled."""
+"""Reads the images in .npy and .npz files, a row at a time and without unpickling."""
 
 import math
 import re

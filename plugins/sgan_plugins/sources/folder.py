@@ -1,4 +1,4 @@
-"""Folders, and what archives share with them: which files are read as images, and in what order."""
+"""Lists the images of a folder or an archive, in the order in which training numbers them."""
 
 import errno
 import os

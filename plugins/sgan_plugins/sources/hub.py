@@ -1,4 +1,4 @@
-"""A data set on the Hugging Face Hub, of which only the split in use is downloaded."""
+"""Reads a data set on the Hugging Face Hub, and downloads only the split in use."""
 
 import json
 from dataclasses import replace

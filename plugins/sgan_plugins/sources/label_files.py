@@ -1,4 +1,4 @@
-"""The labels of a folder or archive: a metadata file, else dataset.json, else class folders."""
+"""Reads the labels of a folder or archive from a metadata file, else dataset.json, else class folders."""
 
 import json
 import posixpath

@@ -1,4 +1,4 @@
-"""Anything in Python with a length and items: a torch data set, an array, a tensor or a list."""
+"""Reads anything in Python with a length and items: a torch data set, an array, a tensor or a list."""
 
 import os
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""A tar file, or a folder of tars or zips, such as WebDataset's shards."""
+"""Reads a tar file, or a folder of tars or zips such as WebDataset's shards."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""Which images belong to the split in use, going by the names of their folders, shards or arrays."""
+"""Finds the images of the split in use, by the names of their folders, shards or arrays."""
 
 import re
 from collections import defaultdict

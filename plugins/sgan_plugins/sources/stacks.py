@@ -1,4 +1,4 @@
-"""Files that hold many frames: TIFF stacks and animations, and what videos share with them."""
+"""Reads files that hold many frames, such as TIFF stacks and animations."""
 
 from abc import abstractmethod
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Parquet files and data sets of the `datasets` library. An image's name is its row number."""
+"""Reads Parquet files and data sets of the `datasets` library. An image's name is its row number."""
 
 import errno
 import glob

@@ -1,4 +1,4 @@
-"""The frames of a video, or of a folder of them, through the ffmpeg that imageio-ffmpeg brings."""
+"""Reads the frames of a video, or of a folder of them, through the ffmpeg that imageio-ffmpeg brings."""
 
 import re
 import subprocess
