@@ -171,6 +171,7 @@ def studio(
     """Explore a model or a run in the browser."""
     from sgan_lightning.studio import launch
 
-    with launch(**context.params | {"directions": directions or ()}) as running:
+    context.params["directions"] = directions or ()
+    with launch(**context.params) as running:
         say(f"The studio is at {running.url}\nKeep that address to yourself. Ctrl-C stops it.")
         running.wait()

@@ -188,8 +188,10 @@ def test_a_shared_parent_applies_once(write):
     assert preview(first, "demo/stylegan2").train.kimg == 30
 
 
-def test_too_many_layers_are_refused():
-    assert "more than 256 files" in refusal(*[{"seed": 1}] * 300)
+def test_too_many_extended_files_are_refused(tmp_path):
+    for number in range(300):
+        (tmp_path / f"{number}.yaml").write_text(f"extends: {number + 1}.yaml")
+    assert "more than 256 files" in refusal(tmp_path / "0.yaml")
 
 
 def test_blanks_remove_nothing(write):
