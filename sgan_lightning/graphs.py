@@ -30,7 +30,7 @@ class Recorder:
 
     @contextmanager
     def session(self) -> Iterator[None]:
-        """Surrounds the recordings, and the eager calls that warm them up."""
+        """Surround the recordings, and the eager calls that warm them up."""
         yield
 
     def record(self, function: Callable[[], T]) -> tuple[Callable[[], None], T]:
@@ -91,7 +91,7 @@ class Graph(Generic[T]):
 
 
 class HostWorkError(RuntimeError):
-    pass
+    """Code did work on the host, which a graph would not repeat."""
 
 
 class RefuseHostWork(OperatorMode):
@@ -132,27 +132,20 @@ def call_compiled(function: Callable[..., T], network: nn.Module, *arguments: An
     """Call `function(network, *arguments)` through the compiler. The network must be fully grown."""
     # Mixing and augmentation leave their results in several layouts, each of which would be compiled.
     inputs = [x.contiguous() if isinstance(x, Tensor) else x for x in arguments]
-    with _without_stage_kimg(network):
+    if not isinstance(network, Growable):
         return _compiled(function)(network, *inputs)
+    # Hide the stage's kimg, since each new value would cause a recompilation.
+    stage, network.stage = network.stage, Stage(network.spec.resolution)
+    try:
+        return _compiled(function)(network, *inputs)
+    finally:
+        network.stage = stage
 
 
 @cache
 def _compiled(function: Callable[..., T]) -> Callable[..., T]:
     # With PyTorch's own random numbers, the compiled pass can be compared with the eager one.
     return torch.compile(function, dynamic=False, options={"fallback_random": True})
-
-
-@contextmanager
-def _without_stage_kimg(network: nn.Module) -> Iterator[None]:
-    """Hide the last stage's kimg within the block, since each new value would cause a recompilation."""
-    if not isinstance(network, Growable):
-        yield
-        return
-    stage, network.stage = network.stage, Stage(network.spec.resolution)
-    try:
-        yield
-    finally:
-        network.stage = stage
 
 
 def cause_of(error: Exception) -> str:

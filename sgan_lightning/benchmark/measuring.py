@@ -1,6 +1,8 @@
 """Times real training steps, counts their arithmetic, and times generating."""
 
+import math
 import platform
+import time
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,11 +10,11 @@ from statistics import median
 from typing import Any, cast
 
 import torch
-from lightning import LightningModule, Trainer
+from lightning import Callback, LightningModule, Trainer
+from lightning.pytorch.profilers import Profiler
 from torch import Tensor
 
 from sgan_lightning.benchmark.arithmetic import FlopCounter, peak_flops_per_s
-from sgan_lightning.benchmark.stopwatch import Stopwatch
 from sgan_lightning.config.compose import compose, merge
 from sgan_lightning.config.experiment import Experiment
 from sgan_lightning.config.layers import ConfigSource
@@ -27,11 +29,13 @@ from sgan_lightning.runs.checks import checked_module
 from sgan_lightning.training import GANModule
 from sgan_lightning.training.batches import Batch, unpack
 from sgan_lightning.training.phases import LATE, active, due
+from sgan_lightning.training.speed.dry_runs import synchronized_time
 from sgan_lightning.training.speed.replay import obstacles
 from sgan_lightning.training.step import Step
 from sgan_lightning.training.trials import peak_memory_mb
 
 HELD_P = 0.5
+WARM_UP_STEPS = 2  # the phases are captured in the first, and the optimisers in the second
 WARM_UP_ROUNDS, ROUNDS = 1, 3  # of generating
 
 
@@ -55,7 +59,7 @@ def benchmark(*configs: ConfigSource, steps: int = 32) -> dict[str, Any]:
     batch = round(value_at(settings.batch, module.clock))
     with quiet_lightning():
         trainer = build_trainer(experiment)
-        watch = _Measurements(steps, trainer.strategy.root_device)
+        watch = Stopwatch(steps, trainer.strategy.root_device)
         trainer.callbacks.append(watch)  # type: ignore[attr-defined]
         trainer.profiler = watch.phases  # type: ignore[attr-defined]
         trainer.fit(module, ImageDataModule(images, batch=batch, endless=True))
@@ -91,26 +95,6 @@ def benchmark(*configs: ConfigSource, steps: int = 32) -> dict[str, Any]:
     }
 
 
-class _Measurements(Stopwatch):
-    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *given: Any) -> None:
-        """After the last step, count its arithmetic and time the generator."""
-        super().on_train_batch_end(trainer, pl_module, *given)
-        if not trainer.should_stop:
-            return
-        module = cast(GANModule, pl_module)
-        step = module.step
-        assert step is not None
-        self.replayed, self.compiled = list(step.graphs), step.call is not call_eagerly
-        found = obstacles(step, step.with_learners(active(module.phases, module.clock)))
-        self.replayable = {name: not parts for name, parts in found.items()}
-        step.release()
-        self.micro_batch = module.clock.batch // step.micro_batches
-        batch = module.prepare(unpack(given[1], module.generator.spec)).split(self.micro_batch)[0]
-        with step.kernels:
-            self.flops = _flops_per_step(replace(step.plain(), call=call_eagerly), batch)
-            self.generate_images_per_s = _generating_rate(step, batch.labels, self.steps, self.now)
-
-
 def _flops_per_step(step: Step, batch: Batch) -> dict[torch.dtype, float]:
     """Count on a plain step, because a compiler or a replay would hide the operators."""
     flops = defaultdict[torch.dtype, float](float)
@@ -137,6 +121,80 @@ def _generating_rate(step: Step, labels: Tensor, steps: int, now: Callable[[], f
 
 
 def _sample(generator: Generator, z: Tensor, labels: Tensor) -> Tensor:
-    return (
-        generator(z, labels, noise="const") if isinstance(generator, StyleGenerator) else generator(z, labels)
-    )
+    noise = {"noise": "const"} if isinstance(generator, StyleGenerator) else {}
+    return generator(z, labels, **noise)
+
+
+class PhaseTimer(Profiler):
+    """Marks where each phase begins and ends. On a GPU the marks are events, so it never waits."""
+
+    def __init__(self, device: torch.device) -> None:
+        super().__init__()
+        self.on_gpu = device.type == "cuda"
+        self.marks: dict[str, list[Any]] = defaultdict(list)
+
+    def start(self, action_name: str) -> None:
+        if action_name.startswith("[phase]"):
+            mark: Any = time.perf_counter()
+            if self.on_gpu:
+                mark = torch.cuda.current_stream().record_event(torch.cuda.Event(enable_timing=True))
+            self.marks[action_name.removeprefix("[phase]")].append(mark)
+
+    stop = start
+
+    def seconds(self) -> dict[str, float]:
+        """Add up the time in each phase."""
+        totals: dict[str, float] = defaultdict(float)
+        for name, marks in self.marks.items():
+            for start, end in zip(marks[::2], marks[1::2], strict=True):
+                totals[name] += start.elapsed_time(end) / 1000 if self.on_gpu else end - start
+        return totals
+
+
+class Stopwatch(Callback):
+    """Times whole cycles of the lazy phases, and waits for the device only at their two ends."""
+
+    def __init__(self, steps: int, device: torch.device) -> None:
+        self.steps, self.device, self.phases = steps, device, PhaseTimer(device)
+
+    def now(self) -> float:
+        return synchronized_time(self.device)
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        cycle = math.lcm(*(phase.interval for phase in cast(GANModule, pl_module).phases))
+        self.steps, self.began = math.ceil(self.steps / cycle) * cycle, self.now()
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *given: Any) -> None:
+        clock = cast(GANModule, pl_module).clock
+        if clock.steps == WARM_UP_STEPS:
+            self.phases.marks.clear()
+            self.startup_seconds, self.images = self.now() - self.began, -clock.images
+            if self.device.type == "cuda":
+                torch.cuda.empty_cache()
+                torch.cuda.reset_peak_memory_stats(self.device)
+            self.began = self.now()
+        if clock.steps == WARM_UP_STEPS + self.steps:
+            self.seconds, self.images = self.now() - self.began, self.images + clock.images
+            self.peak_memory_mb = peak_memory_mb(self.device)
+            trainer.should_stop = True
+            self._inspect(cast(GANModule, pl_module), given[1])
+
+    def _inspect(self, module: GANModule, given: Any) -> None:
+        """Note the fast paths of the last step, count its arithmetic and time the generator."""
+        step = module.step
+        assert step is not None
+        self.replayed, self.compiled = list(step.graphs), step.call is not call_eagerly
+        found = obstacles(step, step.with_learners(active(module.phases, module.clock)))
+        self.replayable = {name: not parts for name, parts in found.items()}
+        step.release()
+        self.micro_batch = module.clock.batch // step.micro_batches
+        batch = module.prepare(unpack(given, module.generator.spec)).split(self.micro_batch)[0]
+        with step.kernels:
+            self.flops = _flops_per_step(replace(step.plain(), call=call_eagerly), batch)
+            self.generate_images_per_s = _generating_rate(step, batch.labels, self.steps, self.now)
+
+    def seconds_per_step(self) -> dict[str, float]:
+        """Give each phase's share of a step, and the rest as "other"."""
+        totals = self.phases.seconds()
+        totals["other"] = self.seconds - sum(totals.values())
+        return {name: seconds / self.steps for name, seconds in totals.items()}

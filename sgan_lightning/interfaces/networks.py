@@ -17,6 +17,20 @@ Noise: TypeAlias = Literal["const", "random", "none"]
 
 
 class Network(Part, nn.Module, ABC):
+    """A generator or a discriminator. One with a setting of these names inherits its help.
+
+    Args:
+        z_dim: How many numbers the latent z has.
+        channel_base: A layer at resolution r has channel_base / r channels.
+        channel_max: No layer has more channels than this.
+        channel_min: No layer has fewer channels than this.
+        first_resolution: The smallest grid's longer side, rounded up to a power of two. By default the images
+            are halved for as long as they can be, down to 4.
+        conv_clamp: Activations are clamped to this size, which keeps float16 from overflowing.
+        half_resolutions: How many of the highest resolutions use half precision on a GPU.
+        freeze_layers: How many layers, from the image inwards, do not learn (Mo et al., 2020).
+    """
+
     # Names among the batch's extras. Training passes them as keywords to `forward`, or to a style
     # generator's `map`. Nothing else does, so a generator must also work without them.
     extras: tuple[str, ...] = ()
@@ -41,6 +55,12 @@ class StyleGenerator(Generator):
 
     `track` asks for running statistics, such as the centre of W, to be updated. Training does so
     once a step, on the discriminator's fakes.
+
+    Args:
+        w_dim: How many numbers the intermediate latent w has.
+        mapping_layers: How many layers the mapping network has.
+        mapping_lr_multiplier: The mapping network learns at this multiple of the learning rate.
+        w_avg_beta: How much of the running mean of w is kept at each step. Truncation pulls towards it.
     """
 
     w_dim: int

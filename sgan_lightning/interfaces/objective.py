@@ -18,30 +18,13 @@ ImageKind: TypeAlias = Literal["reals", "fakes"]
 class Pass(Protocol):
     """One micro-batch of one phase. Each result is computed when first read, then shared by all terms."""
 
-    @property
-    def clock(self) -> Clock: ...
-
-    @property
-    def player(self) -> str:
-        """The name of the player that this phase trains."""
-
-    @property
-    def generator(self) -> Generator: ...
-
-    @property
-    def discriminator(self) -> Discriminator: ...
-
-    @property
-    def reals(self) -> Tensor:
-        """The real images in [-1, 1], before augmentation."""
-
-    @property
-    def labels(self) -> Tensor:
-        """The reals' labels, which the fakes share."""
-
-    @property
-    def extras(self) -> Mapping[str, Tensor]:
-        """Whatever else the batch holds for each image, by name."""
+    clock: Clock
+    player: str  # the one that this phase trains
+    generator: Generator
+    discriminator: Discriminator
+    reals: Tensor  # in [-1, 1], before augmentation
+    labels: Tensor  # of the reals, and also of the fakes
+    extras: Mapping[str, Tensor]  # whatever else the batch holds for each image
 
     @property
     def latents(self) -> Tensor: ...

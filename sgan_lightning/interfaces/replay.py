@@ -23,6 +23,7 @@ class HostInputs:
 
     # Not thread-local, because autograd runs a GPU's backward pass on a thread of its own.
     current: ClassVar["HostInputs | None"] = None
+    shortcuts_allowed: ClassVar[bool] = True  # false within `fixed_shapes`
 
     def __init__(self, device: torch.device, dtype: torch.dtype = torch.float32) -> None:
         # Made beforehand: inside a graph's memory, a replay could overwrite them before reading them.
@@ -68,20 +69,16 @@ def guarded(read: Callable[[Clock], T], clock: Clock) -> T:
     return value
 
 
-class _Shortcuts:
-    allowed = True
-
-
 @contextmanager
 def fixed_shapes() -> Iterator[None]:
     """Make a CPU do the same operations as a GPU within this block."""
-    before, _Shortcuts.allowed = _Shortcuts.allowed, False
+    before, HostInputs.shortcuts_allowed = HostInputs.shortcuts_allowed, False
     try:
         yield
     finally:
-        _Shortcuts.allowed = before
+        HostInputs.shortcuts_allowed = before
 
 
 def host_sync_is_free(x: Tensor) -> bool:
     """Say whether a shortcut may read tensors on `x`'s device. It must not change the draws or the result."""
-    return x.device.type == "cpu" and _Shortcuts.allowed and HostInputs.current is None
+    return x.device.type == "cpu" and HostInputs.shortcuts_allowed and HostInputs.current is None

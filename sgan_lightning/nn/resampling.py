@@ -120,7 +120,7 @@ def _spread(x: Tensor, down: int, across: int) -> Tensor:
 
 
 def _depthwise(x: Tensor, f: Tensor, rows: Axis, columns: Axis) -> Tensor:
-    """Uses the convolution's own stride and padding wherever they can save a copy."""
+    """Filter each channel, using the convolution's own stride and padding wherever they save a copy."""
     (up_y, down_y, top, bottom), (up_x, down_x, left, right) = rows, columns
     channels = x.shape[1]
     if up_y == up_x == 1:

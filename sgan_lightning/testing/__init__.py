@@ -7,10 +7,10 @@ A check raises `AssertionError` with the broken rule. It runs on the CPU, leaves
 numbers as they were, and may change the plugin's running state and mode, so give it a small, fresh one.
 """
 
-from sgan_lightning.testing.formats import check_format
 from sgan_lightning.testing.metrics import check_metric
 from sgan_lightning.testing.networks import (
     check_discriminator,
+    check_format,
     check_generator,
     check_growable,
     check_style_generator,

@@ -5,8 +5,7 @@ import math
 
 from sgan_lightning.data import DataSettings, open_images
 from sgan_lightning.evaluation import Evaluator
-from sgan_lightning.interfaces import Generator, ImageSpec, Metric, Score
-from sgan_lightning.interfaces.metric import Trial
+from sgan_lightning.interfaces import Generator, ImageSpec, Metric, Score, Trial
 from sgan_lightning.testing.probes import changed_since, seeded, state_of
 from sgan_lightning.testing.toys import ToyGenerator
 

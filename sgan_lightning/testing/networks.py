@@ -1,10 +1,14 @@
-"""The contracts of generators and discriminators."""
+"""The contracts of generators and discriminators, and of the formats that hold them."""
 
+import json
+import pickle
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from functools import partial
 from itertools import pairwise
-from typing import Any
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
@@ -13,13 +17,16 @@ from torch import Tensor
 from sgan_lightning.config import schema
 from sgan_lightning.interfaces import (
     Discriminator,
+    Format,
     Generator,
     Growable,
     Judgement,
     Network,
+    Snapshot,
     Stage,
     StyleGenerator,
 )
+from sgan_lightning.models import restore
 from sgan_lightning.testing.probes import (
     BATCH,
     assert_gradient,
@@ -34,6 +41,8 @@ from sgan_lightning.testing.probes import (
     state_of,
 )
 from sgan_lightning.testing.replay import check_replay
+
+FOREIGN = {"notes.txt": b"Not a model.\n", "other.pkl": pickle.dumps({"other": [1, 2, 3]})}
 
 
 @seeded()
@@ -165,16 +174,13 @@ def check_growable(
 
 
 def _sample(generator: Generator, z: Tensor, labels: Tensor) -> Tensor:
-    return (
-        generator(z, labels, noise="const") if isinstance(generator, StyleGenerator) else generator(z, labels)
-    )
+    noise = {"noise": "const"} if isinstance(generator, StyleGenerator) else {}
+    return generator(z, labels, **noise)
 
 
 @seeded()  # a discriminator may augment on its own
-def _judge(
-    discriminator: Discriminator, images: Tensor, labels: Tensor, extras: dict[str, Tensor] | None = None
-) -> Tensor:
-    return discriminator(images, labels, **extras or {}).score
+def _judge(discriminator: Discriminator, images: Tensor, labels: Tensor, extras: dict[str, Tensor]) -> Tensor:
+    return discriminator(images, labels, **extras).score
 
 
 def _assert_restores(network: Network, run: Callable[[Any], Tensor]) -> None:
@@ -186,3 +192,39 @@ def _assert_restores(network: Network, run: Callable[[Any], Tensor]) -> None:
         "Built again from its settings and state_dict, the network gives other results. "
         "Keep all that is random or learned in parameters and persistent buffers."
     )
+
+
+def check_format(format: Format, example: Path | None = None) -> None:
+    """Check that it ignores other kinds of file, reads the small file `example`, and writes it back."""
+    assert isinstance(format, Format), "A format must be a child of `Format`."
+    with TemporaryDirectory() as folder:
+        for name, content in FOREIGN.items():
+            Path(folder, name).write_bytes(content)
+            try:
+                claimed = format.read(Path(folder, name)) is not None
+            except Exception as error:
+                raise AssertionError(f"`read` must give None for a foreign file, not {error!r}.") from error
+            assert not claimed, "`read` must give None for a foreign file: every format is asked in turn."
+        if example is None:
+            return
+        snapshot = format.read(example)
+        assert isinstance(snapshot, Snapshot), f"`read` must give a `Snapshot` of {example.name}."
+        _check_snapshot(snapshot)
+        if type(format).write is not Format.write:
+            format.write(snapshot, Path(folder, example.name))
+            copy = format.read(Path(folder, example.name))
+            assert copy is not None and copy.spec == snapshot.spec, "It must read what it writes."
+            torch.testing.assert_close(
+                copy.generator.state, snapshot.generator.state, msg="Writing changed the weights."
+            )
+
+
+def _check_snapshot(snapshot: Snapshot) -> None:
+    try:
+        json.dumps(snapshot.about)
+    except TypeError as error:
+        raise AssertionError(f"A snapshot's `about` must be JSON: {error}") from error
+    for saved in filter(None, (snapshot.generator, snapshot.training_generator)):
+        check_generator(cast(Generator, restore("generators", saved, snapshot.spec)))
+    if critic := snapshot.discriminator:
+        check_discriminator(cast(Discriminator, restore("discriminators", critic, snapshot.spec)))

@@ -15,7 +15,6 @@ from sgan_lightning.interfaces import (
     Clock,
     Discriminator,
     Generator,
-    Growable,
     ImageSpec,
     Loss,
     Regularizer,
@@ -102,9 +101,8 @@ def _compare_replays(module: GANModule, batch: Batch) -> None:
     replayed, phases = _step_of(module)
     for step in range(REPLAYS):
         replayed.parts = module.parts
-        for network in (module.generator, module.discriminator):
-            if isinstance(network, Growable):
-                network.stage = Stage(network.spec.resolution, (step + 1) / REPLAYS, step)
+        for network in module.parts.growable:
+            network.stage = Stage(network.spec.resolution, (step + 1) / REPLAYS, step)
         if not (replayed.graphs and replayed.graphs_hold()):
             replayed.capture(phases, batch, TapeRecorder(batch.images.device))
         batch = replace(batch, images=some_images(module.generator.spec, len(batch)))

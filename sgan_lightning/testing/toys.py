@@ -8,8 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sgan_lightning.interfaces import Discriminator, ImageSpec, Judgement, Noise, StyleGenerator
-from sgan_lightning.interfaces.metric import Extractor
+from sgan_lightning.interfaces import Discriminator, Extractor, ImageSpec, Judgement, Noise, StyleGenerator
 
 SPEC = ImageSpec(3, 16, 16)
 

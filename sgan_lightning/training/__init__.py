@@ -4,7 +4,7 @@ from sgan_lightning.training.batches import Batch
 from sgan_lightning.training.growth import Growth
 from sgan_lightning.training.module import GANModule
 from sgan_lightning.training.passes import StyleMixing
-from sgan_lightning.training.speed import Acceleration
+from sgan_lightning.training.speed.fast_step import Acceleration
 from sgan_lightning.training.strategy import GANStrategy
 from sgan_lightning.training.trials import check_against_cpu, measure_step
 

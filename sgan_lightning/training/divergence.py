@@ -12,7 +12,7 @@ MAX_STREAK = 5
 
 
 class DivergedError(UserError):
-    pass
+    """Training cannot go on, because its numbers are no longer finite."""
 
 
 class SkippedSteps:

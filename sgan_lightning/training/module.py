@@ -20,7 +20,6 @@ from sgan_lightning.interfaces import (
     Clock,
     Discriminator,
     Generator,
-    Growable,
     Loss,
     Part,
     Regularizer,
@@ -34,14 +33,13 @@ from sgan_lightning.training.compatibility import check_betas, check_parts, chec
 from sgan_lightning.training.defaults import VariantSettings, derive_defaults
 from sgan_lightning.training.divergence import SkippedSteps
 from sgan_lightning.training.growth import Growth, fit_to_stage
-from sgan_lightning.training.means import Means
 from sgan_lightning.training.passes import Parts, StyleMixing
 from sgan_lightning.training.phases import ADVERSARIES, Phase, derive_phases, due, lazy_ratio
 from sgan_lightning.training.players import PlayerState
-from sgan_lightning.training.publishing import publish
+from sgan_lightning.training.publishing import Means, callbacks_of, publish
 from sgan_lightning.training.saving import describe_module, matching_state, rebuild
-from sgan_lightning.training.speed import Acceleration, FastStep
-from sgan_lightning.training.step import Hooks, RunningBuffers, Step, Values, half_life_decay
+from sgan_lightning.training.speed.fast_step import Acceleration, FastStep
+from sgan_lightning.training.step import RunningBuffers, Step, Values, half_life_decay
 from sgan_lightning.training.strategy import check_trainer, count_step
 
 Term = TypeVar("Term", bound=Regularizer)
@@ -51,7 +49,13 @@ class GANModule(VariantSettings, Part, LightningModule):
     """Holds the players and their objective, and trains them by the one step in `step.py`.
 
     A variant changes the defaults of `VariantSettings`, sets `mixing` and `growth`, declares what its
-    networks must be, and overrides a few hooks.
+    networks must be, and overrides a few hooks. One with a setting of these names inherits its help.
+
+    Args:
+        mixing: The probability that a micro-batch mixes the styles of two latents.
+        start_resolution: Where growing begins; null starts fully grown.
+        fade_kimg: How long each new resolution takes to fade in.
+        stable_kimg: How long it then trains before the next is added.
     """
 
     generator_needs: tuple[type, ...] = ()
@@ -168,9 +172,8 @@ class GANModule(VariantSettings, Part, LightningModule):
         assert self.step is not None
         reals = self.prepare(reals)
         reals = replace(reals, images=fit_to_stage(reals.images, spec, stage))
-        for name, values, norm in self.step.run(
-            self.parts, reals.split(size), self.average_decay(self.clock)
-        ):
+        results = self.step.run(self.parts, reals.split(size), self.average_decay(self.clock))
+        for name, values, norm in results:
             for each in (*values, Values((f"grad_norm/{name}",), norm[None])):
                 self.means.add(each)
             self.skipped_steps.add(name, norm, values[-1])
@@ -192,7 +195,9 @@ class GANModule(VariantSettings, Part, LightningModule):
         plain = Step(
             self.parts,
             dict(zip(self.players, trainer.optimizers, strict=True)),
-            Hooks(self.manual_backward, self._before_update, trainer.profiler.profile),
+            self.manual_backward,
+            self._before_update,
+            trainer.profiler.profile,
             RunningBuffers.by_type(buffer for buffer in self.buffers() if buffer not in averaged),
         )
         self.step = FastStep(
@@ -201,7 +206,7 @@ class GANModule(VariantSettings, Part, LightningModule):
 
     def _before_update(self, optimizer: torch.optim.Optimizer) -> None:
         """Call the hooks that Lightning's optimiser would call too late, and never in a replay."""
-        for callback in self.trainer.callbacks:  # type: ignore[attr-defined]
+        for callback in callbacks_of(self.trainer):
             callback.on_before_optimizer_step(self.trainer, self, optimizer)
         self.on_before_optimizer_step(optimizer)
 
@@ -252,9 +257,8 @@ class GANModule(VariantSettings, Part, LightningModule):
 
     def remaining(self) -> tuple[float, float]:
         """Return the steps left to this fit, or 0 if unknown, and the most seconds that it may take."""
-        limits: list[float] = (
-            [self.trainer.max_steps - self.trainer.global_step] if self.trainer.max_steps > 0 else []
-        )
+        trainer = self.trainer
+        limits: list[float] = [trainer.max_steps - trainer.global_step] if trainer.max_steps > 0 else []
         if self.planned_kimg:
             limits.append((self.planned_kimg * 1000 - self.clock.images) / self.clock.batch)
         return max(min(limits, default=0), 0), self.planned_seconds or math.inf
@@ -272,9 +276,7 @@ class GANModule(VariantSettings, Part, LightningModule):
     def _enter_stage(self) -> Stage:
         stage = self.stage_at(self.clock.images)
         self.clock = replace(self.clock, resolution=stage.resolution, stage_kimg=stage.kimg)
-        growing = [
-            net for net in (self.generator, self.average, self.discriminator) if isinstance(net, Growable)
-        ]
+        growing = self.parts.growable
         before = growing[0].stage if growing else stage
         for network in growing:
             network.stage = stage

@@ -15,6 +15,7 @@ from sgan_lightning.interfaces import (
     Clock,
     Discriminator,
     Generator,
+    Growable,
     ImageKind,
     Judgement,
     Loss,
@@ -49,9 +50,8 @@ class StyleMixing:
         if host_sync_is_free(z) and not mixes:
             return ws
         later = mixes & (torch.arange(generator.num_ws, device=z.device) >= cut)
-        return generator.broadcast(generator.map(other, labels, track=False, **extras)).where(
-            later[:, None], ws
-        )
+        other_ws = generator.broadcast(generator.map(other, labels, track=False, **extras))
+        return other_ws.where(later[:, None], ws)
 
 
 @dataclass(frozen=True)
@@ -70,6 +70,11 @@ class Parts:
     share_fakes: bool
     micro_batch: Scheduled | Literal["auto"] | None
     clock: Clock
+
+    @property
+    def growable(self) -> list[Growable]:
+        networks = self.generator, self.average, self.discriminator
+        return [network for network in networks if isinstance(network, Growable)]
 
 
 class TrainingPass:

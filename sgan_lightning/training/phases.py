@@ -45,9 +45,8 @@ class Adversarial(Regularizer):
             if self.player == "discriminator":
                 heads.append(loss.discriminator(batch.real_judgement.logits[head], fake))
             else:
-                heads.append(
-                    loss.generator(batch.real_judgement.logits[head] if loss.relativistic else None, fake)
-                )
+                real = batch.real_judgement.logits[head] if loss.relativistic else None
+                heads.append(loss.generator(real, fake))
         return torch.stack([head.mean() for head in heads]).sum()
 
 

@@ -23,17 +23,13 @@ def describe_module(variant: Part, module: Parts) -> dict[str, Any]:
         role: dict(zip(("name", "settings"), describe(getattr(module, role)), strict=True))
         for role in ADVERSARIES
     }
-    return {"spec": asdict(module.generator.spec), **networks, "parts": _describe_parts(variant, module)}
-
-
-def _describe_parts(variant: Part, module: Parts) -> dict[str, Any]:
     parts = {"variant": describe_part("variants", variant), "loss": describe_part("losses", module.loss)}
     for group in COLLECTIONS:
         parts[group] = {key: describe_part(group, part) for key, part in getattr(module, group).items()}
     optimizers = {
         name: describe_part("optimizers", player.optimizer) for name, player in module.players.items()
     }
-    return parts | {"optimizers": optimizers}
+    return {"spec": asdict(module.generator.spec), **networks, "parts": parts | {"optimizers": optimizers}}
 
 
 def describe_part(group: str, part: Part) -> dict[str, Any]:

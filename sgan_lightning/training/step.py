@@ -7,7 +7,7 @@ averages them over the ranks, and lets that player's optimiser step. `speed/` ma
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
@@ -41,22 +41,16 @@ class PhaseResult(NamedTuple):
     gradient_norm: Tensor
 
 
-@dataclass(frozen=True)
-class Hooks:
-    """The places where Lightning's callbacks and its profiler see into a step."""
-
-    backward: Callable[..., None] = Tensor.backward
-    before_update: Callable[[Optimizer], None] = lambda optimizer: None
-    profile: Callable[[str], AbstractContextManager[Any]] = nullcontext
-
-
 @dataclass(eq=False)
 class Step:
     """Trains the parts, one step for each call of `run`."""
 
     parts: Parts
     optimizers: Mapping[str, Optimizer]  # by player
-    hooks: Hooks = field(default_factory=Hooks)
+    # Lightning's callbacks and its profiler see into the step through these three.
+    backward: Callable[..., None] = Tensor.backward
+    before_update: Callable[[Optimizer], None] = lambda optimizer: None
+    profile: Callable[[str], AbstractContextManager[Any]] = nullcontext
     buffers: Sequence["RunningBuffers"] = ()
     micro_batches: int = 1  # in each phase
     call: Call = call_eagerly  # how the main phases call the networks
@@ -70,13 +64,13 @@ class Step:
         # The last exchange between the ranks can overlap the averaged generator's move, unless it feeds it.
         overlaps = bool(schedule) and schedule[-1][0].player != "generator"
         for number, (phase, draw) in enumerate(schedule, 1):
-            with self.hooks.profile(f"[phase]{phase.name}"):
+            with self.profile(f"[phase]{phase.name}"):
                 values = self.backpropagate(phase, draw)
                 finish_averaging = ranks.start_average(gradients_of(self.optimizers[phase.player]))
                 if overlaps and number == len(schedule):
                     move_average(parts.average, parts.generator, average_decay)
                 finish_averaging()
-                self.hooks.before_update(self.optimizers[phase.player])
+                self.before_update(self.optimizers[phase.player])
                 results.append(PhaseResult(phase.name, values, self.update(phase)))
         if not overlaps:
             move_average(parts.average, parts.generator, average_decay)
@@ -119,7 +113,7 @@ class Step:
         self.clear_gradients(phase)
         measured = []
         for batch in draw.split(len(draw) // self.micro_batches):
-            measured.append(values := self.accumulate(phase, batch, self.hooks.backward))
+            measured.append(values := self.accumulate(phase, batch, self.backward))
             if "logits/overfitting" in values.names:
                 for augmentation in self.parts.augmentations.values():
                     augmentation.observe(values.get("logits/overfitting"))
@@ -178,7 +172,7 @@ class RunningBuffers:
 
     @classmethod
     def by_type(cls, buffers: Iterable[Tensor]) -> list["RunningBuffers"]:
-        """Give it every buffer, because neither BatchNorm nor a replayed graph marks what it changes."""
+        """Group the buffers. It needs them all, because neither BatchNorm nor a graph marks its changes."""
         groups = defaultdict(list)
         for buffer in buffers:
             if buffer.is_floating_point() and buffer.numel() and 0 not in buffer.stride():

@@ -13,7 +13,7 @@ import torch
 from lightning.fabric.utilities import move_data_to_device
 
 from sgan_lightning.devices import own_randomness
-from sgan_lightning.interfaces import Growable, Stage
+from sgan_lightning.interfaces import Stage
 from sgan_lightning.nn import choose_kernels
 from sgan_lightning.nn.watching import OperatorMode, tensors_in
 from sgan_lightning.training.batches import Batch
@@ -88,9 +88,8 @@ def _copy_with_batch(module: GANModule, stage: Stage, count: int) -> tuple[GANMo
     module.clock = replace(
         module.clock, steps=0, batch=count, resolution=stage.resolution, stage_kimg=stage.kimg
     )
-    for network in (module.generator, module.discriminator):
-        if isinstance(network, Growable):
-            network.stage = stage
+    for network in module.parts.growable:
+        network.stage = stage
     for augmentation in module.augmentations.values():
         augmentation.hold(0.5)  # so that every transform takes part
     images = torch.rand(count, spec.channels, spec.height, spec.width) * 2 - 1

@@ -1,4 +1,3 @@
-import inspect
 import json
 from pathlib import Path
 
@@ -8,6 +7,7 @@ import torch
 from conformance import assert_matches
 from formats.assembling import small_generator
 from sgan_lightning import registry
+from sgan_lightning.config import schema
 from sgan_lightning.errors import UserError
 from sgan_lightning.interfaces import ImageSpec, StyleGenerator
 from sgan_lightning.models import Model, export
@@ -25,7 +25,7 @@ CASES += [("stylegan3", {"kernel": 1, "radial_filters": True}, ())]
 @pytest.mark.parametrize(("name", "settings", "classes"), CASES)
 def test_every_generator_runs_in_onnxruntime_at_any_batch(tmp_path, name, settings, classes):
     cls = registry.load("generators", name)
-    known = inspect.signature(cls.__init__).parameters
+    known = schema.parameters(cls)
     small = {key: value for key, value in (NARROW | SHALLOW).items() if key in known}
     generator = cls(ImageSpec(3, 8, 8, classes), **small | settings).eval().requires_grad_(False)
     for value in (*generator.parameters(), *(b for key, b in generator.named_buffers() if "w_avg" in key)):

@@ -1,15 +1,34 @@
 """R3GAN's layers. They have no normalisation and no equalised learning rate; initial scales do that work."""
 
 import math
+from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from sgan_lightning.errors import UserError
 from sgan_lightning.nn import conv2d, working_dtype
-from sgan_r3gan.layout import Level
 
 SLOPE = 0.2
+
+
+@dataclass(frozen=True)
+class Level:
+    """The residual blocks of one resolution."""
+
+    width: int
+    inner_width: int
+    group_width: int
+    blocks: int
+    half: bool
+
+    def __post_init__(self) -> None:
+        if self.inner_width % self.group_width:
+            raise UserError(
+                f"R3GAN's blocks of width {self.width} expand to {self.inner_width} channels, which do not "
+                f"split into groups of {self.group_width}. Change group_width or the widths."
+            )
 
 
 def initial_weight(*shape: int, gain: float = 1) -> nn.Parameter:
@@ -75,8 +94,7 @@ class Blocks(nn.Sequential):
     def forward(self, x: Tensor) -> Tensor:
         weight = next(self.parameters())
         # Nothing here clamps, so float16's range is not safe: a GPU without bfloat16 stays in float32.
-        half = working_dtype(weight, self.may_use_half) == torch.bfloat16
-        x = x.to(torch.bfloat16 if half else weight.dtype)
+        x = x.to(working_dtype(weight, self.may_use_half, float16=False))
         return super().forward(x.contiguous(memory_format=torch.channels_last))
 
 

@@ -14,8 +14,7 @@ from sgan_lightning.models.pickles import PickledModule, read_pickle
 from sgan_lightning.nn import lowpass
 from sgan_plugins.regularizers.r1 import squared_gradient_norm
 from sgan_r3gan import snapshots
-from sgan_r3gan.loss import Relativistic
-from sgan_r3gan.penalties import R1R2, R2
+from sgan_r3gan.training import R1R2, R2, Relativistic
 
 FORWARD, DERIVATIVE = 1e-4, 3e-3
 GAMMA, SEED_CLASS = 2, 1

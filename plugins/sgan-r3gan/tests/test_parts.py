@@ -5,13 +5,10 @@ from sgan_lightning import testing
 from sgan_lightning.errors import UserError
 from sgan_lightning.interfaces import ImageSpec
 from sgan_r3gan import layers
-from sgan_r3gan.discriminator import R3GANDiscriminator
-from sgan_r3gan.generator import R3GANGenerator
-from sgan_r3gan.layers import ResidualBlock
-from sgan_r3gan.layout import Level
-from sgan_r3gan.loss import Relativistic
-from sgan_r3gan.penalties import R1R2, R2
+from sgan_r3gan.layers import Level, ResidualBlock
+from sgan_r3gan.networks import R3GANDiscriminator, R3GANGenerator
 from sgan_r3gan.snapshots import R3GANFormat
+from sgan_r3gan.training import R1R2, R2, Relativistic
 
 LABELLED = ImageSpec(3, 16, 16, ("a", "b", "c"))
 SMALL = {"channel_base": 128, "channel_max": 16, "group_width": 8}
@@ -73,7 +70,7 @@ def test_bfloat16_blocks_give_nearly_the_same_float32_results(monkeypatch):
 
     expected = run()
     monkeypatch.setattr(
-        layers, "working_dtype", lambda weight, half: torch.bfloat16 if half else weight.dtype
+        layers, "working_dtype", lambda weight, half, float16: torch.bfloat16 if half else weight.dtype
     )
     for actual, full in zip(run(), expected, strict=True):
         assert actual.dtype == torch.float32

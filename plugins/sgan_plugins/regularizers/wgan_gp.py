@@ -51,6 +51,5 @@ class Drift(Regularizer):
         self.weight = weight
 
     def forward(self, batch: Pass) -> Tensor:
-        return (
-            device_scalar(self.weight, batch.clock, batch.reals) * batch.real_judgement.score.square().mean()
-        )
+        penalty = batch.real_judgement.score.square().mean()
+        return device_scalar(self.weight, batch.clock, batch.reals) * penalty

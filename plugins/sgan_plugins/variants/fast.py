@@ -6,8 +6,7 @@ from pydantic import PositiveFloat
 
 from sgan_lightning.interfaces import Derived, ImageSpec, Player, Schedule, Scheduled, StyleGenerator
 from sgan_lightning.training import GANModule, StyleMixing
-from sgan_plugins.architectures.fast.generator import LEAK, FastGenerator
-from sgan_plugins.architectures.fast.settings import widest
+from sgan_plugins.architectures.fast.generator import LEAK, FastGenerator, widest
 from sgan_plugins.architectures.projected.discriminator import ProjectedDiscriminator
 from sgan_plugins.regularizers.overflow import Overflow
 from sgan_plugins.variants.stylegan2 import Probability
@@ -28,9 +27,6 @@ class Fast(GANModule):
     """One generator pass for both players, high rates, and a discriminator that learns faster.
 
     Unequal rates are from Heusel et al. (2017).
-
-    Args:
-        mixing: The probability that a micro-batch mixes the styles of two latents.
     """
 
     generator_needs = (StyleGenerator,)

@@ -17,9 +17,6 @@ class ProgressiveGAN(GANModule):
     """Progressive GAN: both networks grow from a low resolution, and the critic steps first.
 
     Args:
-        start_resolution: Where growing begins; null starts fully grown.
-        fade_kimg: How long each new resolution takes to fade in.
-        stable_kimg: How long it then trains before the next is added.
         label_weight: How strongly the cross-entropy terms count, if the critic predicts labels.
         ema_half_life_kimg: The averaged generator's half-life. With null it decays by 0.999 a step.
     """

@@ -11,14 +11,7 @@ from sgan_plugins.variants.stylegan2 import Probability
 
 
 class StyleGAN(GANModule):
-    """StyleGAN: progressive growing, with style mixing among the layers grown so far.
-
-    Args:
-        start_resolution: Where growing begins; null starts fully grown.
-        fade_kimg: How long each new resolution takes to fade in.
-        stable_kimg: How long it then trains before the next is added.
-        mixing: The probability that a micro-batch mixes the styles of two latents.
-    """
+    """StyleGAN: progressive growing, with style mixing among the layers grown so far."""
 
     generator_needs = (StyleGenerator, Growable)
     discriminator_needs = (Growable,)

@@ -14,11 +14,7 @@ AutoRate: TypeAlias = Annotated[
 
 
 class StyleGAN2(GANModule):
-    """StyleGAN2: one resolution throughout, style mixing, and an average with a fixed half-life.
-
-    Args:
-        mixing: The probability that a micro-batch mixes the styles of two latents.
-    """
+    """StyleGAN2: one resolution throughout, style mixing, and an average with a fixed half-life."""
 
     generator_needs = (StyleGenerator,)
     ema_half_life_kimg: Scheduled = 10
@@ -32,9 +28,6 @@ class StyleGAN2ADA(GANModule):
     """StyleGAN2 for limited data: rates and averaging follow the resolution and the batch.
 
     The augmentation itself is a part, `augmentations.ada`, which any variant can take.
-
-    Args:
-        mixing: The probability that a micro-batch mixes the styles of two latents.
     """
 
     generator_needs = (StyleGenerator,)

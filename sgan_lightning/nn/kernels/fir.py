@@ -33,7 +33,7 @@ def _row(
     source, own, f, step, height, width, channels, top, left, fine_row, fine_column, OFFSET: tl.constexpr,
     TAPS_Y: tl.constexpr, TAPS_X: tl.constexpr, UP_Y: tl.constexpr, UP_X: tl.constexpr,
 ):
-    """Visits only the taps that meet a sample, not those that meet the zeros between samples."""
+    """Filter one row, visiting only the taps that meet a sample and not the zeros between samples."""
     row_phase, column_phase = UP_Y - 1 - (fine_row + OFFSET) % UP_Y, UP_X - 1 - fine_column % UP_X
     total = tl.full(own.shape, 0, tl.float32)
     for i in tl.static_range(0, TAPS_Y, UP_Y):

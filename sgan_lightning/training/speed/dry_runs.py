@@ -70,12 +70,9 @@ def dry_run(step: Step, phases: Sequence[Phase], batch: Batch) -> None:
 
 def seconds_of(step: Step, phases: Sequence[Phase], batch: Batch) -> float:
     """Time one micro-batch through these phases."""
-    with restoring_state(step.parts, device := batch.images.device):
-        began = synchronized_time(device)
-        for phase in phases:
-            step.clear_gradients(phase)
-            step.accumulate(phase, batch)
-        return synchronized_time(device) - began
+    began = synchronized_time(batch.images.device)
+    dry_run(step, phases, batch)
+    return synchronized_time(batch.images.device) - began
 
 
 def synchronized_time(device: torch.device) -> float:

@@ -18,7 +18,6 @@ from sgan_lightning import ranks
 from sgan_lightning.console import listening, say, warn
 from sgan_lightning.errors import UserError
 from sgan_lightning.graphs import CudaRecorder, Recorder, call_compiled, call_eagerly, cause_of
-from sgan_lightning.interfaces import Growable
 from sgan_lightning.nn import choose_kernels
 from sgan_lightning.nn.kernels import has_kernels
 from sgan_lightning.training.batches import Batch
@@ -58,14 +57,11 @@ class Acceleration:
     triton: Choice = "auto"
 
     def check(self, device: str) -> None:
-        for name, possible in (
-            ("cuda_graphs", device == "cuda"),
-            ("triton", has_kernels(torch.device(device))),
-        ):
-            if getattr(self, name) is True and not possible:
-                raise UserError(
-                    f"trainer.{name} needs CUDA, and this run is on the {device}. Set it to auto."
-                )
+        possible = {"cuda_graphs": device == "cuda", "triton": has_kernels(torch.device(device))}
+        if asked := [name for name in possible if getattr(self, name) is True and not possible[name]]:
+            raise UserError(
+                f"trainer.{asked[0]} needs CUDA, and this run is on the {device}. Set it to auto."
+            )
 
     def recorder(self, device: torch.device) -> type[Recorder] | None:
         """Return the class that captures phases on this device, if there is one."""
@@ -104,9 +100,9 @@ class FastStep(ReplayedStep):
             return super().run(parts, draws, average_decay)
 
     def prepare(self, draw: Batch) -> None:
-        """A new stage or batch size means new kernels to check, and perhaps another micro-batch."""
+        """Choose the micro-batch and check the kernels again whenever the stage or the batch changes."""
         sizes = self.allowed_sizes(draw)
-        fading = any(network.stage.alpha < 1 for network in self._growable())
+        fading = any(network.stage.alpha < 1 for network in self.parts.growable)
         shapes = [tensor.shape for tensor in draw.tensors()], sizes, fading
         if shapes != self.shapes:
             self._choose_micro_batch(draw, sizes)
@@ -218,11 +214,8 @@ class FastStep(ReplayedStep):
         )
         return bool(asked) and self.compile_pays is not False and not self._growing()
 
-    def _growable(self) -> list[Growable]:
-        return [net for net in (self.parts.generator, self.parts.discriminator) if isinstance(net, Growable)]
-
     def _growing(self) -> bool:
-        return any(network.is_growing for network in self._growable())
+        return any(network.is_growing for network in self.parts.growable)
 
     def _long_enough_to_compile(self, phases: Sequence[Phase], batch: Batch, probing: bool) -> bool:
         """Time the main phases as they would run uncompiled."""

@@ -83,7 +83,7 @@ class ReplayedStep(Step):
         self.graphs, self.inputs, self.gradients = {}, [], {}
 
     def clear_gradients(self, phase: Phase) -> None:
-        """A parameter that the phase does not reach gets no gradient, so that its optimiser leaves it be."""
+        """Zero the graph's gradients. Parameters outside it get none, so the optimiser leaves them alone."""
         fixed = self.gradients.get(phase.name, {})
         for parameter in parameters_of(self.optimizers[phase.player]):
             parameter.grad = fixed.get(parameter)

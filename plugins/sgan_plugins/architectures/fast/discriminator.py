@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from sgan_lightning.interfaces import Discriminator, ImageSpec, Judgement
 from sgan_lightning.nn import Conv, Dense, activate, conv2d, lowpass, minibatch_stddev, working_dtype
-from sgan_plugins.architectures.fast.settings import ChannelBase, ChannelMax
+from sgan_plugins.architectures.fast.generator import ChannelBase, ChannelMax
 from sgan_plugins.architectures.stylegan2.settings import is_half, widths
 
 
@@ -30,12 +30,8 @@ class FastDiscriminator(Discriminator):
     """Strided convolutions with no layer at full size, conditioned by projection (Miyato and Koyama, 2018).
 
     Args:
-        channel_base: A layer at resolution r has channel_base / r channels.
-        channel_max: No layer has more channels than this.
-        channel_min: No layer has fewer channels than this.
         taps: The weights of the filter that smooths the features before each halving.
         group_size: How many images the minibatch standard deviation is taken over.
-        half_resolutions: How many of the highest resolutions use half precision on a GPU.
     """
 
     judges_together = True

@@ -2,14 +2,13 @@
 
 import math
 from itertools import pairwise
-from typing import Annotated
+from typing import Annotated, TypeAlias
 
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from sgan_lightning.interfaces import Derived, ImageSpec, Noise
 from sgan_lightning.nn import Dense, lowpass, working_dtype
-from sgan_plugins.architectures.fast.settings import ChannelBase, ChannelMax, widest
 from sgan_plugins.architectures.mapping import MappedGenerator
 from sgan_plugins.architectures.stylegan2.layers import StyledConv, ToRGB
 from sgan_plugins.architectures.stylegan2.settings import is_half, widths
@@ -19,20 +18,20 @@ SEARCH_LEAK = 0.1  # of the gradient alone, outside training: a projection must 
 TO_RGB_SCALE = 0.5  # so that few pixels start out clipped
 
 
+def widest(spec: ImageSpec) -> int:
+    return min(max(4 * spec.resolution, 128), 512)
+
+
+ChannelBase: TypeAlias = Annotated[PositiveInt, Derived(lambda spec, batch: 16 * max(spec.resolution, 32))]
+ChannelMax: TypeAlias = Annotated[PositiveInt, Derived(lambda spec, batch: widest(spec))]
+
+
 class FastGenerator(MappedGenerator):
     """StyleGAN2's demodulated layers, one for each resolution, on a first grid that w draws directly.
 
     Args:
-        z_dim: How many numbers the latent z has.
-        w_dim: How many numbers the intermediate latent w has.
-        mapping_layers: How many layers the mapping network has.
-        mapping_lr_multiplier: The mapping network learns at this multiple of the learning rate.
-        channel_base: A layer at resolution r has channel_base / r channels.
-        channel_max: No layer has more channels than this.
-        channel_min: No layer has fewer channels than this.
         taps: The weights of the filter that smooths the features after each doubling.
         clip: Clip the images to [-1, 1] as files do, so that pure black and white are easy to reach.
-        half_resolutions: How many of the highest resolutions use half precision on a GPU.
     """
 
     replayable = True

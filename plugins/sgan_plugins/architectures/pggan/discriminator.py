@@ -1,13 +1,13 @@
 """Progressive GAN's discriminator (Karras et al., 2018, table 2)."""
 
 from functools import partial
+from typing import Any
 
 import torch.nn.functional as F
-from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
 from sgan_lightning.interfaces import ImageSpec, Judgement, Scheduled
-from sgan_plugins.architectures.pggan.growing import GrowingDiscriminator, Sizes
+from sgan_plugins.architectures.pggan.growing import GrowingDiscriminator
 from sgan_plugins.architectures.pggan.layers import Conv, ResidualFade, Shortcut
 
 
@@ -29,16 +29,10 @@ class ProgressiveDiscriminator(GrowingDiscriminator):
     """Progressive GAN's critic. It is not shown labels, but predicts them (Odena et al., 2017).
 
     Args:
-        channel_base: A block at resolution r has channel_base / r channels.
-        channel_max: No block has more channels than this.
-        channel_min: No layer has fewer channels than this.
-        group_size: How many images the minibatch standard deviation is taken over; 1 removes that layer.
         fused_scale: Average before a block's last activation, which is cheaper; false averages after it.
         residual: Give each block a shortcut.
         residual_start_kimg: How many kimg after a block is added its shortcut begins to fade in.
         residual_fade_kimg: How many kimg a shortcut takes to fade in.
-        freeze_layers: How many layers, from the image inwards, do not learn (Mo et al., 2020).
-        half_resolutions: How many of a stage's highest resolutions use bfloat16 on a GPU that has it.
     """
 
     judges_together = True
@@ -48,20 +42,14 @@ class ProgressiveDiscriminator(GrowingDiscriminator):
         self,
         spec: ImageSpec,
         *,
-        channel_base: PositiveInt = 16384,
-        channel_max: PositiveInt = 512,
-        channel_min: PositiveInt = 1,
-        group_size: PositiveInt = 4,
         fused_scale: bool = True,
         residual: bool = False,
         residual_start_kimg: Scheduled = 0,
         residual_fade_kimg: Scheduled = 0,
-        freeze_layers: NonNegativeInt = 0,
-        half_resolutions: NonNegativeInt = 4,
+        **settings: Any,
     ) -> None:
         block = partial(Block, fused_scale=fused_scale, residual=residual)
-        sizes = Sizes(channel_base, channel_max, channel_min, half_resolutions)
-        super().__init__(spec, block, 1 + spec.num_classes, sizes, group_size, freeze_layers)
+        super().__init__(spec, block, 1 + spec.num_classes, **settings)
         self.residual_fade = ResidualFade(residual_start_kimg, residual_fade_kimg)
         self.classifies = bool(spec.classes)
 

@@ -2,15 +2,16 @@
 
 import math
 from functools import partial
+from typing import Any
 
 import torch
 import torch.nn.functional as F
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from sgan_lightning.interfaces import Generator, ImageSpec, Scheduled
 from sgan_lightning.nn import activate, normalize
-from sgan_plugins.architectures.pggan.growing import GrowingGenerator, Sizes
+from sgan_plugins.architectures.pggan.growing import GrowingGenerator
 from sgan_plugins.architectures.pggan.layers import Conv, ResidualFade, Shortcut
 
 
@@ -48,14 +49,9 @@ class ProgressiveGenerator(GrowingGenerator, Generator):
     """Progressive GAN's generator: the latent and the label enter once, at the lowest resolution.
 
     Args:
-        z_dim: How many numbers the latent z has.
-        channel_base: A block at resolution r has channel_base / r channels.
-        channel_max: No block has more channels than this.
-        channel_min: No layer has fewer channels than this.
         residual: Give each block a shortcut.
         residual_start_kimg: How many kimg after a block is added its shortcut begins to fade in.
         residual_fade_kimg: How many kimg a shortcut takes to fade in.
-        half_resolutions: How many of a stage's highest resolutions use bfloat16 on a GPU that has it.
     """
 
     replayable = True
@@ -65,15 +61,12 @@ class ProgressiveGenerator(GrowingGenerator, Generator):
         spec: ImageSpec,
         *,
         z_dim: PositiveInt = 512,
-        channel_base: PositiveInt = 16384,
-        channel_max: PositiveInt = 512,
-        channel_min: PositiveInt = 1,
         residual: bool = False,
         residual_start_kimg: Scheduled = 0,
         residual_fade_kimg: Scheduled = 0,
-        half_resolutions: NonNegativeInt = 4,
+        **settings: Any,
     ) -> None:
-        super().__init__(spec, Sizes(channel_base, channel_max, channel_min, half_resolutions))
+        super().__init__(spec, **settings)
         channels = self.channels
         lowest, *higher = channels
         self.z_dim = z_dim

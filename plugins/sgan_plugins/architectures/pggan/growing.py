@@ -2,10 +2,11 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from typing import Any
 
 import torch
 import torch.nn.functional as F
+from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
 from sgan_lightning.interfaces import Discriminator, Growable, ImageSpec, Judgement
@@ -14,20 +15,27 @@ from sgan_plugins.architectures.pggan.layers import Conv, Dense
 from sgan_plugins.architectures.stylegan2.settings import freeze_first, widths
 
 
-class Sizes(NamedTuple):
-    channel_base: int
-    channel_max: int
-    channel_min: int
-    half_resolutions: int
-
-
 class GrowingNetwork(Growable):
-    """A network that grows. Modules that exist once for each resolution are named b4, b8 and so on."""
+    """A network that grows. Modules that exist once for each resolution are named b4, b8 and so on.
 
-    def __init__(self, spec: ImageSpec, sizes: Sizes) -> None:
+    Args:
+        half_resolutions: How many of a stage's highest resolutions use bfloat16 on a GPU that has it.
+    """
+
+    def __init__(
+        self,
+        spec: ImageSpec,
+        *,
+        channel_base: PositiveInt = 16384,
+        channel_max: PositiveInt = 512,
+        channel_min: PositiveInt = 1,
+        half_resolutions: NonNegativeInt = 4,
+    ) -> None:
         super().__init__(spec)
-        self.channels = widths(spec, sizes.channel_base, sizes.channel_max, sizes.channel_min)
-        self.half_resolutions = sizes.half_resolutions
+        self.channels = widths(spec, channel_base, channel_max, channel_min)
+        # A block below the lowest would have this many channels.
+        self.next_width = min(max(2 * channel_base // min(self.channels), channel_min), channel_max)
+        self.half_resolutions = half_resolutions
 
     @property
     def active_resolutions(self) -> list[int]:
@@ -48,8 +56,8 @@ class GrowingNetwork(Growable):
 class GrowingGenerator(GrowingNetwork):
     """A generator that can draw an image from the features of any resolution."""
 
-    def __init__(self, spec: ImageSpec, sizes: Sizes) -> None:
-        super().__init__(spec, sizes)
+    def __init__(self, spec: ImageSpec, **settings: Any) -> None:
+        super().__init__(spec, **settings)
         self.torgb = self.each(
             self.channels,
             lambda resolution: Conv(self.channels[resolution], spec.channels, 1, activation=False),
@@ -86,18 +94,23 @@ class Epilogue(nn.Module):
 
 
 class GrowingDiscriminator(GrowingNetwork, Discriminator):
-    """A discriminator that takes any stage's images. Each `block(in_channels, out_channels)` halves them."""
+    """A discriminator that takes any stage's images. Each `block(in_channels, out_channels)` halves them.
+
+    Args:
+        group_size: How many images the minibatch standard deviation is taken over; 1 removes that layer.
+    """
 
     def __init__(
         self,
         spec: ImageSpec,
         block: Callable[[int, int], nn.Module],
         outputs: int,
-        sizes: Sizes,
-        group_size: int,
-        freeze_layers: int,
+        *,
+        group_size: PositiveInt = 4,
+        freeze_layers: NonNegativeInt = 0,
+        **settings: Any,
     ) -> None:
-        super().__init__(spec, sizes)
+        super().__init__(spec, **settings)
         channels = self.channels
         lowest, *higher = channels
         self.group_size = group_size
@@ -105,9 +118,7 @@ class GrowingDiscriminator(GrowingNetwork, Discriminator):
         self.blocks = self.each(
             reversed(higher), lambda resolution: block(channels[resolution], channels[resolution // 2])
         )
-        # This is the width that one more block would have.
-        features = min(max(2 * sizes.channel_base // lowest, sizes.channel_min), sizes.channel_max)
-        self.epilogue = Epilogue(channels[lowest], spec.size_at(lowest), features, outputs, group_size)
+        self.epilogue = Epilogue(channels[lowest], spec.size_at(lowest), self.next_width, outputs, group_size)
         freeze_first(freeze_layers, [self.fromrgb[f"b{spec.resolution}"], *self.blocks.modules()])
 
     def halve(self, x: Tensor, resolution: int) -> Tensor:

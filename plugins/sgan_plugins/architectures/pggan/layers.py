@@ -7,12 +7,12 @@ and resampling repeats or averages 2×2 pixels.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from torch import Tensor
 
 from sgan_lightning import nn
-from sgan_lightning.interfaces import Clock, Growable, Scheduled, Stage, value_at
-from sgan_lightning.interfaces.replay import guarded
+from sgan_lightning.interfaces import Clock, Growable, Scheduled, Stage, guarded, value_at
 
 BLUR = (1, 2, 1)  # StyleGAN's filter: after repeating pixels, it makes the resampling bilinear
 
@@ -34,20 +34,8 @@ class Conv(nn.Conv):
     Either way the convolution itself runs at the lower resolution.
     """
 
-    def __init__(
-        self,
-        in_channels: int,
-        out_channels: int,
-        kernel: int,
-        *,
-        activation: bool = True,
-        bias: bool = True,
-        up: int = 1,
-        down: int = 1,
-    ) -> None:
-        super().__init__(
-            in_channels, out_channels, kernel, activation=activation, bias=bias, up=up, down=down
-        )
+    def __init__(self, in_channels: int, out_channels: int, kernel: int, **options: Any) -> None:
+        super().__init__(in_channels, out_channels, kernel, **options)
         self.bias_gain = 1
         if self.f is not None:
             self.f = nn.lowpass((1, 1))

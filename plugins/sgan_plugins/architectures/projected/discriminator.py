@@ -45,7 +45,7 @@ class RandomConv(nn.Module):
 
 
 def _pyramid(channels: int, depth: int) -> tuple[list[RandomConv], int]:
-    """Shapes a ViT's taps like a CNN's: the deepest is halved, and each above is larger and narrower."""
+    """Shape a ViT's taps like a CNN's: the deepest is halved, and each above is larger and narrower."""
     width, scale = max(channels >> depth, 1), 2.0 ** (depth - 1)
     return [RandomConv(channels, width), *([RandomConv(width, width, scale)] if scale != 1 else [])], width
 
@@ -115,7 +115,6 @@ class ProjectedDiscriminator(Discriminator, Growable):
     Args:
         backbones: Each is a timm name, or {model, size, taps, weights, pretrained}; null removes one.
         channel_base: A backbone's deepest map has channel_base / 8 channels, and each one above half as many.
-        channel_max: No feature map has more channels than this.
         embedding_dim: How many numbers each class's embedding has.
         group_size: How many images share their batch norm statistics.
         augment: Give each backbone its own draw of DiffAugment while training.

@@ -1,16 +1,16 @@
 """StyleGAN's generator (Karras et al., 2019, figure 1b)."""
 
 import math
-from typing import Annotated
+from typing import Annotated, Any
 
 import torch
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from sgan_lightning.interfaces import ImageSpec, Noise, StyleGenerator
 from sgan_lightning.nn import activate, blur, conv_resample, lowpass, normalize
 from sgan_lightning.nn.layers import conv_weight
-from sgan_plugins.architectures.pggan.growing import GrowingGenerator, Sizes
+from sgan_plugins.architectures.pggan.growing import GrowingGenerator
 from sgan_plugins.architectures.pggan.layers import BLUR, Dense
 
 
@@ -113,19 +113,7 @@ class Block(nn.Module):
 
 
 class StyleGANGenerator(GrowingGenerator, StyleGenerator):
-    """StyleGAN's generator: a mapping network, a learned constant, and noise and AdaIN in every layer.
-
-    Args:
-        z_dim: How many numbers the latent z has.
-        w_dim: How many numbers the intermediate latent w has.
-        mapping_layers: How many layers the mapping network has.
-        mapping_lr_multiplier: The mapping network learns at this multiple of the learning rate.
-        channel_base: A block at resolution r has channel_base / r channels.
-        channel_max: No block has more channels than this.
-        channel_min: No layer has fewer channels than this.
-        w_avg_beta: How much of the running mean of w is kept at each step. Truncation pulls towards it.
-        half_resolutions: How many of a stage's highest resolutions use bfloat16 on a GPU that has it.
-    """
+    """StyleGAN's generator: a mapping network, a learned constant, and noise and AdaIN in every layer."""
 
     replayable = True
 
@@ -137,13 +125,10 @@ class StyleGANGenerator(GrowingGenerator, StyleGenerator):
         w_dim: PositiveInt = 512,
         mapping_layers: PositiveInt = 8,
         mapping_lr_multiplier: PositiveFloat = 0.01,
-        channel_base: PositiveInt = 16384,
-        channel_max: PositiveInt = 512,
-        channel_min: PositiveInt = 1,
         w_avg_beta: Annotated[float, Field(ge=0, le=1)] = 0.995,
-        half_resolutions: NonNegativeInt = 4,
+        **settings: Any,
     ) -> None:
-        super().__init__(spec, Sizes(channel_base, channel_max, channel_min, half_resolutions))
+        super().__init__(spec, **settings)
         channels = self.channels
         self.z_dim, self.w_dim, self.num_ws, self.w_avg_beta = z_dim, w_dim, 2 * len(channels), w_avg_beta
         self.mapping = Mapping(

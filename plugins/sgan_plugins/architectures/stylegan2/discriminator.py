@@ -89,19 +89,11 @@ class StyleGAN2Discriminator(Discriminator):
     """StyleGAN2's discriminator, conditioned by projection (Miyato and Koyama, 2018).
 
     Args:
-        channel_base: A block at resolution r has channel_base / r channels.
-        channel_max: No block has more channels than this.
-        channel_min: No layer has fewer channels than this.
-        first_resolution: The smallest grid's longer side, rounded up to a power of two. By default the images
-            are halved for as long as they can be, down to 4.
         architecture: Use residual blocks, feed the image to every resolution (skip), or do neither (plain).
         group_size: How many images the minibatch standard deviation is taken over; null takes them all.
         stddev_features: How many channels the minibatch standard deviation adds; 0 removes it.
         mapping_layers: How many layers the network that embeds labels has.
         mapping_lr_multiplier: The network that embeds labels learns at this multiple of the learning rate.
-        conv_clamp: Activations are clamped to this size, which keeps float16 from overflowing.
-        half_resolutions: How many of the highest resolutions use half precision on a GPU.
-        freeze_layers: How many layers, from the image inwards, do not learn (Mo et al., 2020).
     """
 
     f: Tensor

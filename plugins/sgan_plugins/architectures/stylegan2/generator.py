@@ -46,7 +46,7 @@ class Block(nn.Module):
         residual: bool,
         clamp: float | None,
         half: bool,
-        fourier: bool = False,
+        fourier: bool,
     ) -> None:
         super().__init__()
         self.input = FixedFourierInput(out_channels, size) if fourier and not in_channels else None
@@ -76,20 +76,8 @@ class StyleGAN2Generator(MappedGenerator):
     """StyleGAN2's generator: a mapping network and demodulated convolutions with noise.
 
     Args:
-        z_dim: How many numbers the latent z has.
-        w_dim: How many numbers the intermediate latent w has.
-        mapping_layers: How many layers the mapping network has.
-        mapping_lr_multiplier: The mapping network learns at this multiple of the learning rate.
-        channel_base: A block at resolution r has channel_base / r channels.
-        channel_max: No block has more channels than this.
-        channel_min: No layer has fewer channels than this.
-        first_resolution: The smallest grid's longer side, rounded up to a power of two. By default the images
-            are halved for as long as they can be, down to 4.
         architecture: Sum an image from each resolution (skip), use residual blocks, or neither (plain).
         input: Start from a learned constant, or from Fourier features, which can be shifted and rotated.
-        conv_clamp: Activations are clamped to this size, which keeps float16 from overflowing.
-        half_resolutions: How many of the highest resolutions use half precision on a GPU.
-        w_avg_beta: How much of the running mean of w is kept at each step. Truncation pulls towards it.
     """
 
     replayable = True

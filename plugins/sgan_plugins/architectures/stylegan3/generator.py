@@ -23,14 +23,8 @@ class StyleGAN3Generator(MappedGenerator):
     """The alias-free generator. Its defaults are config T; R has 1×1 kernels and radial filters.
 
     Args:
-        z_dim: How many numbers the latent z has.
-        w_dim: How many numbers the intermediate latent w has.
-        mapping_layers: How many layers the mapping network has.
-        mapping_lr_multiplier: The mapping network learns at this multiple of the learning rate.
         pose_lr_multiplier: The input's rotation and translation learn at this multiple of the learning rate.
         channel_base: A layer with cutoff f has channel_base / 2f channels.
-        channel_max: No layer has more channels than this.
-        channel_min: No layer has fewer channels than this.
         layers: How many layers the synthesis has between its input and ToRGB, at any resolution.
         critical_layers: How many of the last layers trade a little aliasing for the finest detail.
         kernel: How many pixels wide the convolutions are. Only 1 commutes with rotation.
@@ -43,9 +37,7 @@ class StyleGAN3Generator(MappedGenerator):
         first_stopband: The frequency from which the first layer's filters must block.
         last_stopband_ratio: The last layer's stopband is this multiple of its cutoff.
         output_scale: The last layer's output is multiplied by this to give the image.
-        conv_clamp: Activations are clamped to this size, which keeps float16 from overflowing.
         half_resolutions: How many of the highest sampling rates use half precision on a GPU.
-        w_avg_beta: How much of the running mean of w is kept at each step. Truncation pulls towards it.
         magnitude_ema_beta: How much of each layer's running input magnitude is kept at each step. The
             default gives a half-life of 20 kimg.
     """
@@ -115,12 +107,12 @@ class StyleGAN3Generator(MappedGenerator):
         )
         waves = FourierInput(w_dim, bands[0], pose_lr_multiplier=pose_lr_multiplier)
         self.synthesis = Synthesis(waves, build_layers(design, bands), output_scale)
-        self.num_ws = self.synthesis.num_ws
+        self.num_ws = len(bands) + 1
 
     @property
     def input_transform(self) -> Tensor:
         return self.synthesis.input.transform
 
     def synthesize(self, ws: Tensor, *, noise: Noise = "random", track: bool = False) -> Tensor:
-        """There is no noise to choose: it would stick to the pixel grid."""
+        """Draw images from ws. This generator has no noise, which would stick to the pixel grid."""
         return self.synthesis(ws, track)

@@ -58,7 +58,7 @@ def _expand_terms(
     TERMS: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
     plane, down, across, FINE_ROWS: tl.constexpr, FINE_COLUMNS: tl.constexpr, PRECISION: tl.constexpr,
 ):
-    """Σᵣ Vᵣ x Hᵣᵀ under one tile, in float32."""
+    """Compute Σᵣ Vᵣ x Hᵣᵀ under one tile, in float32."""
     top, start = tl.load(tops + down), tl.load(lefts + across)
     offsets, inside = _window(top, start, height, width, height, width, ROWS, COLUMNS)
     patch = tl.load(planes + plane * height * width + offsets, inside, other=0)
@@ -81,7 +81,7 @@ def one_plane(
     tiles_down, tiles_across, tile_height, tile_width, slope, low, high,
     FINE_ROWS: tl.constexpr, FINE_COLUMNS: tl.constexpr, LINEARIZED: tl.constexpr, PRECISION: tl.constexpr,
 ):
-    """Takes any type and any number of terms."""
+    """Make one tile of one plane, in any type and with any number of terms."""
     program = tl.program_id(0)
     across, down = program % tiles_across, program // tiles_across % tiles_down
     plane = (program // (tiles_across * tiles_down)).to(tl.int64)  # a batch may hold more than 2³¹ values
@@ -118,7 +118,7 @@ def many_planes(
     tiles_down, tiles_across, tile_height, tile_width, slope, low, high, planes,
     FINE_ROWS: tl.constexpr, FINE_COLUMNS: tl.constexpr, LINEARIZED: tl.constexpr, PLANES: tl.constexpr,
 ):
-    """Takes one term in half precision. Its blocks then stay on chip for the same tile of many planes."""
+    """Make one tile of many planes, from one term in half precision, whose blocks then stay on chip."""
     program = tl.program_id(0)
     across, down = program % tiles_across, program // tiles_across % tiles_down
     index = program // (tiles_across * tiles_down) * PLANES

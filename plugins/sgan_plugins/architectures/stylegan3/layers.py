@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import torch
 import torch.nn.functional as F
@@ -108,12 +109,10 @@ class ToRGB(StyledLayer):
         return limit(self.convolve(x, styles, track, demodulate=False), self.design.conv_clamp)
 
 
-def build_layers(
-    design: LayerDesign, bands: Sequence[Band], *, source: Band | None = None, first_index: int = 0
-) -> dict[str, StyledLayer]:
-    """Build a layer for each band, under its official name. The first takes `source` or its own band."""
+def build_layers(design: LayerDesign, bands: Sequence[Band], first_index: int = 0) -> dict[str, StyledLayer]:
+    """Build a layer for each band, under its official name. The first one's input has its own band."""
     layers: dict[str, StyledLayer] = {}
-    for index, (before, band) in enumerate(zip([source or bands[0], *bands], bands, strict=False)):
+    for index, (before, band) in enumerate(pairwise([bands[0], *bands])):
         kind = ToRGB if index == len(bands) - 1 else AliasFreeLayer
         half = band.rate << design.half_resolutions > bands[-1].rate
         name = f"L{first_index + index}_{band.shape[1]}_{band.channels}"
@@ -129,7 +128,6 @@ class Synthesis(nn.Module):
         self.input, self.layer_names, self.output_scale = waves, list(layers), output_scale
         for name, layer in layers.items():
             self.add_module(name, layer)
-        self.num_ws = len(layers) + 1
 
     def forward(self, ws: Tensor, track: bool = False) -> Tensor:
         first, *rows = ws.unbind(1)

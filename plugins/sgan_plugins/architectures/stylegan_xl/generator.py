@@ -10,8 +10,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from sgan_lightning.errors import UserError
-from sgan_lightning.interfaces import Clock, Growable, ImageSpec, Noise, StyleGenerator
-from sgan_lightning.interfaces.replay import guarded
+from sgan_lightning.interfaces import Clock, Growable, ImageSpec, Noise, StyleGenerator, guarded
 from sgan_plugins.architectures.class_table import ClassTable
 from sgan_plugins.architectures.mapping import Mapping
 from sgan_plugins.architectures.stylegan3.generator import Decay, Margin, Oversampling, Span
@@ -45,15 +44,9 @@ class StyleGANXLGenerator(StyleGenerator, Growable):
     """Alias-free layers in a low-resolution stem, and super-resolution heads that take over from it in turn.
 
     Args:
-        z_dim: How many numbers the latent z has.
-        w_dim: How many numbers the intermediate latent w has.
         embedding_dim: How many numbers each class's embedding has.
-        mapping_layers: How many layers the mapping network has.
-        mapping_lr_multiplier: The mapping network learns at this multiple of the learning rate.
         pose_lr_multiplier: The input's rotation and translation learn at this multiple of the learning rate.
         channel_base: A layer with cutoff f has channel_base / 2f channels.
-        channel_max: No layer has more channels than this.
-        channel_min: No layer has fewer channels than this.
         stem_resolution: The resolution that the first stage draws. Images no larger than this need no head.
         layers: How many layers the stem has between its input and ToRGB.
         head_layers: How many layers each doubling adds. {resolution: layers} also chooses the doublings.
@@ -175,7 +168,7 @@ class StyleGANXLGenerator(StyleGenerator, Growable):
         return labels @ self.mapping.w_avg if self.spec.classes else self.mapping.w_avg
 
     def synthesize(self, ws: Tensor, *, noise: Noise = "random", track: bool = False) -> Tensor:
-        """There is no noise, and unlike StyleGAN3's the layers do not track their input's magnitude."""
+        """Draw images without noise. Unlike StyleGAN3's, the layers do not track their input's magnitude."""
         images = self.synthesis(ws, guarded(lambda _: self._route, Clock()))
         factor = self.spec.resolution // self.stage.resolution
         return images if self.training or factor == 1 else F.interpolate(images, scale_factor=factor)

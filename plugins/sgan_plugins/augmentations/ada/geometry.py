@@ -101,9 +101,8 @@ def plain_warp(images: Tensor, to_source: Tensor) -> Tensor:
 
 
 def is_upright(to_source: Tensor) -> Tensor:
-    return (
-        to_source[:, 0, 1].abs() + to_source[:, 1, 0].abs() < 1e-6
-    )  # a quarter turn's cosine is not quite 0
+    """Say which matrices keep rows as rows. A quarter turn's cosine is not quite 0."""
+    return to_source[:, 0, 1].abs() + to_source[:, 1, 0].abs() < 1e-6
 
 
 def upright_warp(images: Tensor, to_source: Tensor) -> Tensor:
