@@ -129,7 +129,8 @@ class Model(LatentSpace):
         """Draw one Pillow image of many. The other arguments are those of `generate`."""
         listed = list_points(seeds, MAX_IMAGES)
         self.check_grid(len(listed))
-        return images.to_picture(images.grid(self.generate(listed, **options), columns))
+        self.check_grid(len(pixels := self.generate(listed, **options)))  # a file or tensor may hold many
+        return images.to_picture(images.grid(pixels, columns))
 
     def check_grid(self, cells: int) -> None:
         if cells > (most := MAX_GRID_PIXELS // (self.spec.height * self.spec.width)):

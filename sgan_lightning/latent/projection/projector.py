@@ -14,7 +14,7 @@ from PIL import Image
 from torch import Tensor
 
 from sgan_lightning import console
-from sgan_lightning.data import is_source, open_images, read_image
+from sgan_lightning.data import is_source, open_images, read_image, upgraded
 from sgan_lightning.data.decoding import SUFFIXES
 from sgan_lightning.errors import UserError, suggest
 from sgan_lightning.evaluation.lpips import LPIPS, vgg_weights
@@ -66,7 +66,8 @@ def open_targets(model: Model, images: Images) -> Targets:
         if not len(images):
             raise UserError("Give one or more images.")
         return Targets([str(index) for index in range(len(images))], lambda rows: images[rows].cpu())
-    trained = preparation(model.about.get("config", {}).get("data", {}))
+    saved = model.about.get("config", {}).get("data")
+    trained = preparation(upgraded(saved)) if saved else {}
     size = {"resolution": (spec.height, spec.width), "channels": spec.channels}
     settings = data_settings(trained | size | {"source": str(images), "cache": False})
     path = user_path(images)
