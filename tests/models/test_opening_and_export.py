@@ -191,3 +191,12 @@ def test_two_exports_cannot_share_a_place(model, tmp_path):
         pytest.raises(UserError, match="Another command"),
     ):
         export(model, "safetensors", out)
+
+
+def test_the_bundled_model_is_small_credited_and_draws_each_class(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model = load("demo", "cpu")
+    pixels = model.generate(["0:daisy", "0:tulips"]).float()
+    assert pixels.shape == (2, 3, 256, 256) and (pixels[0] - pixels[1]).abs().mean() > 10
+    assert reading.DEMO.stat().st_size < 8e6
+    assert "CC-BY" in reading.DEMO.with_name("CREDITS.txt").read_text(encoding="utf-8")

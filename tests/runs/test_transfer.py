@@ -90,7 +90,7 @@ def test_a_conditional_model_fine_tunes_without_labels(shared, tmp_path):
 def test_the_model_is_part_of_the_experiment_but_may_move_or_go(source, tmp_path):
     model, out = Path(shutil.copy(source.checkpoints[-1], tmp_path / "a.ckpt")), tmp_path / "run"
     run = fine_tune(model, out)
-    with pytest.raises(UserError, match="another model"):
+    with pytest.raises(UserError, match="did not start from other"):
         fine_tune(Path(shutil.copy(run.checkpoints[-1], tmp_path / "other.ckpt")), out)
     with pytest.raises(UserError, match="starts from a model"):
         train(*tiny(), "generator.channel_base=256", f"train.init_from={model}", out=source)

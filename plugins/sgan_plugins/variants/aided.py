@@ -39,7 +39,7 @@ def _stage_kimg(spec: ImageSpec, batch: int, kimg: float) -> Scheduled:
 
 
 def _length(spec: ImageSpec, batch: int, images: int, device: torch.device) -> int:
-    """Give a GPU a longer run for more images. A CPU's takes about half an hour at 256 px."""
+    """Give a GPU a longer run for more images. A CPU's takes a little over half an hour at 256 px."""
     kimg = sum(_stages(spec).values()) if device.type == "cpu" else 3 * images**0.5
     return min(max(round(kimg), 20), 1000)
 
