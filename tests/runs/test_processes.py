@@ -189,11 +189,12 @@ def test_under_srun_one_task_reports_and_an_unreadable_image_saves_all(
             each.join(PATIENCE)
         return [each.exitcode for each in tasks]
 
-    assert srun("train.max_seconds=1e-9") == [75, 0]
-    assert srun() == [0, 0]
+    # Five steps, since the ranks' vote to stop is counted two steps after it is cast.
+    assert srun("train.kimg=0.04", "train.max_seconds=1e-9") == [75, 0]
+    assert srun("train.kimg=0.04") == [0, 0]
     assert run.finished and run.best_file.is_file()
     monkeypatch.setattr(
         GANModule, "on_train_batch_end", lambda *_: (photos / "0.png").unlink(missing_ok=True)
     )
     assert srun("train.kimg=1") == [1, 1]
-    assert training_state(run)["clock"]["images"] > 24
+    assert training_state(run)["clock"]["images"] > 40
