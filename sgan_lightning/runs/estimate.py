@@ -2,6 +2,7 @@
 
 import math
 from contextlib import suppress
+from pathlib import Path
 from statistics import fmean
 
 import numpy as np
@@ -87,7 +88,8 @@ def _try_in_host_memory(
 
     Both are scaled up from small trials, since a CPU is slow and the system kills a process that runs out.
     """
-    free, held = psutil.virtual_memory().available / 2**20, psutil.Process().memory_info().rss / 2**20
+    held = psutil.Process().memory_info().rss / 2**20
+    free = min(psutil.virtual_memory().available / 2**20, memory_limit() / 2**20 - held)
     earlier_peak = peak_memory_mb(device)
     seconds, peak, count = measure_step(module, stage, min(sizes[-1], 2), device, sizes)
     # The trial's copy of the weights, their gradients and Adam's two moments do not grow with the batch.
@@ -95,6 +97,19 @@ def _try_in_host_memory(
     if not (earlier_peak and peak and peak > max(earlier_peak, held + fixed)):
         return seconds / count, math.inf  # the trial's memory was too little to measure
     return seconds / count, count * (free - fixed) / (peak - held - fixed)
+
+
+def memory_limit(root: Path = Path("/")) -> float:
+    """Return the bytes that a container or a SLURM job may use. psutil knows only the whole machine's."""
+    files, mounted = [], root / "sys/fs/cgroup"
+    for line in (root / "proc/self/cgroup").read_text().splitlines() if psutil.LINUX else ():
+        _, controller, path = line.split(":", 2)
+        group = Path(path.lstrip("/"))
+        name = "memory.limit_in_bytes" if controller else "memory.max"  # cgroups of version 1 and 2
+        files += [mounted / controller / each / name for each in (group, *group.parents)]
+    return min(
+        (float(file.read_text().replace("max", "inf")) for file in files if file.exists()), default=math.inf
+    )
 
 
 def _in_words(seconds: float) -> str:

@@ -73,6 +73,13 @@ def test_a_class_draws_only_its_own_codes():
         assert draw(mixture, 200, label)[:, 10 + index].min() > 15
 
 
+def test_a_class_still_draws_its_own_codes_from_half_precision_weights():
+    mixture = fitted(*blobs(70, 70), cluster_size=10, clusters=16)
+    mixture.labels.copy_(mixture.labels.half())
+    mixture.load_state_dict(mixture.state_dict())
+    assert draw(mixture, 200, [0.0, 1.0])[:, 11].min() > 15
+
+
 def test_near_copies_count_once():
     codes, _ = blobs(60)
     photo = 30 * torch.eye(CODE_DIM)[20]

@@ -1,6 +1,8 @@
 """What a run says of its time and memory before it starts, and where it trains on a Mac."""
 
+import math
 import re
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -86,12 +88,34 @@ def test_too_little_host_memory_splits_the_batch_or_is_refused(estimate, monkeyp
         return lambda side, size: (5, 1024 * size * (gigabytes if side == 16 else 10))
 
     monkeypatch.setattr(estimates.psutil, "virtual_memory", lambda: SimpleNamespace(available=600 * 2**30))
+    monkeypatch.setattr(estimates, "memory_limit", lambda: 2000 * 2**30)
     estimate(taking(100))
     assert estimate.module.micro_batch.values == {4: 16, 8: 16, 16: 4}
     with pytest.raises(UserError, match=r"At 16 px, 8 images .* Set train\.micro_batch=4"):
         estimate(taking(100), micro_batch=8)
     with pytest.raises(UserError, match="At 16 px, even 4 images"):
         estimate(taking(200))
+    monkeypatch.setattr(estimates, "memory_limit", lambda: 300 * 2**30)
+    with pytest.raises(UserError, match="At 16 px, even 4 images"):
+        estimate(taking(100))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has cgroups")
+@pytest.mark.parametrize(
+    ("groups", "files", "expected"),
+    [
+        ("0::/", {"memory.max": "max"}, math.inf),
+        ("0::/", {"memory.max": "800"}, 800),
+        ("0::/job/step", {"job/memory.max": "700", "job/step/memory.max": "max"}, 700),
+        ("4:memory:/docker/a\n1:cpu,cpuacct:/", {"memory/memory.limit_in_bytes": "600"}, 600),
+    ],
+)
+def test_a_containers_or_a_jobs_memory_limit_is_found(tmp_path, groups, files, expected):
+    files = {"proc/self/cgroup": groups} | {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert estimates.memory_limit(tmp_path) == expected
 
 
 def test_a_long_run_says_so_before_its_first_step_and_keeps_its_weights(tmp_path, capsys):

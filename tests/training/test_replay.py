@@ -39,7 +39,7 @@ def falling(start):
     return {"by": "kimg", "values": {0: start, 0.3: start / 3}}
 
 
-def train_recipe(recipe, micro_batch, taped):
+def train_recipe(recipe, micro_batch, taped, settings=()):
     config = preview(*tiny(recipe)).config
     changes = {
         "variant": {"generator_lr": falling(0.002), "discriminator_lr": falling(0.003)},
@@ -54,7 +54,7 @@ def train_recipe(recipe, micro_batch, taped):
     # Stages long enough for several replays of each fade.
     changes["variant"] |= {key: 0.056 for key in ("fade_kimg", "stable_kimg") if key in config["variant"]}
     changes["variant"] |= {key: 0.16 for key in ("stage_kimg",) if key in config["variant"]}
-    experiment = preview(*tiny(recipe), changes)
+    experiment = preview(*tiny(recipe), changes, *settings)
     images = open_images(experiment.data)
     module = build_module(experiment.derive(images.spec, len(images)), images.spec)
     module.micro_batch = micro_batch
@@ -68,9 +68,9 @@ def train_recipe(recipe, micro_batch, taped):
     return module, routes
 
 
-def assert_replays_equal_eager_steps(recipe, micro_batch):
-    eager, _ = train_recipe(recipe, micro_batch, taped=False)
-    replayed, routes = train_recipe(recipe, micro_batch, taped=True)
+def assert_replays_equal_eager_steps(recipe, micro_batch, *settings):
+    eager, _ = train_recipe(recipe, micro_batch, False, settings)
+    replayed, routes = train_recipe(recipe, micro_batch, True, settings)
     assert all(phases >= {"generator", "discriminator"} for phases in routes.phases)
     assert set().union(*routes.phases) == {phase.name for phase in replayed.phases}
     if not any(isinstance(beta, Schedule) for beta in (replayed.beta1, replayed.beta2)):
@@ -83,6 +83,12 @@ def assert_replays_equal_eager_steps(recipe, micro_batch):
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_replayed_steps_give_the_weights_of_eager_ones(recipe):
     assert_replays_equal_eager_steps(recipe, 4)
+
+
+@pytest.mark.slow
+def test_each_stage_of_aided_is_replayed():
+    cnn = "discriminator.cnn={model: test_efficientnet, pretrained: false}"
+    assert_replays_equal_eager_steps("aided", 8, cnn, "data.resolution=128", "variant.stage_kimg=0.136")
 
 
 def test_replayed_phases_share_their_fakes():

@@ -36,6 +36,11 @@ class BackboneSettings:
 BackboneChoice: TypeAlias = BackboneSettings | str
 
 
+def settings_of(choice: BackboneChoice) -> BackboneSettings:
+    """Return a backbone's settings, which may be given as its timm name alone."""
+    return BackboneSettings(choice) if isinstance(choice, str) else choice
+
+
 class Backbone(nn.Module):
     """A frozen network that follows its owner's device and type, but stays out of its `state_dict`.
 
@@ -49,7 +54,7 @@ class Backbone(nn.Module):
 
     def __init__(self, spec: ImageSpec, choice: BackboneChoice, *, half: bool = False) -> None:
         super().__init__()
-        settings = BackboneSettings(choice) if isinstance(choice, str) else choice
+        settings = settings_of(choice)
         self.name, self.may_use_half = settings.model, half
         self.size = settings.size or min(max(2 * spec.resolution, 64), 224)
         self.views = 2 if spec.channels == 4 else 1

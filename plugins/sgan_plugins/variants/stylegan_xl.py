@@ -112,7 +112,7 @@ class StyleGANXL(GANModule):
 
 def some_of_each_class(images: ImageSet, count: int) -> Tensor:
     """Return the indices of up to `count` images of each class, spread evenly over the set."""
-    chunks = torch.arange(len(images)).split(4096)
-    classes = torch.cat([images.labels(chunk.tolist()).argmax(1) for chunk in chunks])
+    labels = images.label_values
+    classes = labels.argmax(1) if labels.ndim == 2 else labels
     members = classes.argsort(stable=True).split(classes.unique(return_counts=True)[1].tolist())
     return torch.cat([group[:: max(len(group) // count, 1)][:count] for group in members])

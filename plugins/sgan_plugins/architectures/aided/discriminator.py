@@ -22,7 +22,7 @@ from sgan_lightning.interfaces import (
 from sgan_lightning.nn import Dense
 from sgan_plugins.architectures.aided.codes import CODE_DIM, SHORT_CODE_DIM
 from sgan_plugins.architectures.aided.trunk import DINOV2, Resize, Trunk
-from sgan_plugins.architectures.backbone import Backbone, BackboneChoice, BackboneSettings
+from sgan_plugins.architectures.backbone import Backbone, BackboneChoice, settings_of
 from sgan_plugins.architectures.projected.critic import SpectralConv
 
 MOBILENET = "mobilenetv3_large_100.ra_in1k"
@@ -112,7 +112,7 @@ class AidedDiscriminator(TrunkDiscriminator, Growable):
         self.whole = heads([self.trunk.channels] * (len(self.trunk.taps) + 1), width)
         self.cnn, self.cnn_heads = None, nn.ModuleDict()
         if cnn is not None:
-            settings = BackboneSettings(cnn) if isinstance(cnn, str) else cnn
+            settings = settings_of(cnn)
             with weights_option("discriminator.cnn.weights"):
                 self.cnn = Backbone(spec, replace(settings, size=settings.size or 64), half=bfloat16)
             levels = [channels for channels, _ in self.cnn.shapes]
@@ -134,17 +134,12 @@ class AidedDiscriminator(TrunkDiscriminator, Growable):
         return features
 
     def judge(self, features: list[Tensor], labels: Tensor, **extras: Tensor) -> Judgement:
-        codes, grown, maps = extras["codes"], self.stage.resolution, iter(features)
+        codes = extras["codes"]
         condition = torch.cat([F.pad(codes, (self.code_dim - codes.shape[1], 0)), labels], 1)
-        views: dict[str, Any] = {"whole": self.whole}
-        for resolution, heads in zip(self._cnn_scales(grown), self.cnn_heads.values(), strict=False):
-            views[f"cnn{resolution}"] = heads
-        if self._needs_crop(grown):
-            views["detail"] = self.detail
         return Judgement(
             {
-                name: torch.cat([head(next(maps), condition) for head in heads], 1)
-                for name, heads in views.items()
+                name: torch.cat([head(level, condition) for head, level in view], 1)
+                for name, view in self._views(features).items()
             }
         )
 
@@ -154,8 +149,18 @@ class AidedDiscriminator(TrunkDiscriminator, Growable):
 
     def summaries(self, features: list[Tensor]) -> list[Tensor]:
         """Return the means [N, channels] of the CNN's two deepest maps of the whole image, if it saw one."""
-        count = len(self.cnn.taps) if self.cnn and self._cnn_scales(self.stage.resolution) else 0
-        return [level.mean((2, 3)) for level in features[len(self.whole) :][:count][-2:]]
+        view = self._views(features).get(f"cnn{min(self.stage.resolution, CNN_UP_TO)}", [])
+        return [level.mean((2, 3)) for _, level in view[-2:]]
+
+    def _views(self, features: list[Tensor]) -> dict[str, list[tuple[nn.Module, Tensor]]]:
+        """Pair each map that `extract` gave with its head, under the name of the view that it is of."""
+        grown, maps = self.stage.resolution, iter(features)
+        views: dict[str, Any] = {"whole": self.whole}
+        for resolution, heads in zip(self._cnn_scales(grown), self.cnn_heads.values(), strict=False):
+            views[f"cnn{resolution}"] = heads
+        if self._needs_crop(grown):
+            views["detail"] = self.detail
+        return {name: [(head, next(maps)) for head in heads] for name, heads in views.items()}
 
     def _cnn_scales(self, grown: int) -> list[int]:
         """List the resolutions at which the CNN sees a stage's images: whole at the first, then cropped."""

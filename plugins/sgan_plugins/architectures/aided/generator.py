@@ -24,7 +24,7 @@ from sgan_plugins.architectures.aided.codes import (
 )
 from sgan_plugins.architectures.aided.mixture import Mixture
 from sgan_plugins.architectures.aided.trunk import DINOV2, Resize, Trunk
-from sgan_plugins.architectures.backbone import BackboneChoice, BackboneSettings
+from sgan_plugins.architectures.backbone import BackboneChoice, settings_of
 from sgan_plugins.architectures.stylegan2.layers import StyledConv, ToRGB
 from sgan_plugins.architectures.stylegan2.settings import is_half, widths
 
@@ -118,7 +118,7 @@ class AidedGenerator(StyleGenerator, Growable):
         half_resolutions: NonNegativeInt = 4,
     ) -> None:
         super().__init__(spec)
-        encoder = BackboneSettings(encoder) if isinstance(encoder, str) else encoder
+        encoder = settings_of(encoder)
         self.encoder = replace(encoder, size=encoder.size or POSE_SIDE) if pose else encoder
         self.coder, self.jitter = Coder(spec, pose), jitter
         self.mixture = Mixture(self.coder.dim, clusters or max(spec.num_classes + 64, 128), spec.num_classes)

@@ -129,8 +129,8 @@ class Mixture(nn.Module):
 
 def _note_kind_of_labels(mixture: Mixture, *_: object) -> None:
     """Read from the buffers whether they describe classes, so that drawing never has to read a device."""
-    shares = mixture.labels.sum(0)
-    mixture.by_class = not mixture.label_precision.any() and torch.allclose(shares, torch.ones_like(shares))
+    sum_to_one = (mixture.labels.sum(0) - 1).abs() < 0.01  # a file may hold the shares as float16
+    mixture.by_class = not mixture.label_precision.any() and bool(sum_to_one.all())
 
 
 def _drop_near_copies(codes: Tensor) -> tuple[Tensor, Tensor]:

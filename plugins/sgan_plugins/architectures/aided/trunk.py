@@ -11,7 +11,7 @@ from sgan_lightning.devices import own_randomness
 from sgan_lightning.errors import UserError
 from sgan_lightning.interfaces import ImageSpec
 from sgan_lightning.nn import quickest_dtype
-from sgan_plugins.architectures.backbone import BackboneChoice, BackboneSettings, create_timm
+from sgan_plugins.architectures.backbone import BackboneChoice, create_timm, settings_of
 
 DINOV2 = "vit_small_patch14_dinov2.lvd142m"
 
@@ -33,7 +33,7 @@ class Trunk(nn.Module):
 
         super().__init__()
         self.spec = spec
-        self.settings = settings = BackboneSettings(choice) if isinstance(choice, str) else choice
+        self.settings = settings = settings_of(choice)
         self.side = settings.size or min(max(max(spec.height, spec.width) * 7 // 8, 56), largest)
         with own_randomness(torch.device("cpu"), 0):
             network = create_timm(settings, self.side)
