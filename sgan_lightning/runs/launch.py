@@ -34,7 +34,14 @@ from sgan_lightning.runs.best import BestModel
 from sgan_lightning.runs.estimate import estimate
 from sgan_lightning.runs.folder import Run, kimg_of
 from sgan_lightning.runs.logs import ConsoleLog, JsonLines
-from sgan_lightning.runs.recorder import RunRecorder, early_stop, grown_kimg, mend_models, rows_until
+from sgan_lightning.runs.recorder import (
+    RunRecorder,
+    early_stop,
+    grown_kimg,
+    mend_models,
+    parameter_counts,
+    rows_until,
+)
 from sgan_lightning.runs.tracking import agent_run, open_logger, wandb_mode
 from sgan_lightning.training import GANModule, check_against_cpu
 from sgan_lightning.training.publishing import callbacks_of, warn_on_error
@@ -229,8 +236,7 @@ def _say_start(
 ) -> dict[float, float]:
     """Say what will be trained, where, and for how long."""
     device, ranks = trainer.strategy.root_device, trainer.world_size
-    networks, end = (module.generator, module.discriminator), experiment.train.last_kimg
-    sizes = [sum(parameter.numel() for parameter in network.parameters()) / 1e6 for network in networks]
+    end, sizes = experiment.train.last_kimg, [count / 1e6 for count in parameter_counts(module).values()]
     say(
         f"{f'Resuming at {kimg:g} kimg' if kimg else 'Training'} in {run.path}: "
         f"{experiment.plugin('variant')[0]} on {ranks} × {device.type}, "

@@ -62,6 +62,7 @@ class RunRecorder(Callback):
             added_terms=added,
             digests=experiment.digests(),
             data=describe_data(self.images),
+            parameters=parameter_counts(module),
             origin=module.about.get("origin"),
             wandb_id=self.wandb_id,
             grown_kimg=grown_kimg(module, experiment),
@@ -97,6 +98,12 @@ class RunRecorder(Callback):
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         ranks.gather(None)  # the first rank has written everything
+
+
+def parameter_counts(module: GANModule) -> dict[str, int]:
+    """Count the parameters of the generator and the discriminator, without their frozen backbones."""
+    networks = {"generator": module.generator, "discriminator": module.discriminator}
+    return {name: sum(each.numel() for each in network.parameters()) for name, network in networks.items()}
 
 
 def added_terms(module: GANModule, experiment: Experiment) -> dict[str, Any]:
