@@ -87,6 +87,10 @@ def compare(
     runs: Annotated[
         list[Path], Argument(metavar="RUN...", help="The run folders, or folders that hold runs.")
     ],
+    baseline: Annotated[
+        str | None,
+        Option(metavar="NAME", help="The experiment to test the others against; by default the best one."),
+    ] = None,
     out: Annotated[
         Path | None, Option(help="The folder to write to; by default a sweep's own, or runs/comparison.")
     ] = None,
@@ -95,7 +99,7 @@ def compare(
     """Compare runs: what differs, their scores over seeds, and their samples."""
     from sgan_lightning.reports.tables import show
 
-    show(sgan_lightning.compare(*runs, out=out, overwrite=overwrite))
+    show(sgan_lightning.compare(*runs, baseline=baseline, out=out, overwrite=overwrite))
 
 
 def benchmark(

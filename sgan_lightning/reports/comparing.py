@@ -1,14 +1,16 @@
-"""Finds the runs to compare, and writes their page, their CSV file and their tables in W&B."""
+"""Finds the runs to compare, and writes the comparison to files and to W&B."""
 
 import os
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+from sgan_lightning.config.paths import public_name
 from sgan_lightning.console import say, warn
 from sgan_lightning.errors import UserError
 from sgan_lightning.files import claiming, out_folder, user_path
-from sgan_lightning.reports import tables
-from sgan_lightning.reports.comparison import CSV, PAGE, Comparison
+from sgan_lightning.reports import curves, latex, tables
+from sgan_lightning.reports.comparison import CSV, CURVES, PAGE, TABLE, Comparison
 from sgan_lightning.reports.page import write_page
 from sgan_lightning.runs import Run
 from sgan_lightning.runs.folder import PLANNED
@@ -18,12 +20,18 @@ PRIVATE_FIRST = ("disabled", "offline", "online")
 
 
 def compare(
-    *runs: str | os.PathLike[str], out: str | os.PathLike[str] | None = None, overwrite: bool = False
+    *runs: str | os.PathLike[str],
+    baseline: str | None = None,
+    out: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
 ) -> Comparison:
-    """Compare run folders, or all the runs and sweeps in a folder, as a page, a CSV file and in W&B.
+    """Compare runs in a page, a CSV file, a LaTeX table, a PDF file of curves and W&B.
 
-    They go to `out`; by default to the folder of runs if there is just one, else to runs/comparison.
-    A folder's own comparison is brought up to date. Any other file is replaced only with `overwrite`.
+    Args:
+        runs: Run folders, or folders that hold runs and sweeps.
+        baseline: The experiment that the others are tested against; by default the best of each ranking.
+        out: The folder to write to; by default the folder of runs if there is just one, else runs/comparison.
+        overwrite: Whether to replace existing files. A folder's own, unedited comparison is always updated.
     """
     paths = [user_path(run) for run in runs]
     found = {run.path.resolve(): run for path in paths for run in _runs_in(path)}
@@ -31,24 +39,33 @@ def compare(
         raise UserError("There is nothing to compare. Give run folders that have started to train.")
     default = paths[0] if len(paths) == 1 and not _is_run(paths[0]) else Path("runs", "comparison")
     folder = out_folder(out) if out else default
-    comparison = Comparison(list(found.values()), folder)
+    comparison = Comparison(list(found.values()), folder, baseline)
     is_own = {run.path.resolve() for run in _runs_within(folder)} == found.keys()
-    files = comparison.page_file, comparison.csv_file
+    files = comparison.page_file, comparison.csv_file, comparison.table_file, comparison.curves_file
     with claiming(files, overwrite or (is_own and is_replaceable(folder))):
         write_page(comparison)
         tables.write_csv(tables.results_table(comparison), comparison.csv_file)
+        if comparison.measures:
+            latex.write_table(comparison)
+            curves.write_curves(comparison)
+        else:  # those of an earlier comparison would pass for this one's
+            comparison.table_file.unlink(missing_ok=True)
+            comparison.curves_file.unlink(missing_ok=True)
     _log_to_wandb(comparison)
-    say(f"Page: {comparison.page_file}\nCSV: {comparison.csv_file}")
+    say("\n".join(f"Wrote {file}" for file in files if file.exists()))
     return comparison
 
 
 def is_replaceable(folder: Path) -> bool:
     """Return whether a comparison there is as we wrote it. A spreadsheet drops the header's quotes."""
-    marks = {PAGE: b"<title>Comparison of ", CSV: b'"experiment","score",'}
+    tests: dict[str, Callable[[bytes], bool]] = {
+        PAGE: lambda content: b"<title>Comparison of " in content[:300],
+        CSV: lambda content: b'"experiment","score",' in content[:300],
+        TABLE: latex.is_unedited,
+        CURVES: lambda content: curves.CREATOR.encode() in content and content.count(b"%%EOF") == 1,
+    }  # a PDF reader appends its notes, with another end mark
     return all(
-        mark in (folder / name).read_bytes()[:300]
-        for name, mark in marks.items()
-        if (folder / name).is_file()
+        test((folder / name).read_bytes()) for name, test in tests.items() if (folder / name).is_file()
     )
 
 
@@ -73,11 +90,21 @@ def _log_to_wandb(comparison: Comparison) -> None:
     )
     if settings.mode == "disabled":
         return
-    wandb, settings = import_wandb(), replace(settings, name="comparison", tags=())
+    folder = comparison.page_file.parent
+    wandb, settings = (
+        import_wandb(),
+        replace(settings, name="comparison", group=public_name(folder.resolve().name), tags=()),
+    )
+    reports = {
+        "comparison": tables.results_table(comparison),
+        "rankings": tables.rankings_table(comparison),
+        "differences": tables.differences_table(comparison),
+    }
     try:
-        with open_session(settings, comparison.page_file.parent, job_type="comparison") as session:
-            results, differences = tables.results_table(comparison), tables.differences_table(comparison)
-            for key, table in ("comparison", results), ("differences", differences):
+        with open_session(settings, folder, job_type="comparison") as session:
+            for key, table in reports.items():
                 session.log({key: wandb.Table(list(table.columns), [list(row) for row in table.rows])})
+            for measure, title in comparison.measures.items():
+                session.log({f"curves/{title}": wandb.Image(curves.curves_picture(comparison, measure))})
     except (OSError, UserError, wandb.Error) as error:  # the comparison is written already
         warn(f"W&B did not get the comparison: {error}")

@@ -1,127 +1,82 @@
-"""Finds what differs among runs, and averages their scores over seeds at equal kimg."""
+"""Ranks experiments at equal kimg and at equal time, and tests their differences from a baseline."""
 
-import json
-import re
+import math
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
+
+from scipy.stats import t as student_t
 
 from sgan_lightning.config.paths import public_name
-from sgan_lightning.config.sections import COLLECTIONS
-from sgan_lightning.models.downloads import is_address
+from sgan_lightning.errors import UserError
+from sgan_lightning.reports.histories import Group, History, Measure, Reading, Result, shared_name
 from sgan_lightning.runs import Run
 
-PAGE, CSV = "comparison.html", "comparison.csv"
+PAGE, CSV, TABLE, CURVES = "comparison.html", "comparison.csv", "table.tex", "curves.pdf"
+CONFIDENCE = 0.95
+
+
+class Difference(NamedTuple):
+    """An experiment's score minus the baseline's, over the seeds that both have, with its interval."""
+
+    verdict: Literal["better", "worse", "indistinguishable", "too few seeds"]
+    pairs: int
+    mean: float | None = None
+    low: float | None = None
+    high: float | None = None
+
+
+def paired_difference(result: Result, baseline: Result) -> Difference:
+    """Subtract the scores seed by seed, which removes the luck that runs with one seed have in common.
+
+    The interval is Student's, as in a paired t-test.
+    """
+    gaps = [result.values[seed] - baseline.values[seed] for seed in result.values.keys() & baseline.values]
+    if (pairs := len(gaps)) < 2:
+        return Difference("too few seeds", pairs, *gaps)
+    mean, error = statistics.fmean(gaps), statistics.stdev(gaps) / math.sqrt(pairs)
+    margin = float(student_t.ppf((1 + CONFIDENCE) / 2, pairs - 1)) * error
+    interval = mean, mean - margin, mean + margin
+    if abs(mean) <= margin:
+        return Difference("indistinguishable", pairs, *interval)
+    is_better = (mean > 0) == (result.measure.better == "higher")
+    return Difference("better" if is_better else "worse", pairs, *interval)
 
 
 @dataclass(frozen=True)
-class Measure:
-    """A score under one protocol. Only values of equal measures are averaged or ranked together."""
+class Ranking:
+    """The experiments' results for one score, after so many kimg or seconds of training."""
 
-    name: str
-    better: Literal["higher", "lower"]
-    protocol: str
-
-
-class Reading(NamedTuple):
-    kimg: float  # when the score was due, which is equal in runs whose batches differ
-    seconds: float
-    value: float | None  # None if it was not finite
-    caveat: str | None
-    extractor_used_in_training: bool  # which makes the score too good
-
-
-class History:
-    """What a comparison reads from one run folder."""
-
-    def __init__(self, run: Run, name: str) -> None:
-        self.run, self.name = run, public_name(name)
-        self.experiment, self.rows, self.finished = run.experiment, run.rows, run.finished
-        self.seed: int = self.experiment.config["seed"]
-        last = self.rows[-1] if self.rows else {}
-        self.kimg: float = last.get("kimg", 0)
-        self.seconds: float = last.get("seconds", 0)
-        self.warnings = [(row["kimg"], text) for row in self.rows for text in row.get("warnings", ())]
+    measure: Measure
+    equal: Literal["kimg", "seconds"]
+    at: float
+    ranked: list[Result]  # the best comes first
+    unranked: list[Result]
+    baseline: Result | None  # None if it is not among the ranked
 
     @cached_property
-    def readings(self) -> dict[Measure, list[Reading]]:
-        found: dict[Measure, dict[float, Reading]] = defaultdict(dict)
-        for row in self.rows:
-            for name in (key for key in row if f"{key}/protocol" in row):
-                measure, kimg = Measure(name, row[f"{name}/better"], row[f"{name}/protocol"]), row["due_kimg"]
-                caveat, too_good = row.get(f"{name}/caveat"), row.get(f"{name}/flattered", False)
-                found[measure][kimg] = Reading(kimg, row.get("seconds", 0), row[name], caveat, too_good)
-        return {measure: sorted(by_kimg.values()) for measure, by_kimg in found.items()}
-
-    @cached_property
-    def identity(self) -> str:
-        """A key that is equal for runs that differ only in their seed, or in nothing that they learn from."""
-        digests = self.run.record.get("digests") or self.experiment.digests()
-        origin = self.experiment.train.init_from
-        # An address is recorded without its query, which may be what chose the model.
-        paths = [digests, self.run.record.get("origin") if origin and is_address(origin) else origin]
-        learning = self.experiment.learning_settings() | {"seed": None}
-        return json.dumps([learning, paths, self.run.record["data"]["fingerprint"]], sort_keys=True)
-
-    @cached_property
-    def settings(self) -> dict[str, str]:
-        """The settings by dotted path, as text with no local path. A collection is also listed as a whole."""
-        config, data = self.experiment.shareable(), self.run.record["data"]
-        settings = {"data": f"{data['images']:,} images, {data['fingerprint'][:8]}"}
-        for section in (section for section in config if section != "wandb"):
-            if section in COLLECTIONS:
-                settings[section] = ", ".join(config[section]) or "none"
-            for key, value in _leaves(section, config[section]):
-                settings[key] = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-        return settings
-
-
-def _leaves(key: str, node: Any) -> list[tuple[str, Any]]:
-    """List a section's settings. One whose value is a mapping, such as a schedule, stays whole."""
-    depth = 2 if key.partition(".")[0] in COLLECTIONS else 1
-    if not isinstance(node, dict) or key.count(".") == depth:
-        return [(key, node)]
-    return [leaf for name, child in node.items() for leaf in _leaves(f"{key}.{name}", child)]
-
-
-@dataclass(frozen=True, eq=False)
-class Group:
-    """One experiment, with a run for each of its seeds."""
-
-    name: str
-    runs: list[History]
-
-    @property
-    def unfinished(self) -> int:
-        return sum(not run.finished for run in self.runs)
-
-
-class Result:
-    """A group's score at one kimg, over the seeds that have a finite one there."""
-
-    def __init__(self, group: Group, measure: Measure, kimg: float, readings: list[Reading]) -> None:
-        self.group, self.measure, self.kimg, self.readings = group, measure, kimg, readings
-        self.values = [reading.value for reading in readings if reading.value is not None]
-        self.count = len(self.values)
-        self.not_finite = len(readings) - self.count
-        self.mean = statistics.fmean(self.values) if self.count else None
-        self.deviation = statistics.stdev(self.values) if self.count > 1 else None
-        self.seconds = statistics.fmean(reading.seconds for reading in readings)
-        self.extractor_used_in_training = any(reading.extractor_used_in_training for reading in readings)
+    def differences(self) -> dict[Result, Difference]:
+        others = [result for result in self.ranked if result is not self.baseline]
+        return {result: paired_difference(result, self.baseline) for result in others if self.baseline}
 
 
 class Comparison:
-    """Runs grouped by experiment, with their results. `compare` returns one."""
+    """Runs grouped by experiment, with their results and rankings. `compare` returns one."""
 
-    def __init__(self, runs: Sequence[Run], folder: Path) -> None:
+    def __init__(self, runs: Sequence[Run], folder: Path, baseline: str | None = None) -> None:
         self.page_file, self.csv_file = folder / PAGE, folder / CSV
+        self.table_file, self.curves_file = folder / TABLE, folder / CURVES
         named = list(zip(runs, _numbered(run.path.resolve().name for run in runs), strict=True))
         self.runs = [History(run, name) for run, name in named if run.started]
         self.not_started = [public_name(name) for run, name in named if not run.started]
+        groups = {group.name: group for group in self.groups}
+        if baseline is not None and baseline not in groups:
+            raise UserError(f"No experiment is called '{baseline}'. Choose from: {', '.join(groups)}.")
+        self.baseline = None if baseline is None else groups[baseline]
 
     @cached_property
     def differences(self) -> list[str]:
@@ -139,7 +94,7 @@ class Comparison:
             # A second run with the same seed is not an independent sample, so it starts another group.
             seen[run.identity, run.seed] += 1
             members[run.identity, seen[run.identity, run.seed]].append(run)
-        names = _numbered(map(_shared_name, members.values()))
+        names = _numbered(map(shared_name, members.values()))
         return [Group(name, runs) for name, runs in zip(names, members.values(), strict=True)]
 
     @cached_property
@@ -158,36 +113,51 @@ class Comparison:
         results = []
         for measure in self.measures:
             for group in self.groups:
-                by_kimg = defaultdict(list)
-                for reading in (reading for run in group.runs for reading in run.readings.get(measure, ())):
-                    by_kimg[reading.kimg].append(reading)
-                results += [Result(group, measure, kimg, by_kimg[kimg]) for kimg in sorted(by_kimg)]
+                by_kimg: dict[float, dict[int, Reading]] = defaultdict(dict)
+                for run in group.runs:
+                    for reading in run.readings.get(measure, ()):
+                        by_kimg[reading.kimg][run.seed] = reading
+                results += [Result(group, measure, by_kimg[kimg]) for kimg in sorted(by_kimg)]
         return results
 
-    def ranking(self, measure: Measure) -> tuple[list[Result], list[Result]]:
-        """Return the groups' results at one kimg, best first, and the results that cannot be ranked.
+    @cached_property
+    def rankings(self) -> dict[Measure, list[Ranking]]:
+        """Each score's ranking at equal kimg and, if there are several experiments, at equal time."""
+        ways = [self._at_equal_kimg, self._at_equal_time][: len(self.groups)]
+        return {measure: [rank(measure) for rank in ways] for measure in self.measures}
 
-        That kimg is the latest that the most groups share. Groups with a finished run count first, or one
-        that failed early would hold the rest back. A score whose extractor was used in training is
-        ranked only if there is no other kind.
+    def _at_equal_kimg(self, measure: Measure) -> Ranking:
+        """Rank at the latest kimg that the most groups share.
+
+        Groups with a finished run count first, or one that failed early would hold the rest back.
         """
         results = [result for result in self.results if result.measure == measure]
         settled = [result for result in results if result.group.unfinished < len(result.group.runs)]
         votes = Counter(result.kimg for result in settled or results)
         kimg = max(votes, key=lambda kimg: (votes[kimg], kimg))
         shown = {result.group: result for result in sorted(results, key=lambda result: result.kimg == kimg)}
-        ranked = [result for result in shown.values() if result.kimg == kimg and result.count]
+        return self._rank(list(shown.values()), "kimg", kimg)
+
+    def _at_equal_time(self, measure: Measure) -> Ranking:
+        """Rank at the time of the last score of the quickest finished run."""
+        runs = [run for run in self.runs if measure in run.readings]
+        settled = [run for run in runs if run.finished] or runs
+        seconds, results = min(run.readings[measure][-1].seconds for run in settled), []
+        for group in self.groups:
+            by_seed = {run.seed: each for run in group.runs if (each := run.reading_after(seconds, measure))}
+            if by_seed:
+                results.append(Result(group, measure, by_seed))
+        return self._rank(results, "seconds", seconds)
+
+    def _rank(self, results: list[Result], equal: Literal["kimg", "seconds"], at: float) -> Ranking:
+        """Sort the results. A score whose extractor was used in training counts only if all are such."""
+        measure = results[0].measure
+        ranked = [result for result in results if result.count and (equal == "seconds" or result.kimg == at)]
         if not all(result.extractor_used_in_training for result in self.results):
             ranked = [result for result in ranked if not result.extractor_used_in_training]
         ranked.sort(key=lambda result: result.mean or 0, reverse=measure.better == "higher")
-        return ranked, [result for result in shown.values() if result not in ranked]
-
-
-def _shared_name(runs: Sequence[History]) -> str:
-    if len(runs) == 1:
-        return runs[0].name
-    stem, *others = {re.sub(r"[_-]?seed[_-]?\d+", "", run.name).strip("_-") for run in runs}
-    return stem if stem and not others else f"{runs[0].name} and {len(runs) - 1} more"
+        baseline = next((result for result in ranked if self.baseline in (None, result.group)), None)
+        return Ranking(measure, equal, at, ranked, [each for each in results if each not in ranked], baseline)
 
 
 def _numbered(names: Iterable[str], pattern: str = "{} ({})") -> list[str]:

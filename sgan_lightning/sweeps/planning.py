@@ -100,13 +100,13 @@ class Design:
     def jobs(self, folder: Path) -> list[PlannedRun]:
         problems = Problems()
         jobs: dict[str, PlannedRun] = {}
-        group = _slug(folder.resolve().name)
         for arm_name, arm in (self.space.arms or {"": None}).items():
             for point in self.space.points():
                 name = _name(str(arm_name), point)
                 with problems.of(name):
                     experiment = self._experiment(arm, point)
-                    grouped = experiment.updated("wandb", group=experiment.wandb.group or group)
+                    group = experiment.wandb.group or _group(folder, str(arm_name), point)
+                    grouped = experiment.updated("wandb", group=group)
                     first = jobs.setdefault(
                         json.dumps(experiment.config), PlannedRun(Run(folder / name), grouped)
                     )
@@ -199,6 +199,12 @@ def _name(arm: str, point: Point) -> str:
     if name and name == exact:
         return name
     return f"{name or 'run'}-{hashlib.sha256(ascii(exact).encode()).hexdigest()[:6]}"
+
+
+def _group(folder: Path, arm: str, point: Point) -> str:
+    """Name the W&B group of the runs that differ only in their seed, such as study.ada_loss-hinge."""
+    point = {key: value for key, value in point.items() if key != "seed"}
+    return _slug(folder.resolve().name)[:40] + (f".{_name(arm, point)}" if arm or point else "")
 
 
 def _brief(value: Any) -> str:

@@ -12,7 +12,7 @@ from PIL import Image
 
 from sgan_lightning import compare, train
 from sgan_lightning.errors import UserError
-from sgan_lightning.reports.page import Line, chart
+from sgan_lightning.reports.curves import Line, chart
 
 
 class Page(HTMLParser):
@@ -35,10 +35,10 @@ def read_csv(comparison):
 def ranks(comparison):
     return [
         [
-            [(result.group.name, result.kimg, result.mean) for result in part]
-            for part in comparison.ranking(each)
+            [(each.group.name, each.kimg, each.mean) for each in part]
+            for part in (first.ranked, first.unranked)
         ]
-        for each in comparison.measures
+        for first, *_ in comparison.rankings.values()
     ]
 
 
@@ -61,8 +61,7 @@ def test_seeds_are_averaged_at_equal_kimg_and_unfinished_runs_are_marked(scored,
     assert {"seed", "loss.name", "train.batch"} <= set(comparison.differences)
     assert not any(key.startswith("generator") for key in comparison.differences)
     assert "unfinished, of 1 kimg" in Page(comparison.page_file).texts
-    lines = [line.split() for line in sgan("compare", tmp_path).out.splitlines()]
-    assert ["2", "a", "0.016", "4", "2.83", "2"] in lines
+    assert re.search(r"2 +a +0.016 +[\d.]+ +2 +4.00 ± 2.83 +−1.00 ", sgan("compare", tmp_path).out)
 
 
 def test_protocols_are_ranked_apart_even_within_one_run(scored, tmp_path):

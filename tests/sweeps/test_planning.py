@@ -29,7 +29,17 @@ def test_arms_times_a_grid():
         "weak_loss-nonsaturating": (1e-5, "nonsaturating"),
         "weak_loss-hinge": (1e-5, "hinge"),
     }
-    assert {run["wandb"]["group"] for run in runs.values()} == {"study"}
+    assert [run["wandb"]["group"] for run in runs.values()] == [f"study.{name}" for name in runs]
+
+
+def test_the_seeds_of_an_arm_share_a_group_in_wandb():
+    def groups(*settings, **space):
+        runs = plan("demo/stylegan2", *settings, grid={"seed": [0, 1]}, **space)
+        return [run["wandb"]["group"] for run in runs.values()]
+
+    assert groups(arms={"a": None, "b": "loss=hinge"}) == ["study.a", "study.a", "study.b", "study.b"]
+    assert groups() == ["study", "study"]
+    assert groups("wandb.group=mine", arms={"a": None}) == ["mine", "mine"]
 
 
 def test_a_grid_does_not_bring_back_what_an_arm_removes():

@@ -5,6 +5,7 @@ from unittest.mock import MagicMock
 import pytest
 import wandb
 import yaml
+from PIL import Image
 from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
 
 from sgan_lightning import compare, load
@@ -63,3 +64,6 @@ def test_the_comparison_is_a_table_unless_a_run_keeps_out_of_wandb(scored, tmp_p
     table = json.loads(file.read_text())
     (row,) = (dict(zip(table["columns"], row, strict=True)) for row in table["data"])
     assert (row["experiment"], row["mean"], row["protocol"]) == ("shared", 3, "samples=16")
+    (file,) = tmp_path.glob("one/wandb/offline-run-*/files/media/images/curves/fd*.png")
+    assert Image.open(file).width == 990
+    assert len(list(tmp_path.glob("one/wandb/offline-run-*/files/media/table/rankings*.json"))) == 1
