@@ -20,6 +20,9 @@ def evaluate(
         list[str] | None, Argument(help="Settings, such as fid.samples=5000 data.split=test.")
     ] = None,
     metrics: Annotated[str, Option(help="Names from `sgan plugins`, with commas. fd alone is FID.")] = "fd",
+    held_out: Annotated[
+        str | None, Option(help="Real images that training never saw, for memorization and utility.")
+    ] = None,
     features: Annotated[str | None, Option(help="Use this extractor, such as resnet18 or dinov2.")] = None,
     samples: Annotated[int | None, Option(help="Score this many images.", show_default="the paper's")] = None,
     repeats: Annotated[int, Option(min=1, help="Score with this many seeds, for a mean and a spread.")] = 1,
@@ -41,8 +44,9 @@ def evaluate(
     names = [name.strip() for name in metrics.split(",") if name.strip()]
     entries = _overridden({name: {} for name in names} | {"data": {"source": data}}, overrides or [])
     reals = entries.pop("data")
-    built, out = build_metrics(entries, features=features, samples=samples), user_path(out)
-    sources = [user_path(source).resolve() for source in (data, model_or_images) if not is_model(source)]
+    built, out = build_metrics(entries, features=features, samples=samples, held_out=held_out), user_path(out)
+    given = filter(None, (data, model_or_images, held_out))
+    sources = [user_path(source).resolve() for source in given if not is_model(source)]
     if any(out.resolve().is_relative_to(source) for source in sources):
         # In a source, a picture would later be read as one of its images.
         out = cache_dir("pictures") / uuid.uuid4().hex[:8]

@@ -87,6 +87,11 @@ class ImageSet:
         scaled = (self._records["changes"] & Change.SCALED_TO_8_BITS.value).any()
         return {type: list(bounds) for type, bounds in (self.frame.ranges or {}).items() if scaled}
 
+    @property
+    def digests(self) -> list[bytes]:
+        """A hash of each image's prepared pixels."""
+        return [each.tobytes() for each in self._records["digest"][self._rows]]
+
     def name(self, index: int) -> str:
         """Return an image's path within its folder or zip, or its row number in a table."""
         return self._names[self._rows[index]].decode(errors="surrogatepass")

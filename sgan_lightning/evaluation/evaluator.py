@@ -3,7 +3,7 @@
 from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from os import PathLike
+from os import PathLike, fspath
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -21,6 +21,7 @@ from sgan_lightning.evaluation.features import FakeFeatures, Networks, RecordedT
 from sgan_lightning.evaluation.references import (
     as_settings,
     data_settings,
+    open_held_out,
     open_reals,
     open_reference,
     preparation,
@@ -105,7 +106,7 @@ class Evaluator:
         self.metrics, self.reals, self.seed = dict(metrics), reals, seed
         self.device, self.precision = torch.device(device), precision
         self._trained_against = families_in(training)
-        self._references: dict[str, ImageSet] = {}
+        self._references: dict[str, tuple[ImageSet, ImageSet | None]] = {}
         self._said: set[str] = set()
 
     @property
@@ -158,7 +159,8 @@ class Evaluator:
         scores: dict[str, Score] = {}
         for entry, metric in self.metrics.items():
             with seeded(self.device, subject.seed):
-                trial, extractor = RecordedTrial(metric, self._reference(entry), shared), metric.extractor
+                reference, held_out = self._reference(entry)
+                trial, extractor = RecordedTrial(metric, reference, shared, held_out), metric.extractor
                 measured = metric.measure(trial)
             for name, score in measured.items():
                 key = _key(entry, metric, name, scores)
@@ -174,9 +176,12 @@ class Evaluator:
             return Generated(subject, self.reals, self.device, seed, self.precision, drawn)
         return Stored(subject, self.device, seed)
 
-    def _reference(self, entry: str) -> ImageSet:
+    def _reference(self, entry: str) -> tuple[ImageSet, ImageSet | None]:
+        """Return what a metric compares with, and its held-out images."""
         if entry not in self._references:
-            self._references[entry] = open_reference(self.metrics[entry], self.reals)
+            metric = self.metrics[entry]
+            reference = open_reference(metric, metric.reference, self.reals)
+            self._references[entry] = reference, open_held_out(metric, reference)
         return self._references[entry]
 
     def _check_shapes(self, subject: Generator | ImageSet) -> None:
@@ -219,6 +224,7 @@ def evaluate(
     data: object,
     metrics: Entries = "fd",
     *,
+    held_out: str | PathLike[str] | Mapping[str, Any] | None = None,
     features: str | None = None,
     samples: int | None = None,
     repeats: int = 1,
@@ -232,6 +238,7 @@ def evaluate(
         model_or_source: A MODEL, a loaded one, or a SOURCE of images.
         data: The real images: a SOURCE, a data set or data settings. They take the size of the others.
         metrics: Plugin names, or entries with settings as in a config's `metrics`.
+        held_out: Real images that training never saw, for the metrics that take them: a SOURCE or settings.
         features: The extractor, for every metric that has a choice.
         samples: How many images or paths each metric takes.
         repeats: How many seeds to score with, for a mean and a spread.
@@ -241,7 +248,8 @@ def evaluate(
     """
     if repeats < 1 or seed < 0:
         raise UserError("repeats must be at least 1, and seed at least 0.")
-    if not (built := build_metrics(metrics, features=features, samples=samples)):
+    held_out = fspath(held_out) if isinstance(held_out, PathLike) else held_out
+    if not (built := build_metrics(metrics, features=features, samples=samples, held_out=held_out)):
         raise UserError(f"Name at least one metric: {', '.join(registry.names('metrics'))}.")
     given = as_settings(data)
     if isinstance(model_or_source, str | PathLike) and not models.is_model(model_or_source):

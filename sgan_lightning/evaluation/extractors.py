@@ -19,6 +19,7 @@ from sgan_lightning.interfaces.metric import Extractor
 INCEPTION = "inception"
 SHORT_NAMES = {
     "resnet18": "resnet18.a1_in1k",
+    "resnet18_grey": "resnet18.a1_in1k",
     "dinov2": "vit_small_patch14_dinov2.lvd142m",
     "vgg16": "vgg16.tv_in1k",
 }
@@ -32,7 +33,8 @@ def find_extractor(name: str, weights: str | None = None) -> Extractor:
     if name == INCEPTION:
         return Inception.using(weights)
     model, origin = find_timm_model(SHORT_NAMES.get(name, name))
-    return TimmExtractor(model, Weights(name, origin, weights), SMALL_INPUTS.get(name))
+    kind = {"resnet18_grey": GreyResNet}.get(name, TimmExtractor)
+    return kind(model, Weights(name, origin, weights), SMALL_INPUTS.get(name))
 
 
 def find_timm_model(name: str) -> tuple[str, str]:
@@ -144,16 +146,8 @@ class TimmExtractor(Extractor):
         return {"extractor": self.model, "weights": self.weights.digest, "resize": resize}
 
     def load(self, spec: ImageSpec, device: torch.device) -> Callable[[Tensor], Tensor]:
-        import timm
-
         config, side, shrinks = self._config, self.side(spec), self._shrinks(spec)
-        options: dict[str, Any] = {"img_size": side} if config.fixed_input_size else {}
-        with self.weights.loading() as state:
-            overlay = {"state_dict": state, "custom_load": False}
-            network = timm.create_model(
-                self.model, pretrained=True, pretrained_cfg_overlay=overlay, num_classes=0, **options
-            )
-        network.eval().requires_grad_(False).to(device)
+        network = self._network(side).to(device)
         mean, std = torch.tensor([config.mean, config.std], device=device)[..., None, None]
 
         def extract(pixels: Tensor) -> Tensor:
@@ -161,6 +155,17 @@ class TimmExtractor(Extractor):
             return network((images - mean) / std)
 
         return extract
+
+    def _network(self, side: int) -> Any:
+        import timm
+
+        options: dict[str, Any] = {"img_size": side} if self._config.fixed_input_size else {}
+        with self.weights.loading() as state:
+            overlay = {"state_dict": state, "custom_load": False}
+            network = timm.create_model(
+                self.model, pretrained=True, pretrained_cfg_overlay=overlay, num_classes=0, **options
+            )
+        return network.eval().requires_grad_(False)
 
     @property
     def _config(self) -> Any:
@@ -170,6 +175,30 @@ class TimmExtractor(Extractor):
 
     def _shrinks(self, spec: ImageSpec) -> bool:
         return max(spec.height, spec.width) > self.side(spec)
+
+
+@dataclass(frozen=True)
+class GreyResNet(TimmExtractor):
+    """A ResNet's middle stages, which see a small grey image both ways round. Edits change them little."""
+
+    def protocol(self, spec: ImageSpec) -> dict[str, Any]:
+        return super().protocol(spec) | {"resize": "32 px, grey, then 64 px, with its flip", "stages": [2, 3]}
+
+    def load(self, spec: ImageSpec, device: torch.device) -> Callable[[Tensor], Tensor]:
+        network = self._network(64).to(device, memory_format=torch.channels_last)
+
+        def stages(grey: Tensor) -> Tensor:
+            images = grey.expand(-1, 3, -1, -1).contiguous(memory_format=torch.channels_last)
+            maps = network.forward_intermediates(images, [2, 3], stop_early=True, intermediates_only=True)
+            return torch.cat([each.mean((2, 3)) for each in maps], 1)
+
+        def extract(pixels: Tensor) -> Tensor:
+            grey = to_rgb(pixels / 255, 1).mean(1, keepdim=True)
+            small = F.interpolate(grey, (32, 32), mode="bilinear", antialias=True)
+            grey = F.instance_norm(F.interpolate(small, (64, 64), mode="bicubic"))
+            return (stages(grey) + stages(grey.flip(3))) / 2
+
+        return extract
 
 
 @dataclass(frozen=True)

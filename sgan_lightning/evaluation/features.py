@@ -121,7 +121,9 @@ def real_features(
 class RecordedTrial:
     """The `Trial` that one metric gets. It records in the protocol what the metric read."""
 
-    def __init__(self, metric: Metric, reference: ImageSet, shared: FakeFeatures) -> None:
+    def __init__(
+        self, metric: Metric, reference: ImageSet, shared: FakeFeatures, held_out: ImageSet | None = None
+    ) -> None:
         self._metric, self._reference, self._shared = metric, reference, shared
         self._subject = subject = shared.subject
         self._samples = subject.count(metric.samples)
@@ -132,6 +134,10 @@ class RecordedTrial:
             "samples": self._samples,
             **subject.protocol(),
         }
+        self.held_out: RecordedTrial | None = None
+        if held_out is not None:
+            self.held_out = RecordedTrial(metric, held_out, shared)
+            self.protocol |= {"held_out": held_out.fingerprint, "held_out_samples": len(held_out)}
 
     @property
     def generator(self) -> Generator:

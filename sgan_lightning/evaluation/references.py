@@ -8,9 +8,10 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from sgan_lightning.data import DataSettings, ImageSet, inspect_images, open_images, upgraded
+from sgan_lightning.data.report import some
 from sgan_lightning.errors import UserError, suggest
 from sgan_lightning.interfaces import ImageSpec, InMemorySource
-from sgan_lightning.interfaces.metric import Metric
+from sgan_lightning.interfaces.metric import Metric, Reference
 from sgan_lightning.models import Model
 
 # The settings that carry over to another source. The rest say which images to take from one.
@@ -66,8 +67,7 @@ def as_settings(data: object) -> dict[str, Any]:
     }
 
 
-def open_reference(metric: Metric, reals: ImageSet) -> ImageSet:
-    given = metric.reference
+def open_reference(metric: Metric, given: Reference, reals: ImageSet) -> ImageSet:
     changes: dict[str, Any] = {"source": given} if isinstance(given, str) else dict(given or {})
     inherited = dict(vars(reals.settings))
     if "source" in changes:
@@ -79,3 +79,16 @@ def open_reference(metric: Metric, reals: ImageSet) -> ImageSet:
     if changes:
         return open_images(settings)
     return reals if settings == reals.settings else inspect_images(settings)[0]  # reported once already
+
+
+def open_held_out(metric: Metric, reference: ImageSet) -> ImageSet | None:
+    """Open a metric's held-out images, if it has any, and refuse them if training saw some."""
+    if metric.held_out is None:
+        return None
+    images, seen = open_reference(metric, metric.held_out, reference), set(reference.digests)
+    if shared := [images.name(index) for index, digest in enumerate(images.digests) if digest in seen]:
+        raise UserError(
+            f"{len(shared):,} of the {len(images):,} held-out images are also training images: "
+            f"{some(shared)}. Remove them from the held-out set."
+        )
+    return images

@@ -69,6 +69,10 @@ class Trial(Protocol):
     def mirrored(self) -> bool:
         """Whether training also saw the real images flipped."""
 
+    @property
+    def held_out(self) -> "Trial | None":
+        """The same trial with the metric's `held_out` images as its real ones, or None if it has none."""
+
     def fake_features(self) -> Tensor:
         """Return the fakes' features [samples, D], or fewer if a smaller set of images is being scored."""
 
@@ -99,6 +103,7 @@ class Metric(ABC):
     samples: int
     extractor: Extractor | None = None
     reference: Reference = None
+    held_out: Reference = None  # real images that training never saw; any overlap is refused
     labelled: bool = False  # needs the reference set's labels, even for an unconditional generator
     higher_is_better: bool | None = None  # if all its scores agree; it lets a monitor's `mode` be checked
     draws: bool = False  # its scores come with pictures

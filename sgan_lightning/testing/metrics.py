@@ -42,7 +42,7 @@ class _Inspected(Metric):
 
     def __init__(self, metric: Metric) -> None:
         self.metric, self.samples, self.extractor = metric, metric.samples, metric.extractor
-        self.reference, self.labelled = metric.reference, metric.labelled
+        self.reference, self.held_out, self.labelled = metric.reference, metric.held_out, metric.labelled
 
     def check(self, generator: Generator | None) -> None:
         self.metric.check(generator)

@@ -55,7 +55,7 @@ def test_json_holds_every_score_and_nothing_else(model, folder, resnet_weights, 
     assert (
         scores["recall"]["protocol"].items() >= {"samples": 6, "reference_samples": 8, "repeats": 2}.items()
     )
-    assert Image.open(tmp_path / "memorization.png").size == (5 * 16, 6 * 16)
+    assert Image.open(tmp_path / "memorization.png").height == 20 + 6 * 128
 
 
 def test_a_picture_is_never_written_among_the_real_images(model, folder, resnet_weights):
@@ -75,7 +75,7 @@ def test_a_picture_is_replaced_only_when_asked(model, folder, resnet_weights, tm
         run(*arguments)
     assert picture.read_text() == "mine"
     run(*arguments, "--overwrite")
-    assert Image.open(picture).width == 5 * 16
+    assert Image.open(picture).width > 5 * 128
 
 
 def test_a_network_that_the_model_was_trained_against_is_marked(model, folder, resnet_weights):

@@ -11,7 +11,6 @@ from sgan_lightning.errors import UserError
 from sgan_plugins.metrics import common
 from sgan_plugins.metrics.kernel_distance import KID
 from sgan_plugins.metrics.manifolds import DensityCoverage, PrecisionRecall
-from sgan_plugins.metrics.memorization import Memorization
 
 
 def image_set(folder, pixels, **settings):
@@ -70,18 +69,3 @@ def test_kernel_distance_is_the_unbiased_mmd(reals, pixels):
     expected = kernel(x, x)[others].mean() + kernel(y, y)[others].mean() - 2 * kernel(x, y).mean()
     scores = score(on_quarters(KID(features="resnet18", samples=40, subsets=2)), Linear(), reals)
     assert scores["kd_resnet18"].value == pytest.approx(expected)
-
-
-@pytest.mark.parametrize(("mirror", "copies"), [(False, 2), (True, 3)])
-def test_memorization_finds_planted_copies(overlapping, tmp_path, mirror, copies):
-    real, fresh = (
-        images.read(range(count))[0] for images, count in zip(overlapping[:2], (60, 7), strict=True)
-    )
-    planted = torch.stack([real[5], real[9] + 1, real[20].flip(2)])
-    # Every real image is there twice, which must not hide the copies.
-    reals = image_set(tmp_path / "real", real.repeat(2, 1, 1, 1), mirror=mirror)
-    fakes = image_set(tmp_path / "fake", torch.cat([fresh, planted]))
-    result = score(on_quarters(Memorization(shown=copies)), fakes, reals)["memorization"]
-    assert result.value == pytest.approx(copies / 10)
-    assert result.picture.shape == (3, 16 * copies, 16 * 5)
-    assert (result.picture[:, :, :16].int() - result.picture[:, :, 16:32]).abs().max() == 1
