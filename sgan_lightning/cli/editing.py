@@ -117,6 +117,9 @@ def edit(
     direction: Annotated[Path, Argument(help="A file from `sgan directions`, or an .npy, .npz or .pt.")],
     out: options.FolderOption,
     points: Annotated[list[str], Option(*SEEDS, metavar="LIST", help=f"Edit these {POINTS}.")] = ["0-7"],  # noqa: B006
+    pick: Annotated[
+        str | None, Option(metavar="NAME|NUMBER", help="Take this one of the file's directions.")
+    ] = None,
     strength: Annotated[float, Option(help="Move this far, as in the contact sheet's columns.")] = 2,
     layers: Annotated[str | None, Option(help=f"Edit only these layers: {LAYERS}.")] = None,
     label: options.ClassOption = None,

@@ -1,9 +1,10 @@
 """The tools that work in a trained model's latent space, written once for every generation."""
 
 from sgan_lightning.latent.blending import blend
+from sgan_lightning.latent.direction import Direction, load_direction, open_directions
 from sgan_lightning.latent.discovery.finding import directions
 from sgan_lightning.latent.dragging import DragStep, drag, drag_steps
-from sgan_lightning.latent.editing import Direction, contact_sheet, edit, load_direction, move
+from sgan_lightning.latent.editing import contact_sheet, edit, move
 from sgan_lightning.latent.mixing import mix, mix_styles
 from sgan_lightning.latent.projection.output import write_projections
 from sgan_lightning.latent.projection.projector import Projection, project
@@ -29,6 +30,7 @@ __all__ = [
     "mix",
     "mix_styles",
     "move",
+    "open_directions",
     "picture",
     "project",
     "render",

@@ -1,9 +1,9 @@
-"""Directions in a latent space, their files, and edits along them."""
+"""Edits along a direction, and contact sheets of them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Unpack
 
 import torch
 from PIL import Image
@@ -13,93 +13,18 @@ from sgan_lightning.console import progress
 from sgan_lightning.errors import UserError
 from sgan_lightning.files import claiming, user_path
 from sgan_lightning.images import captioned, to_picture
-from sgan_lightning.interfaces import StyleGenerator
-from sgan_lightning.models.archive import check_finite, find_array, only_array, read_archive, write_archive
+from sgan_lightning.latent.direction import Direction, opened_direction
 from sgan_lightning.models.conditioning import Label
-from sgan_lightning.models.latents import W_KEYS, Latents, for_model, note_other_model
+from sgan_lightning.models.latents import Latents, for_model
 from sgan_lightning.models.layers import Layers, rows_of
-from sgan_lightning.models.limits import damage_reported
 from sgan_lightning.models.model import AnyModel, Loading, Model, load, render, render_batches
 from sgan_lightning.models.options import DrawOptions
 from sgan_lightning.models.outputs import png_writer, remove_earlier, save_picture
 from sgan_lightning.models.points import Points, gather
+from sgan_lightning.nn import full_precision
 
 STRENGTHS = (-3, -2, -1, 0, 1, 2, 3)  # the columns of a contact sheet
 SHOWN = 8  # images in before-after.png
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Direction:
-    """A direction in W or W+, or in Z if the model has no W.
-
-    Args:
-        name: Its name, which its file also gets.
-        vector: One step of an edit, as [w_dim], [num_ws, w_dim] or [z_dim].
-        layers: The rows of ws that an edit moves by default, or None for all.
-        model: The fingerprint of the model that it was found for.
-        about: How it was found.
-    """
-
-    name: str
-    vector: Tensor = field(repr=False)
-    layers: list[int] | None = None
-    model: str
-    about: dict[str, Any] = field(default_factory=dict)
-
-    def save(self, path: str | Path) -> Path:
-        """Write an .npz file."""
-        record = {"name": self.name, "layers": self.layers, "model": self.model, "about": self.about}
-        return write_archive(path, {"direction": self.vector}, record)
-
-
-def opened_direction(direction: Direction | str | Path, model: Model) -> Direction:
-    """Return a direction, or the one in a file, as it fits this model."""
-    if not isinstance(direction, Direction):
-        return load_direction(direction, model)
-    if model.owns(direction.model):
-        return direction
-    return _fitted(model, direction, f"The direction '{direction.name}'")
-
-
-def load_direction(path: str | Path, model: Model) -> Direction:
-    """Read our direction or another program's. It must have the shape that this model takes."""
-    path = user_path(path)
-    tensors, record = read_archive(path)
-    vector = find_array(tensors, ["direction"] if record else ["direction", "boundary", *W_KEYS])
-    vector = only_array(tensors) if vector is None and not record else vector
-    if vector is None:
-        raise UserError(f"{path} holds no direction. `sgan directions` finds them.")
-    check_finite(vector, path)
-    with damage_reported(path):
-        direction = Direction(
-            name=str(record.get("name", path.stem)),
-            vector=vector,
-            layers=record.get("layers"),
-            model=record.get("model", model.fingerprint),
-            about=dict(record.get("about", {})),
-        )
-        return _fitted(model, direction, path)
-
-
-def _fitted(model: Model, direction: Direction, what: object) -> Direction:
-    generator, vector = model.generator, direction.vector.squeeze()
-    shapes = [[generator.z_dim]]
-    if isinstance(generator, StyleGenerator):
-        shapes = [[generator.w_dim], [generator.num_ws, generator.w_dim]]
-    if vector.ndim == 2 and len(vector) and (vector == vector[0]).all():
-        vector = vector[0]
-    if list(vector.shape) not in shapes:
-        raise UserError(
-            f"{what} does not fit this model: its shape is {list(direction.vector.shape)}, "
-            f"and one direction here is {' or '.join(map(str, shapes))}."
-        )
-    if not model.owns(direction.model):
-        note_other_model("a direction", direction.model, model.fingerprint)
-    layers = direction.layers
-    if layers:
-        styled = model.style_generator("a choice of layers")
-        layers = rows_of(styled, [row for row in layers if row < styled.num_ws] or layers)
-    return replace(direction, vector=vector.to(model.device), layers=layers, model=model.fingerprint)
 
 
 def move(
@@ -116,9 +41,29 @@ def move(
         return replace(latents, z=latents.z + step.to(latents.z), about=about)
     rows = rows_of(model.style_generator("a choice of layers"), "all" if layers is None else layers)
     assert latents.ws is not None
-    ws = latents.ws.clone()
-    ws[:, rows] += step.to(ws).expand_as(ws[0])[rows]
-    return replace(latents, ws=ws, z=None, about=about)
+    ws, z = latents.ws.clone(), None
+    if not direction.in_z:
+        ws[:, rows] += step.to(ws).expand_as(ws[0])[rows]
+    elif latents.z is None:
+        raise UserError(
+            f"The direction '{direction.name}' is in Z, so it moves only seeds and saved z. "
+            "A latent that was projected, mixed or edited in W has no z."
+        )
+    else:
+        z = latents.z + step.to(latents.z)
+        ws[:, rows] = _truncated_like(model, z, latents)[:, rows]
+    return replace(latents, ws=ws, z=z if len(rows) == ws.shape[1] else None, about=about)
+
+
+@torch.no_grad()
+@full_precision()
+def _truncated_like(model: Model, z: Tensor, latents: Latents) -> Tensor:
+    """Map z to ws, with each row truncated as much as the same row of `latents` was."""
+    assert latents.z is not None
+    centre, whole = (model.styles(latents.z, latents.labels, psi) for psi in (0, 1))
+    offset, kept = whole - centre, latents.inputs - centre
+    psi = (kept * offset).sum(2, keepdim=True) / offset.square().sum(2, keepdim=True)
+    return model.styles(z, latents.labels, 0).lerp(model.styles(z, latents.labels), psi.nan_to_num(1))
 
 
 def edit(
@@ -127,6 +72,7 @@ def edit(
     points: Points = range(8),
     strength: float = 2,
     *,
+    pick: str | int | None = None,
     layers: Layers | None = None,
     label: Label = None,
     psi: float = 1,
@@ -142,7 +88,7 @@ def edit(
     model = load(model, **loading)
     DrawOptions(noise=noise).checked(model)
     before = gather(model, points, label=label, psi=psi)
-    after = move(model, before, opened_direction(direction, model), strength, layers)
+    after = move(model, before, opened_direction(direction, model, pick), strength, layers)
     if out is None:
         return after
     out = user_path(out)

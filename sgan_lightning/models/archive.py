@@ -56,12 +56,17 @@ def read_archive(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
     }, record
 
 
+def find_arrays(tensors: Mapping[str, Tensor], keys: Sequence[str]) -> dict[str, Tensor]:
+    """Return the arrays under the first of `keys` that is there, at any depth."""
+    for key in keys:
+        if found := {name: value for name, value in tensors.items() if key in name.lower().split("/")}:
+            return found
+    return {}
+
+
 def find_array(tensors: Mapping[str, Tensor], keys: Sequence[str]) -> Tensor | None:
     """Return the array under the first of `keys` that is there. Several, as in a list, are stacked."""
-    for key in keys:
-        if found := [value for name, value in tensors.items() if key in name.lower().split("/")]:
-            return _stacked(found)
-    return None
+    return _stacked(list(find_arrays(tensors, keys).values()))
 
 
 def only_array(tensors: Mapping[str, Tensor]) -> Tensor | None:

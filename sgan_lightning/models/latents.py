@@ -142,14 +142,31 @@ def load_latents(path: str | Path, model: LatentSpace, *, label: Label = None, *
         if (only := only_array(tensors)) is None:
             names = ", ".join(W_KEYS[:5])
             raise UserError(f"{path} holds no latents: none of its arrays is named {names} or z.")
-        generator = model.generator
-        is_w = model.has_w and (only.shape[-1:] != (generator.z_dim,) or generator.z_dim == generator.w_dim)
-        w, z = (only, None) if is_w else (None, only)
+        w, z = (None, only) if is_in_z(model, only, path, next(iter(tensors))) else (only, None)
     noise = {name.removeprefix(NOISE): maps for name, maps in tensors.items() if name.startswith(NOISE)}
     made_for, about = str(record.get("model", model.fingerprint)), record.get("about", {})
     labels = tensors.get("labels", torch.empty(0))
     given = Latents(ws=w, z=z, labels=labels, noise=noise, model=made_for, about=about)
     return _fitted(model, given, path, label, **truncation)
+
+
+def is_in_z(model: LatentSpace, values: Tensor, path: Path, key: str) -> bool:
+    """Tell whether another program's array is in Z, by its key, its file's name or its shape.
+
+    The official models' Z and W are equally wide. If nothing else decides, W is taken, with a note.
+    """
+    generator = model.generator
+    if not isinstance(generator, StyleGenerator):
+        return True
+    for name in (*key.lower().split("/"), path.stem.lower().rpartition(".")[2]):
+        if name in ("z", "w", "ws", "wp", "w_plus", "dlatent", "dlatents"):
+            return name == "z"
+    if generator.z_dim != generator.w_dim:
+        return values.shape[-1:] == (generator.z_dim,)
+    if values.shape[-1:] == (generator.w_dim,) and values.shape[-2:-1] != (generator.num_ws,):
+        in_z, in_w = (f"{path.stem}.{space}{path.suffix}" for space in "zw")
+        say(f"Note: {path} is taken to be in W. If it is in Z, rename it {in_z}, and otherwise {in_w}.")
+    return False
 
 
 def from_tensor(model: LatentSpace, values: Tensor, label: Any = None, **truncation: Any) -> Latents:

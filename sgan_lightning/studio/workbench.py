@@ -12,12 +12,10 @@ from PIL import Image
 
 from sgan_lightning import latent
 from sgan_lightning.errors import UserError
-from sgan_lightning.files import out_folder, user_path
+from sgan_lightning.files import out_folder
 from sgan_lightning.images import to_picture
 from sgan_lightning.latent import Direction, Latents
-from sgan_lightning.latent.editing import opened_direction
 from sgan_lightning.models import Model, load
-from sgan_lightning.models.archive import read_archive
 from sgan_lightning.models.drawing import Precision
 from sgan_lightning.models.latents import with_noise
 from sgan_lightning.models.model import AnyModel
@@ -68,7 +66,7 @@ class Workbench:
     ) -> None:
         self.model = load(model, device, precision)
         self.earlier = _earlier_checkpoints(model, self.model) if isinstance(model, str | Path) else []
-        self.given = list(_open_directions(self.model, directions))
+        self.given = latent.open_directions(self.model, directions, MOST_DIRECTIONS)
         if len(self.given) > MOST_DIRECTIONS:
             raise UserError(
                 f"The studio shows up to {MOST_DIRECTIONS} directions. Name the files that you want."
@@ -186,14 +184,3 @@ class Workbench:
 def _earlier_checkpoints(name: str | Path, model: Model) -> list[Path]:
     """List a run folder's checkpoints that are older than its model. Any other MODEL has none."""
     return [path for path in Run(name).checkpoints if kimg_of(path) < round(model.about.get("kimg", 0), 3)]
-
-
-def _open_directions(model: Model, given: Iterable[Direction | str | Path]) -> Iterator[Direction]:
-    for each in given:
-        if isinstance(each, Direction) or not (path := user_path(each)).is_dir():
-            yield opened_direction(each, model)
-            continue
-        files = [file for file in sorted(path.glob("[!.]*.npz")) if "direction" in read_archive(file)[0]]
-        if not files:
-            raise UserError(f"{path} holds no directions. `sgan directions` finds them.")
-        yield from (latent.load_direction(file, model) for file in files)

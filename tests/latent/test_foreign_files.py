@@ -11,7 +11,7 @@ from formats.assembling import small_generator
 from latent.subjects import make_model
 from sgan_lightning import directions, edit
 from sgan_lightning.errors import UserError
-from sgan_lightning.latent import latents_of, load_direction, load_latents, render
+from sgan_lightning.latent import latents_of, load_direction, load_latents, open_directions, render
 from sgan_lightning.models import Model, write_images
 from sgan_lightning.models.latents import note_other_model
 from sgan_lightning.models.points import gather
@@ -66,10 +66,69 @@ def test_a_direction_in_w_or_w_plus(name, shape, tmp_path):
     torch.testing.assert_close(moved, 2 * vector.expand(1, 6, 8) * (torch.arange(6) < 2)[:, None])
 
 
-def test_several_directions_are_not_taken_for_one(tmp_path):
-    np.save(tmp_path / "a.npy", np.eye(8))
-    with pytest.raises(UserError, match=r"its shape is \[8, 8\]"):
-        load_direction(tmp_path / "a.npy", make_model())
+BANKS = {
+    "rows": lambda x: x,
+    "list": list,
+    "sefa": lambda x: {"ckpt": "model.pt", "eigvec": x.T},
+    "ganspace": lambda x: {"mean": x[:1], "comp": x[:, None] / 4, "std": torch.full([len(x)], 4.0)},
+    "ganspace's cache": lambda x: {"act_comp": -x, "lat_comp": x / 4, "lat_stdev": torch.full([len(x)], 4.0)},
+    "named": lambda x: {"accuracy": x[0, 0]} | dict(zip("xyzabcde", x[:, None], strict=False)),
+    "nested": lambda x: {f"a{index}": {"boundary": row, "mean": -row} for index, row in enumerate(x)},
+}
+
+
+@pytest.mark.parametrize("kind", BANKS)
+@pytest.mark.parametrize("count", [3, 6, 8])  # W+ has 6 rows, and W is 8 wide
+def test_one_of_several_directions_is_picked(kind, count, tmp_path):
+    model, vectors, path = make_model(), torch.randn(count, 8), tmp_path / "bank.pt"
+    torch.save(BANKS[kind](vectors), path)
+    moved = edit(model, path, 1, 1, pick="2").ws - latents_of(model, [1]).ws
+    torch.testing.assert_close(moved, vectors[2].expand(1, 6, 8))
+    with pytest.raises(UserError, match=f"no direction '-1'.*--pick.*0 to {count - 1}"):
+        load_direction(path, model, -1)
+    if count != 6 or kind not in ("rows", "list"):
+        assert [each.vector.tolist() for each in open_directions(model, path, 2)] == vectors[:2].tolist()
+        with pytest.raises(UserError, match=f"holds {count} directions. Choose one with --pick"):
+            load_direction(path, model)
+
+
+def test_a_name_is_picked_before_a_number(tmp_path):
+    model, vectors = make_model(), torch.randn(3, 8)
+    torch.save(dict(zip(["warm", "round", "0"], vectors, strict=True)), path := tmp_path / "a.pt")
+    assert [load_direction(path, model, pick).name for pick in ("round", 1, 0)] == ["round", "round", "0"]
+    with pytest.raises(UserError, match="or a name: warm, round, 0"):
+        load_direction(path, model, "cold")
+
+
+@pytest.mark.parametrize("truncation", [{}, {"psi": 0.5}, {"psi": -1, "cutoff": 2}])
+@pytest.mark.parametrize("name", ["z.npy", "step.z.npy", "named.npz", "ours.npz"])
+def test_a_step_in_z_leads_to_the_other_seed(name, truncation, tmp_path):
+    model = make_model("conditional")
+    start, end = (latents_of(model, [seed], label="owl", **truncation) for seed in (1, 2))
+    step = (end.z - start.z).numpy()
+    np.save(tmp_path / "z.npy", step)
+    np.save(tmp_path / "step.z.npy", step)
+    np.savez(tmp_path / "named.npz", z=step, accuracy=0.9)
+    load_direction(tmp_path / "z.npy", model).save(tmp_path / "ours.npz")
+    edited = edit(model, tmp_path / name, start, 1)
+    torch.testing.assert_close((edited.ws, edited.z), (end.ws, end.z))
+    partly = edit(model, tmp_path / name, start, 1, layers="0-2")
+    torch.testing.assert_close(partly.ws, torch.cat([end.ws[:, :3], start.ws[:, 3:]], 1))
+    with pytest.raises(UserError, match="is in Z, so it moves only seeds"):
+        edit(model, tmp_path / name, partly)
+
+
+def test_a_bare_array_follows_its_files_name_or_says_which_space_it_took(tmp_path, capsys):
+    model = make_model()
+    for name in ("z", "a.Z", "a.w", "a"):
+        np.save(tmp_path / f"{name}.npy", model.latents([5]).numpy())
+    for name in ("z", "a.Z"):
+        assert gather(model, tmp_path / f"{name}.npy").ws.equal(latents_of(model, [5]).ws)
+    in_w = gather(model, tmp_path / "a.w.npy").ws
+    assert not capsys.readouterr().err
+    assert gather(model, tmp_path / "a.npy").ws.equal(in_w) and in_w[:, 0].equal(model.latents([5]))
+    assert not load_direction(tmp_path / "a.npy", model).in_z
+    assert capsys.readouterr().err.count("taken to be in W. If it is in Z, rename it a.z.npy") == 2
 
 
 def test_a_related_model_takes_them_with_one_note(tmp_path, capsys):

@@ -16,9 +16,10 @@ from sgan_lightning import console
 from sgan_lightning.console import progress
 from sgan_lightning.errors import UserError, suggest
 from sgan_lightning.files import claiming, refuse_existing, user_path
+from sgan_lightning.latent.direction import Direction
 from sgan_lightning.latent.discovery import interfacegan, text
 from sgan_lightning.latent.discovery.annotations import Labels, read_labels
-from sgan_lightning.latent.editing import STRENGTHS, Direction, strength_sheet, sweep
+from sgan_lightning.latent.editing import STRENGTHS, strength_sheet, sweep
 from sgan_lightning.latent.projection.search import Progress
 from sgan_lightning.models.conditioning import Label
 from sgan_lightning.models.drawing import Precision
@@ -238,7 +239,7 @@ def directions(
     search = Search(model := load(model, device, precision), method, **options)
     examples = gather(model, shown, label=search.label, psi=search.psi)
     with claiming([] if out is None else [user_path(out) / f"{search.title}.png"], overwrite):
-        new = partial(Direction, layers=search.rows, model=model.fingerprint)
+        new = partial(Direction, in_z=not model.has_w, layers=search.rows, model=model.fingerprint)
         found = [
             new(name=name, vector=vector, about={"method": method, **about})
             for name, (vector, about) in METHODS[method](search).items()
