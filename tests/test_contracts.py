@@ -9,6 +9,7 @@ import yaml
 
 from sgan_lightning import registry, testing
 from sgan_lightning.config import schema
+from sgan_lightning.data import DataSettings, open_images
 from sgan_lightning.interfaces import Growable, ImageSpec, Snapshot
 from sgan_lightning.models import save
 from sgan_plugins.architectures.aided.codes import SHORT_CODE_DIM
@@ -30,6 +31,7 @@ SETTINGS = {
     ("discriminators", "san-projected"): XL["discriminator"],
     ("regularizers", "guidance"): {"backbone": XL["discriminator"]["backbones"]["cnn"]},
     ("augmentations", "kornia"): {"module": "RandomAffine", "args": {"degrees": 10}},
+    ("metrics", "utility"): {"held_out": {"max_images": 30, "resize_filter": "box"}},
 }
 SCORED_GENERATORS = {"equivariance": "stylegan3"}
 # The others fade through every resolution.
@@ -127,6 +129,9 @@ def test_metric(name):
     metric.extractor = metric.extractor and ToyClassifier()
     metric.load_distance = lambda device: (lambda a, b: (a - b).square().sum((1, 2, 3)), {})  # for LPIPS
     generator = small("generators", SCORED_GENERATORS[name]) if name in SCORED_GENERATORS else None
+    if name == "utility":
+        garments = open_images(DataSettings(source="sample", resolution=16, conditional=True, max_images=30))
+        generator = small("generators", "stylegan2", garments.spec)
     testing.check_metric(metric, generator)
 
 

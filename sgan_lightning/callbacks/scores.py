@@ -18,9 +18,10 @@ from sgan_lightning.console import say
 from sgan_lightning.errors import UserError
 from sgan_lightning.evaluation import Evaluator, Score
 from sgan_lightning.evaluation.evaluator import Entries, build_metrics, score_names
+from sgan_lightning.evaluation.references import Reals, as_settings, open_statistics_or_images, settings_like
 from sgan_lightning.evaluation.reporting import as_columns, as_text, save_pictures
 from sgan_lightning.files import user_path
-from sgan_lightning.interfaces import Generator
+from sgan_lightning.interfaces import Generator, ImageSpec
 from sgan_lightning.models.saved import describe
 from sgan_lightning.training import GANModule
 from sgan_lightning.training.divergence import DivergedError
@@ -34,8 +35,8 @@ class Scores(Periodic):
 
     Args:
         metrics: What to measure: plugin names, `Metric`s, or entries as in a config's `metrics`.
-        reals: The images to compare with: a SOURCE, data settings, a data set or an `ImageSet`; by default
-            the training data.
+        reals: The images to compare with: a SOURCE, data settings, a data set, an `ImageSet` or a file of
+            statistics; by default the training data.
         samples: How many images each metric that is given by name draws; by default as many as its paper.
         every_kimg: The interval between scores; by default each epoch, and at most 200.
         folder: Where the metrics' pictures go; by default `scores` in the Trainer's `log_dir`.
@@ -69,13 +70,18 @@ class Scores(Periodic):
         super().on_train_start(trainer, pl_module)
         self.folder = user_path(self.given_folder or Path(trainer.log_dir or ".", "scores"))
         if self.evaluator is None:
-            module, reals = gan(pl_module), find_reals(trainer, self.reals)
+            module, reals = gan(pl_module), self._open_reals(trainer, gan(pl_module).generator.spec)
             self.evaluator = Evaluator(
                 self.metrics, reals, device=module.device, training=training_settings(module)
             )
             self.evaluator.check(module.average, advice="")
         if self.pending or trainer.should_stop:
             self.act(trainer, gan(pl_module))
+
+    def _open_reals(self, trainer: Trainer, spec: ImageSpec) -> Reals:
+        if isinstance(self.reals, str | os.PathLike):
+            return open_statistics_or_images(settings_like(spec, as_settings(self.reals)), spec)
+        return find_reals(trainer, self.reals)
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         self.pending = self.due(trainer, gan(pl_module))

@@ -78,6 +78,9 @@ def generate(
     captions: Annotated[bool, Option("--captions", help="Label the grid's cells with SEED:CLASS.")] = False,
     count: Annotated[int | None, Option(min=1, help="Write or continue a data set of this size.")] = None,
     shares: Annotated[str | None, Option(help="Give its classes these shares, such as cat=3,dog=1.")] = None,
+    drop_copies: Annotated[
+        str | None, Option(metavar="SOURCE", help="Leave near copies of these real images out of it.")
+    ] = None,
     overwrite: options.OverwriteOption = False,
     precision: options.PrecisionOption = "auto",
     device: options.DeviceOption = "auto",

@@ -15,7 +15,7 @@ from sgan_lightning.files import cache_dir, claiming, refuse_existing, user_path
 
 def evaluate(
     model_or_images: Annotated[str, Argument(help="A model, or a source of images.")],
-    data: Annotated[str, Option(help="The source of the real images.")],
+    data: Annotated[str, Option(help="The source of the real images, or an .npz file of their statistics.")],
     overrides: Annotated[
         list[str] | None, Argument(help="Settings, such as fid.samples=5000 data.split=test.")
     ] = None,
@@ -28,6 +28,9 @@ def evaluate(
     repeats: Annotated[int, Option(min=1, help="Score with this many seeds, for a mean and a spread.")] = 1,
     seed: Annotated[int, Option(min=0, help="The first seed.")] = 0,
     out: Annotated[Path, Option(help="The folder for any pictures that the metrics draw.")] = Path(),
+    save_statistics: Annotated[
+        Path | None, Option(help="Write the real images' mu and sigma to this .npz file.")
+    ] = None,
     overwrite: options.OverwriteOption = False,
     precision: options.PrecisionOption = "auto",
     device: options.DeviceOption = "auto",
@@ -52,6 +55,7 @@ def evaluate(
         out = cache_dir("pictures") / uuid.uuid4().hex[:8]
     announced = [name for name, metric in score_names(built).items() if metric.draws]
     settings: Any = {"repeats": repeats, "seed": seed, "device": device, "precision": precision}
+    settings |= {"save_statistics": save_statistics, "overwrite": overwrite}
     with claiming([picture_file(out, name) for name in announced], overwrite):
         scores = evaluation.evaluate(model_or_images, reals, built, **settings)
         if json_output:

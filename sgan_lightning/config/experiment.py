@@ -149,7 +149,7 @@ class Experiment:
         config = self._with_paths(lambda path: A_FILE, LEARNING).config
         learning = {key: config[key] for key in ("seed", *LEARNING) if key != "optimizers"}
         learning["data"] = {
-            key: config["data"][key] for key in ("resolution", "channels", "conditional", "mirror")
+            key: config["data"][key] for key in ("resolution", "channels", "conditional", "mirror", "balance")
         }
         learning["train"] = {"batch": config["train"]["batch"]}
         learning["train"]["starts from a model"] = self.train.init_from is not None

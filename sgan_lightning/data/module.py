@@ -51,7 +51,8 @@ class ImageDataModule(LightningDataModule):
             source = open_images(DataSettings(source=source, **settings))
         self.images: ImageSet = source
         self.spec = self.images.spec
-        self.stream = Stream(len(self.images), mirror=self.images.settings.mirror, seed=seed)
+        classes = self.images.label_values.numpy() if self.images.settings.balance else None
+        self.stream = Stream(len(self.images), mirror=self.images.settings.mirror, seed=seed, classes=classes)
         self.batch, self.workers, self.endless = batch, workers, endless
         self.failure: UserError | None = None  # ends an endless stream, so that all ranks can save first
         self._batches: Generator[Reals, None, None] | None = None
@@ -104,16 +105,36 @@ class ImageDataModule(LightningDataModule):
 
 
 class Stream:
-    """One shuffle of the set after another, in which any position can be looked up, for exact resuming."""
+    """One shuffle of the set after another, in which any position can be looked up, for exact resuming.
 
-    def __init__(self, size: int, *, mirror: bool, seed: int) -> None:
-        self.size, self.seed = size, seed
+    With `classes`, an epoch has equally many of each: it repeats a small class and samples a large one.
+    """
+
+    def __init__(self, size: int, *, mirror: bool, seed: int, classes: np.ndarray | None = None) -> None:
+        if classes is not None and classes.ndim != 1:
+            raise UserError("data.balance evens out the classes, but these images have label vectors.")
+        self.size, self.seed, self.classes = size, seed, classes
         self.epoch_length = size * (2 if mirror else 1)  # mirroring doubles the set, as in the papers
 
     def at(self, positions: Sequence[int]) -> Draw:
         pairs = (divmod(position, self.epoch_length) for position in positions)
-        items = [int(_shuffle(self.epoch_length, self.seed, epoch)[offset]) for epoch, offset in pairs]
+        items = [int(_shuffle(self, epoch)[offset]) for epoch, offset in pairs]
         return [item % self.size for item in items], [item >= self.size for item in items]
+
+
+@lru_cache(maxsize=2)
+def _shuffle(stream: Stream, epoch: int) -> np.ndarray:
+    # NumPy promises that the legacy generator never changes, so a run resumes alike after an upgrade.
+    random = np.random.RandomState([stream.seed, epoch])
+    items = random.permutation(stream.epoch_length)
+    if stream.classes is None:
+        return items
+    classes = stream.classes[items % stream.size]
+    present = random.permutation(np.unique(classes))
+    rounds = np.stack(
+        [np.resize(items[classes == each], len(items) // len(present) + 1) for each in present], 1
+    )
+    return random.permutation(rounds.flatten()[: len(items)])
 
 
 def load(images: ImageSet, draws: Iterable[Draw], workers: int, device: torch.device) -> Iterator[Reals]:
@@ -206,9 +227,3 @@ def _copied(batch: Reals, side: torch.cuda.Stream) -> Reals:
     for part in copy.values():
         part.record_stream(main)
     return copy
-
-
-@lru_cache(maxsize=2)
-def _shuffle(length: int, seed: int, epoch: int) -> np.ndarray:
-    # NumPy promises that the legacy generator never changes, so a run resumes alike after an upgrade.
-    return np.random.RandomState([seed, epoch]).permutation(length)

@@ -27,6 +27,7 @@ class DataSettings:
         channels: 1 is grey, 3 is RGB and 4 is RGBA. `auto` is 1 if every image is grey, and otherwise 3.
         conditional: Whether the networks are given the images' labels.
         mirror: Whether training also sees each image flipped left to right.
+        balance: Whether training draws every class equally often, however many images it has.
         kind: Which of a folder's files are read. `stacks` reads every frame of TIFF stacks and animations.
         split: The split or subfolder to read, or `all`. By default it is `train`, if others lie beside it.
         subset: Which configuration of a Hugging Face data set is read, if it has several.
@@ -50,6 +51,7 @@ class DataSettings:
     channels: Literal[1, 3, 4, "auto"] = "auto"
     conditional: bool = False
     mirror: bool = False
+    balance: bool = False
     kind: Literal["images", "stacks", "videos", "archives", "arrays", "tables"] | None = None
     split: str | None = None
     subset: str | None = None
@@ -70,6 +72,8 @@ class DataSettings:
     def __post_init__(self) -> None:
         if self.range != "auto" and not -math.inf < self.range[0] < self.range[1] < math.inf:
             raise UserError(f"data.range is [BLACK, WHITE], with the lower first, not {list(self.range)}.")
+        if self.balance and not self.conditional:
+            raise UserError("data.balance evens out the classes, so it needs data.conditional=true.")
         try:
             ImageColor.getrgb(self.background)
         except ValueError:

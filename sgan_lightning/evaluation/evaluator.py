@@ -4,6 +4,7 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from os import PathLike, fspath
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -19,14 +20,18 @@ from sgan_lightning.errors import UserError
 from sgan_lightning.evaluation.extractors import TimmExtractor, families_in, family
 from sgan_lightning.evaluation.features import FakeFeatures, Networks, RecordedTrial
 from sgan_lightning.evaluation.references import (
+    Reals,
     as_settings,
+    as_trained,
     data_settings,
     open_held_out,
-    open_reals,
     open_reference,
+    open_statistics_or_images,
     preparation,
 )
+from sgan_lightning.evaluation.statistics import StatisticsFile, write_statistics
 from sgan_lightning.evaluation.subjects import Generated, Stored, Subject, seeded
+from sgan_lightning.files import claiming, user_path
 from sgan_lightning.interfaces import Generator
 from sgan_lightning.interfaces.metric import Metric, Score
 from sgan_lightning.models.drawing import Precision, check_precision
@@ -85,7 +90,7 @@ class Evaluator:
 
     Args:
         metrics: The metrics, by the names of their entries in the config.
-        reals: The training set. Labels are drawn from it, and metrics compare with it by default.
+        reals: The training set or its statistics. Labels are drawn from it, and it is the default reference.
         device: Where the generator is, and where extractors run.
         seed: It fixes the latents, labels and noise, so that two scorings differ only by the generator.
         training: The plain settings of the training. Scores by a network that they name are marked.
@@ -95,7 +100,7 @@ class Evaluator:
     def __init__(
         self,
         metrics: Mapping[str, Metric],
-        reals: ImageSet,
+        reals: Reals,
         *,
         device: torch.device | str,
         seed: int = 0,
@@ -106,7 +111,7 @@ class Evaluator:
         self.metrics, self.reals, self.seed = dict(metrics), reals, seed
         self.device, self.precision = torch.device(device), precision
         self._trained_against = families_in(training)
-        self._references: dict[str, tuple[ImageSet, ImageSet | None]] = {}
+        self._references: dict[str, tuple[Reals, ImageSet | None]] = {}
         self._said: set[str] = set()
 
     @property
@@ -128,15 +133,17 @@ class Evaluator:
         """Fetch and try all weights, open all reference sets, and raise `UserError` if scoring would fail."""
         self._check_shapes(subject)
         generator = subject if isinstance(subject, Generator) else None
-        tried = set()
+        spec, networks = subject.spec, Networks(subject.spec, torch.device("cpu"))
+        shape = [spec.channels, spec.height, spec.width]
         for entry, metric in self.metrics.items():
             try:
                 with seeded(self.device, self.seed):
                     metric.check(generator)
-                    if metric.extractor is not None and metric.extractor not in tried:
-                        metric.extractor.load(subject.spec, torch.device("cpu"))
-                        tried.add(metric.extractor)
-                    self._reference(entry)
+                    if (extractor := metric.extractor) is not None:
+                        networks.load(extractor)
+                    if isinstance(reference := self._reference(entry)[0], StatisticsFile) and extractor:
+                        width = networks.extract(extractor, torch.zeros(1, *shape).byte()).shape[1]
+                        reference.check(extractor.protocol(spec) | {"images": shape}, width)
             except UserError as error:
                 raise UserError(f"The metric '{entry}' cannot run. {error} {advice}".strip()) from error
 
@@ -153,6 +160,18 @@ class Evaluator:
                 self._said.add(name)
         # Different processors may round differently, and ranks must agree on the best model.
         return ranks.gather(scores)[0]
+
+    def save_statistics(self, path: Path) -> None:
+        """Write the statistics of the real images, in the features of the one Fréchet distance."""
+        entries = [entry for entry, each in self.metrics.items() if each.extractor and not each.needs_images]
+        reference = self._reference(entries[0])[0] if len(entries) == 1 else None
+        if not (isinstance(reference, ImageSet) and isinstance(self.reals, ImageSet)):
+            raise UserError("To save statistics, give real images and one Fréchet distance, such as fd.")
+        networks = Networks(reference.spec, self.device)
+        trial = RecordedTrial.of_reals(self.metrics[entries[0]], reference, networks)
+        statistics = trial.real_statistics()
+        kept = {key: each for key, each in trial.protocol.items() if key not in ("samples", "seed", "range")}
+        write_statistics(path, statistics, kept, self.reals)
 
     def _run(self, subject: Subject, networks: Networks) -> dict[str, Score]:
         shared = FakeFeatures(subject, self.metrics.values(), networks)
@@ -176,7 +195,7 @@ class Evaluator:
             return Generated(subject, self.reals, self.device, seed, self.precision, drawn)
         return Stored(subject, self.device, seed)
 
-    def _reference(self, entry: str) -> tuple[ImageSet, ImageSet | None]:
+    def _reference(self, entry: str) -> tuple[Reals, ImageSet | None]:
         """Return what a metric compares with, and its held-out images."""
         if entry not in self._references:
             metric = self.metrics[entry]
@@ -231,12 +250,15 @@ def evaluate(
     seed: int = 0,
     device: str | torch.device = "auto",
     precision: Precision | None = None,
+    save_statistics: str | PathLike[str] | None = None,
+    overwrite: bool = False,
 ) -> dict[str, Score]:
     """Score a model, or a source of images, against real images.
 
     Args:
         model_or_source: A MODEL, a loaded one, or a SOURCE of images.
         data: The real images: a SOURCE, a data set or data settings. They take the size of the others.
+            For a Fréchet distance, an .npz file of their `mu` and `sigma` will do.
         metrics: Plugin names, or entries with settings as in a config's `metrics`.
         held_out: Real images that training never saw, for the metrics that take them: a SOURCE or settings.
         features: The extractor, for every metric that has a choice.
@@ -245,26 +267,42 @@ def evaluate(
         seed: The first of those seeds.
         device: Where to compute. A loaded model stays where it is.
         precision: `auto` or `full`, as for `load`.
+        save_statistics: An .npz file to write the real images' `mu` and `sigma` to.
+        overwrite: Replace that file if it exists.
     """
     if repeats < 1 or seed < 0:
         raise UserError("repeats must be at least 1, and seed at least 0.")
     held_out = fspath(held_out) if isinstance(held_out, PathLike) else held_out
     if not (built := build_metrics(metrics, features=features, samples=samples, held_out=held_out)):
         raise UserError(f"Name at least one metric: {', '.join(registry.names('metrics'))}.")
-    given = as_settings(data)
+    given, saved = as_settings(data), [user_path(save_statistics)] if save_statistics else []
+    if saved and saved[0].suffix != ".npz":
+        raise UserError(f"Statistics are saved as an .npz file, which {saved[0].name} is not.")
     if isinstance(model_or_source, str | PathLike) and not models.is_model(model_or_source):
         # Keep the reference in colour, or grey images would score too well against it.
         settings = {"channels": 3} | preparation(given) | {"source": str(model_or_source)}
         subject: Any = open_images(data_settings(settings))
         size = {"resolution": subject.settings.resolution, "channels": subject.settings.channels}
-        reals = open_images(data_settings(given | size))
+        reals = open_statistics_or_images(data_settings(given | size), subject.spec)
         evaluator = Evaluator(built, reals, device=choose_device(device), seed=seed)
     else:
         model = models.load(model_or_source, device, precision)
-        subject, reals = model.generator, open_reals(model, given)
+        subject, reals = model.generator, open_statistics_or_images(as_trained(model, given), model.spec)
+        if (
+            isinstance(reals, StatisticsFile)
+            and reals.label_values is None
+            and model.label_sample is not None
+        ):
+            raise UserError(
+                "This model takes label vectors, which the statistics lack. "
+                "Give its training images as --data, and the statistics as fd.reference=FILE."
+            )
         training = [model.about.get("config", {}).get(section) for section in LEARNING]
         evaluator = Evaluator(
             built, reals, device=model.device, seed=seed, training=training, precision=model.precision
         )
-    evaluator.check(subject, advice="")
+    with claiming(saved, overwrite, [user_path(given["source"])]):
+        evaluator.check(subject, advice="")
+        for path in saved:
+            evaluator.save_statistics(path)
     return evaluator.score(subject, repeats=repeats)

@@ -17,10 +17,17 @@ from sgan_lightning.interfaces import ImageSpec
 from sgan_lightning.interfaces.metric import Extractor
 
 INCEPTION = "inception"
+# How each project brings an image to Inception's 299 px, by the name of the features that follow it.
+INCEPTION_RESIZES = {
+    INCEPTION: "TensorFlow 1 bilinear",
+    "inception_clean": "clean-fid's bicubic",
+    "inception_pytorch": "pytorch-fid's bilinear",
+}
 SHORT_NAMES = {
     "resnet18": "resnet18.a1_in1k",
     "resnet18_grey": "resnet18.a1_in1k",
     "dinov2": "vit_small_patch14_dinov2.lvd142m",
+    "dinov2_large": "vit_large_patch14_dinov2.lvd142m",
     "vgg16": "vgg16.tv_in1k",
 }
 # These two are meant to be cheap, so small images are not enlarged all the way to 224:
@@ -30,10 +37,10 @@ SMALL_INPUTS = {"resnet18": (64, 32), "dinov2": (84, 14)}
 
 def find_extractor(name: str, weights: str | None = None) -> Extractor:
     """Return the extractor `inception`, one of a short name, or a timm model. It downloads on first use."""
-    if name == INCEPTION:
-        return Inception.using(weights)
+    if name in INCEPTION_RESIZES:
+        return Inception.using(weights, name)
     model, origin = find_timm_model(SHORT_NAMES.get(name, name))
-    kind = {"resnet18_grey": GreyResNet}.get(name, TimmExtractor)
+    kind = {"resnet18_grey": GreyResNet, "dinov2_large": PublishedDINOv2}.get(name, TimmExtractor)
     return kind(model, Weights(name, origin, weights), SMALL_INPUTS.get(name))
 
 
@@ -43,7 +50,7 @@ def find_timm_model(name: str) -> tuple[str, str]:
 
     known = timm.list_pretrained()
     if not any(name in (model, model.partition(".")[0]) for model in known):
-        names = [INCEPTION, *SHORT_NAMES]
+        names = [*INCEPTION_RESIZES, *SHORT_NAMES]
         hint = suggest(name, names + known)
         raise UserError(
             f"'{name}' is not a feature extractor. "
@@ -90,21 +97,22 @@ def fit_probes(features: Tensor, truths: Tensor, balanced: bool = False) -> Call
 
 @dataclass(frozen=True)
 class Inception(Extractor):
-    """The 2015 TensorFlow Inception-v3, with TensorFlow 1's resize, on which the papers' FID depends."""
+    """The 2015 TensorFlow Inception-v3. FID depends on the resize, and the papers' is TensorFlow 1's."""
 
     weights: Weights
+    name: str = INCEPTION
 
     @classmethod
-    def using(cls, weights: str | None) -> "Inception":
+    def using(cls, weights: str | None, name: str = INCEPTION) -> "Inception":
         from torch_fidelity.feature_extractor_inceptionv3 import URL_INCEPTION_V3
 
-        return cls(Weights("Inception", URL_INCEPTION_V3, weights, megabytes=96))
+        return cls(Weights("Inception", URL_INCEPTION_V3, weights, megabytes=96), name)
 
     def protocol(self, spec: ImageSpec) -> dict[str, Any]:
         return {
             "extractor": "inception-2015-12-05",
             "weights": self.weights.digest,
-            "resize": "299 px, TensorFlow 1 bilinear",
+            "resize": f"299 px, {INCEPTION_RESIZES[self.name]}",
         }
 
     def load(self, spec: ImageSpec, device: torch.device) -> Callable[[Tensor], Tensor]:
@@ -117,7 +125,18 @@ class Inception(Extractor):
             copy.seek(0)
             network = NoTrainInceptionV3("inception-v3-compat", ["2048"], copy, antialias=False)
         network.to(device)
-        return lambda pixels: network(to_rgb(pixels.float(), 255).round().byte())
+        layers = torch.nn.Sequential(*network.children())[:-1]  # without its own resize, and the classifier
+
+        def extract(pixels: Tensor) -> Tensor:
+            images = to_rgb(pixels.float(), 255).round()
+            if self.name == "inception_clean":
+                images = F.interpolate(images, (299, 299), mode="bicubic", antialias=True).clamp(0, 255)
+                return layers(images / 128 - 1).flatten(1)
+            if self.name == "inception_pytorch":
+                return layers(F.interpolate(images, (299, 299), mode="bilinear") / 127.5 - 1).flatten(1)
+            return network(images.byte())
+
+        return extract
 
     def logits(self, features: Tensor) -> Tensor:
         """Return logits [N, 1008] without the bias, which the original Inception Score leaves out."""
@@ -175,6 +194,32 @@ class TimmExtractor(Extractor):
 
     def _shrinks(self, spec: ImageSpec) -> bool:
         return max(spec.height, spec.width) > self.side(spec)
+
+
+@dataclass(frozen=True)
+class PublishedDINOv2(TimmExtractor):
+    """DINOv2 at 224 px as Stein et al. (2023) run it, with Pillow's resize and its authors' positions."""
+
+    def protocol(self, spec: ImageSpec) -> dict[str, Any]:
+        return super().protocol(spec) | {"resize": "224 px, Pillow's bicubic"}
+
+    def load(self, spec: ImageSpec, device: torch.device) -> Callable[[Tensor], Tensor]:
+        network = self._network(518)
+        # The authors shrink the 37×37 positions with this offset and no antialiasing, unlike timm.
+        first, positions = network.pos_embed[:, :1], network.pos_embed[:, 1:].mT.unflatten(2, (37, 37))
+        positions = F.interpolate(positions, scale_factor=16.1 / 37, mode="bicubic").flatten(2).mT
+        network.set_input_size((224, 224))
+        network.pos_embed.data = torch.cat([first, positions], 1)
+        network.requires_grad_(False).to(device)
+        mean, std = torch.tensor([self._config.mean, self._config.std], device=device)[..., None, None]
+
+        def extract(pixels: Tensor) -> Tensor:
+            images = to_rgb(pixels.float(), 255).round()
+            for size in (images.shape[2], 224), (224, 224):  # Pillow rounds to bytes after each direction
+                images = F.interpolate(images, size, mode="bicubic", antialias=True).round().clamp(0, 255)
+            return network((images / 255 - mean) / std)
+
+        return extract
 
 
 @dataclass(frozen=True)

@@ -18,10 +18,11 @@ from torch import Tensor
 from sgan_lightning import ranks
 from sgan_lightning.data import ImageSet, cache
 from sgan_lightning.errors import UserError
-from sgan_lightning.evaluation.subjects import Generated, Subject, batch_size, in_batches
+from sgan_lightning.evaluation.statistics import StatisticsFile, gaussian
+from sgan_lightning.evaluation.subjects import Generated, Stored, Subject, batch_size, class_names, in_batches
 from sgan_lightning.files import cache_dir, replacing
 from sgan_lightning.interfaces import Generator, ImageSpec
-from sgan_lightning.interfaces.metric import Extractor, Metric
+from sgan_lightning.interfaces.metric import Extractor, Metric, Statistics
 from sgan_lightning.nn import full_precision
 
 KEPT_BYTES = 2**28
@@ -122,9 +123,13 @@ class RecordedTrial:
     """The `Trial` that one metric gets. It records in the protocol what the metric read."""
 
     def __init__(
-        self, metric: Metric, reference: ImageSet, shared: FakeFeatures, held_out: ImageSet | None = None
+        self,
+        metric: Metric,
+        reference: ImageSet | StatisticsFile,
+        shared: FakeFeatures,
+        held_out: ImageSet | None = None,
     ) -> None:
-        self._metric, self._reference, self._shared = metric, reference, shared
+        self._metric, self._given, self._shared = metric, reference, shared
         self._subject = subject = shared.subject
         self._samples = subject.count(metric.samples)
         self.device = subject.device
@@ -138,6 +143,11 @@ class RecordedTrial:
         if held_out is not None:
             self.held_out = RecordedTrial(metric, held_out, shared)
             self.protocol |= {"held_out": held_out.fingerprint, "held_out_samples": len(held_out)}
+
+    @classmethod
+    def of_reals(cls, metric: Metric, reals: ImageSet, networks: Networks) -> "RecordedTrial":
+        """Return a trial that is only for reading the real images."""
+        return cls(metric, reals, FakeFeatures(Stored(reals, networks.device, 0), [], networks))
 
     @property
     def generator(self) -> Generator:
@@ -153,8 +163,20 @@ class RecordedTrial:
             self.protocol["reference_range"] = ranges
         return real_features(self._reference, indices, flip, self._extractor(), self._shared.networks)
 
+    def real_statistics(self) -> Statistics:
+        if isinstance(self._given, ImageSet):
+            return gaussian(self.real_features(), self.device)
+        self.protocol |= self._given.protocol
+        return self._given.statistics
+
     def real_labels(self, most: int | None = None) -> Tensor:
         return self._reference.labels(choose(self._reference, most))
+
+    def real_classes(self, most: int | None = None) -> list[str]:
+        return class_names(self.real_labels(most), self._reference.spec)
+
+    def fake_classes(self) -> list[str]:
+        return self._subject.classes(self._samples)
 
     def fakes(self, indices: Sequence[int]) -> Tensor:
         return self._shared.pixels(indices)
@@ -172,6 +194,12 @@ class RecordedTrial:
         return _join(
             description, len(rows), batch, lambda some: compute(rows[some.start : some.stop].to(self.device))
         )
+
+    @property
+    def _reference(self) -> ImageSet:
+        if not isinstance(self._given, ImageSet):
+            raise TypeError(f"{type(self._metric).__name__} reads real images but unsets `needs_images`.")
+        return self._given
 
     @property
     def _generated(self) -> Generated:

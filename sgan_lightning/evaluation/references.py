@@ -3,16 +3,19 @@
 import os
 from collections.abc import Mapping
 from dataclasses import fields
-from typing import Any
+from typing import Any, TypeAlias
 
 from pydantic import TypeAdapter, ValidationError
 
 from sgan_lightning.data import DataSettings, ImageSet, inspect_images, open_images, upgraded
 from sgan_lightning.data.report import some
 from sgan_lightning.errors import UserError, suggest
+from sgan_lightning.evaluation.statistics import StatisticsFile, read_statistics
 from sgan_lightning.interfaces import ImageSpec, InMemorySource
 from sgan_lightning.interfaces.metric import Metric, Reference
 from sgan_lightning.models import Model
+
+Reals: TypeAlias = ImageSet | StatisticsFile
 
 # The settings that carry over to another source. The rest say which images to take from one.
 PREPARATION = (
@@ -44,18 +47,32 @@ def data_settings(settings: dict[str, Any]) -> DataSettings:
         raise UserError(f"{': '.join(['data', *map(str, first['loc'][:1]), first['msg']])}.") from None
 
 
-def open_like(spec: ImageSpec, settings: dict[str, Any]) -> ImageSet:
-    """Open real images at a generator's size, with labels if it takes them. `settings` can differ."""
+def settings_like(spec: ImageSpec, settings: dict[str, Any]) -> DataSettings:
+    """Ask for real images at a generator's size, with labels if it takes them. `settings` can differ."""
     size = spec.height if spec.height == spec.width else (spec.height, spec.width)
     needed = {"resolution": size, "channels": spec.channels, "conditional": bool(spec.classes)}
-    return open_images(data_settings(needed | settings))
+    return data_settings(needed | settings)
+
+
+def as_trained(model: Model, given: dict[str, Any]) -> DataSettings:
+    """Ask for real images that are cropped and resized as the model's were, if it says how."""
+    trained = model.about.get("config", {}).get("data")
+    how = preparation(upgraded(trained)) if trained else {}
+    kept = {key: how[key] for key in how.keys() - {"resolution", "channels"}}
+    return settings_like(model.spec, kept | given)
+
+
+def open_like(spec: ImageSpec, settings: dict[str, Any]) -> ImageSet:
+    return open_images(settings_like(spec, settings))
 
 
 def open_reals(model: Model, given: dict[str, Any]) -> ImageSet:
-    """Open real images, cropped and resized as the model's training images were, if it says how."""
-    trained = model.about.get("config", {}).get("data")
-    how = preparation(upgraded(trained)) if trained else {}
-    return open_like(model.spec, {key: how[key] for key in how.keys() - {"resolution", "channels"}} | given)
+    return open_images(as_trained(model, given))
+
+
+def open_statistics_or_images(settings: DataSettings, spec: ImageSpec) -> Reals:
+    statistics = read_statistics(settings, spec)
+    return open_images(settings) if statistics is None else statistics
 
 
 def as_settings(data: object) -> dict[str, Any]:
@@ -67,25 +84,33 @@ def as_settings(data: object) -> dict[str, Any]:
     }
 
 
-def open_reference(metric: Metric, given: Reference, reals: ImageSet) -> ImageSet:
+def open_reference(metric: Metric, given: Reference, reals: Reals) -> Reals:
+    """Open what `given` names, by default the reals. A metric that needs images gets no statistics."""
     changes: dict[str, Any] = {"source": given} if isinstance(given, str) else dict(given or {})
     inherited = dict(vars(reals.settings))
     if "source" in changes:
         inherited = preparation(inherited)
     # Labels are left out unless needed, so that conditional and unconditional runs share a protocol.
-    settings = data_settings(inherited | changes | {"conditional": metric.labelled})
+    settings = data_settings(inherited | changes | {"conditional": metric.labelled, "balance": False})
     if (settings.resolution, settings.channels) != (reals.settings.resolution, reals.settings.channels):
         raise UserError("Its `reference` cannot change the resolution or the channels.")
-    if changes:
+    if changes or isinstance(reals, StatisticsFile):
+        statistics = read_statistics(settings, reals.spec)
+        if statistics is not None and not metric.needs_images:
+            return statistics
+        if statistics is not None and not statistics.has_images:
+            raise UserError(f"It needs real images, and {settings.source} holds only their statistics.")
         return open_images(settings)
     return reals if settings == reals.settings else inspect_images(settings)[0]  # reported once already
 
 
-def open_held_out(metric: Metric, reference: ImageSet) -> ImageSet | None:
+def open_held_out(metric: Metric, reference: Reals) -> ImageSet | None:
     """Open a metric's held-out images, if it has any, and refuse them if training saw some."""
     if metric.held_out is None:
         return None
-    images, seen = open_reference(metric, metric.held_out, reference), set(reference.digests)
+    images = open_reference(metric, metric.held_out, reference)
+    assert isinstance(images, ImageSet) and isinstance(reference, ImageSet)
+    seen = set(reference.digests)
     if shared := [images.name(index) for index, digest in enumerate(images.digests) if digest in seen]:
         raise UserError(
             f"{len(shared):,} of the {len(images):,} held-out images are also training images: "

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -10,8 +11,10 @@ from torch import Tensor
 
 from sgan_lightning import ranks
 from sgan_lightning.console import progress
-from sgan_lightning.data import ImageSet
+from sgan_lightning.data import ImageSet, inspect_images
 from sgan_lightning.devices import own_randomness
+from sgan_lightning.errors import UserError
+from sgan_lightning.evaluation.statistics import StatisticsFile
 from sgan_lightning.interfaces import Generator, ImageSpec
 from sgan_lightning.models.drawing import Drawer, Precision, choose_dtype
 
@@ -43,13 +46,20 @@ def in_batches(
                 advance(len(rows))
 
 
+def class_names(labels: Tensor, spec: ImageSpec) -> list[str]:
+    """Return the class of each row of one-hot labels."""
+    if not ((labels == 1).any(1) & (labels.count_nonzero(1) == 1)).all():
+        raise UserError("A metric needs each image to have one class, but these have label vectors.")
+    return [spec.classes[index] for index in labels.argmax(1).tolist()]
+
+
 class Generated:
     """Generated images, each fixed by the seed and its index. About `expected` of them will be drawn."""
 
     def __init__(
         self,
         generator: Generator,
-        reals: ImageSet,
+        reals: ImageSet | StatisticsFile,
         device: torch.device,
         seed: int,
         precision: Precision = "auto",
@@ -63,7 +73,9 @@ class Generated:
         return wanted
 
     def protocol(self) -> dict[str, Any]:
-        return {"seed": self.seed, "noise": "random", "truncation": None, "precision": self.drawer.dtype}
+        protocol = {"seed": self.seed, "noise": "random", "truncation": None, "precision": self.drawer.dtype}
+        unknown = isinstance(self.reals, StatisticsFile) and self.reals.label_values is None
+        return protocol | ({"labels": "equal shares"} if self.spec.classes and unknown else {})
 
     def apply(self, compute: Callable[[Tensor, Tensor], Tensor], rows: range) -> Tensor:
         """Return `compute(z, labels)` for rows that begin a batch and stay within it."""
@@ -86,6 +98,12 @@ class Generated:
 
         return self.apply(draw, rows)
 
+    def classes(self, count: int) -> list[str]:
+        size = batch_size(self.spec)
+        batches = [range(start, start + size) for start in range(0, count, size)]
+        labels = torch.cat([self.apply(lambda _, labels: labels, rows) for rows in batches])
+        return class_names(labels[:count], self.spec)
+
 
 class Stored:
     """A set's images in a seeded order, so that the first few are a fair sample of a sorted set."""
@@ -106,6 +124,13 @@ class Stored:
 
     def pixels(self, rows: range) -> Tensor:
         return self.images.read(self.order[rows].tolist())[0].to(self.device)
+
+    def classes(self, count: int) -> list[str]:
+        try:
+            labelled = inspect_images(replace(self.images.settings, conditional=True))[0]
+        except UserError as error:
+            raise UserError(f"A metric needs the classes of the images that it scores. {error}") from error
+        return class_names(labelled.labels(self.order[:count].tolist()), labelled.spec)
 
 
 Subject: TypeAlias = Generated | Stored

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import torch
 from pydantic import ConfigDict, with_config
@@ -37,6 +37,14 @@ class Score:
     caveat: str | None = None  # why it may mislead, such as too few samples
     picture: Tensor | None = field(default=None, compare=False, repr=False)  # uint8; may show real images
     extractor_used_in_training: bool = False  # so the model scores too well on it
+
+
+class Statistics(NamedTuple):
+    """The mean [D] and covariance [D, D] of features in float64, and how many images gave them, if known."""
+
+    mean: Tensor
+    covariance: Tensor
+    images: int | None
 
 
 class Extractor(ABC):
@@ -79,8 +87,17 @@ class Trial(Protocol):
     def real_features(self, most: int | None = None, *, flip: bool = False) -> Tensor:
         """Return the reference set's features [N, D] in order, or those of a fixed choice of `most`."""
 
+    def real_statistics(self) -> Statistics:
+        """Return the statistics of `real_features()`, or those in the file that is the reference."""
+
     def real_labels(self, most: int | None = None) -> Tensor:
         """Return the labels [N, classes] that match `real_features(most)`. The metric must be `labelled`."""
+
+    def real_classes(self, most: int | None = None) -> list[str]:
+        """Return the name of the class in each row of `real_labels(most)`."""
+
+    def fake_classes(self) -> list[str]:
+        """Return the name of the class in each row of `fake_features()`."""
 
     def fakes(self, indices: Sequence[int]) -> Tensor:
         """Return the uint8 images behind those rows of `fake_features()`."""
@@ -104,6 +121,7 @@ class Metric(ABC):
     extractor: Extractor | None = None
     reference: Reference = None
     held_out: Reference = None  # real images that training never saw; any overlap is refused
+    needs_images: bool = True  # false if it reads no more of the reals than `real_statistics()`
     labelled: bool = False  # needs the reference set's labels, even for an unconditional generator
     higher_is_better: bool | None = None  # if all its scores agree; it lets a monitor's `mode` be checked
     draws: bool = False  # its scores come with pictures
@@ -111,7 +129,7 @@ class Metric(ABC):
 
     @property
     def names(self) -> list[str]:
-        """The names of its scores, in order. Only these can be monitored, or be `train.best_by`."""
+        """The names of its scores, in order. Others may follow, but only these can be monitored."""
         return []
 
     def check(self, generator: Generator | None) -> None:  # noqa: B027

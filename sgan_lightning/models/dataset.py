@@ -61,7 +61,7 @@ class DatasetPlan:
                 found = dict(json.loads((out / SETTINGS_FILE).read_bytes()))
             if found != self.settings:
                 raise UserError(f"{out} {differences(found, self.settings)}. Choose another folder.")
-            if (out / _name(self.count)).exists():
+            if any(path >= out / _name(self.count) for path in out.glob("*/seed*.png")):
                 raise UserError(
                     f"{out} already holds more than {self.count:,} images. Choose another folder."
                 )
@@ -72,24 +72,30 @@ class DatasetPlan:
                 scratch.unlink()
             yield
 
-    def write_index(self, out: Path) -> None:
+    def write_index(self, out: Path, only_written: bool = False) -> None:
         """Write the settings, metadata.csv and, if that cannot hold the labels as they are, dataset.json.
 
         A name that a spreadsheet would run as a formula gets an apostrophe. Its column then takes a title
         that no reader of labels knows, so that they turn to dataset.json for the exact names.
         """
+
+        def listed() -> Iterator[tuple[str, Seed]]:
+            return (each for each in self if not only_written or (out / each[0]).exists())
+
         write_text(out / SETTINGS_FILE, json.dumps(self.settings, indent=2) + "\n")
         classes = [] if self.has_vectors else list(self.model.spec.classes)
         shown = [spreadsheet_text(name) for name in classes]
         with replacing(out / "metadata.csv") as path, path.open("w", encoding="utf-8", newline="") as file:
             table, title = csv.writer(file), "label" if shown == classes else "shown_as"
             table.writerow(["file_name", "seed", *([title] if classes else [])])
-            for name, (seed, label) in self:
+            for name, (seed, label) in listed():
                 table.writerow([name, seed, *([shown[label]] if isinstance(label, int) else [])])
         if shown != classes or self.has_vectors:
-            pairs = (json.dumps([name, classes[at] if isinstance(at, int) else at]) for name, (_, at) in self)
+            pairs = (
+                json.dumps([name, classes[at] if isinstance(at, int) else at]) for name, (_, at) in listed()
+            )
             with replacing(out / "dataset.json") as scratch, scratch.open("w", encoding="utf-8") as file:
-                file.write('{"labels": [\n' + next(pairs))
+                file.write('{"labels": [\n' + next(pairs, ""))
                 file.writelines(f",\n{pair}" for pair in pairs)
                 file.write("\n]}\n")
 

@@ -3,15 +3,16 @@
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby, islice
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import torch
+from torch import Tensor
 
-from sgan_lightning import images
-from sgan_lightning.console import progress
+from sgan_lightning import images, registry
+from sgan_lightning.console import progress, say
 from sgan_lightning.errors import UserError
 from sgan_lightning.files import out_folder
 from sgan_lightning.models.conditioning import Label
@@ -23,6 +24,8 @@ from sgan_lightning.models.outputs import Record, is_written, png_writer, save_p
 from sgan_lightning.models.points import MAX_IMAGES, Points, Seed, list_points, open_points
 
 PLANNED_AT_ONCE = 50_000  # so that a data set of any size takes constant memory
+TESTED_AT_ONCE = 32
+CopyTest: TypeAlias = Callable[[Tensor], Tensor]  # tells which of some images are copies
 Planned: TypeAlias = tuple[str, Seed | Saved]  # an image's path within the folder, and what to draw
 
 
@@ -35,6 +38,7 @@ def generate(
     captions: bool = False,
     count: int | None = None,
     shares: Shares = None,
+    drop_copies: str | Path | None = None,
     label: Label = None,
     overwrite: bool = False,
     device: str | torch.device = "auto",
@@ -51,6 +55,7 @@ def generate(
         captions: Write each image's seed and class under it in the grid.
         count: Write a data set of seeds 0 to count - 1. A second call continues or extends it.
         shares: The data set's classes, such as {"cat": 3, "dog": 1}. By default all have equal shares.
+        drop_copies: A SOURCE of real images. The data set leaves out what `memorization` calls their copies.
         label: The class of the seeds.
         overwrite: Replace other pictures that are in the way.
         device: Where to draw, as for `load`.
@@ -61,17 +66,26 @@ def generate(
         raise UserError("--count writes a data set, so it takes neither --seeds nor --grid nor --overwrite.")
     if shares is not None and (count is None or label is not None):
         raise UserError("--shares goes with --count, and in place of --class.")
+    if drop_copies is not None and count is None:
+        raise UserError("--drop-copies goes with --count.")
     if captions and not grid:
         raise UserError("--captions goes with --grid.")
     listed = list_points(range(64) if points is None else points, MAX_IMAGES)
     writer = _Writer(load(model, device, precision), out_folder(out), options, overwrite)
     if count is not None:
         dataset = DatasetPlan(writer.model, count, shares, label, writer.common)
+        are_copies = None
+        if drop_copies is not None:
+            metric = registry.load("metrics", "memorization")()
+            are_copies, dataset.settings["drop_copies"] = metric.copy_test(writer.model, str(drop_copies))
         with dataset.writing(writer.out):
             new = writer.count_missing(dataset)
             dataset.write_index(writer.out)  # first, so that a killed job's images have labels
-            writer.write_missing(dataset, new)
-        return new, count - new
+            written = writer.write_missing(dataset, new, are_copies)
+            if are_copies:
+                dataset.write_index(writer.out, only_written=True)
+                say(f"Left out {new - written:,} of {count:,} images as near copies.")
+        return written, count - new
     plan = list(_plan(writer.model, listed, label, options))
     if grid:
         seeds = [point.number for point in listed if isinstance(point, Seed) and point.label is None]
@@ -147,17 +161,21 @@ class _Writer:
         """Count the images to draw. This raises before anything is written, if another file is in the way."""
         return sum(1 for _ in self._missing(plan))
 
-    def write_missing(self, plan: Iterable[Planned], count: int) -> None:
+    def write_missing(self, plan: Iterable[Planned], count: int, are_copies: CopyTest | None = None) -> int:
+        """Draw the `count` missing images, and return how many were written because they are no copies."""
         if not count:
-            return
-        missing = self._missing(plan)
+            return 0
+        missing, written = self._missing(plan), 0
         with progress("Generating", count) as advance, png_writer() as save:
             while some := list(islice(missing, PLANNED_AT_ONCE)):
-                for index, pixels in self.model.draw_each([source for _, source, _ in some], self.options):
+                drawn = self.model.draw_each([source for _, source, _ in some], self.options)
+                for index, pixels, is_copy in _tested(drawn, are_copies):
                     name, source, exists = some[index]
-                    replace = self.overwrite or exists
-                    save(images.to_picture(pixels[0]), self.out / name, self.record(source), replace)
+                    if not is_copy:
+                        replace, written = self.overwrite or exists, written + 1
+                        save(images.to_picture(pixels[0]), self.out / name, self.record(source), replace)
                     advance(1)
+        return written
 
     def _missing(self, plan: Iterable[Planned]) -> Iterator[tuple[str, Seed | Saved, bool]]:
         """Yield each image that must be drawn, and whether a file to replace stands in its place."""
@@ -198,6 +216,17 @@ class _Writer:
             return str(source.number)
         label = str(self.model.label_name(source.label))
         return f"{source.number}:{label if label.isascii() and label.isprintable() else source.label}"
+
+
+def _tested(
+    drawn: Iterator[tuple[int, Tensor]], are_copies: CopyTest | None
+) -> Iterator[tuple[int, Tensor, bool]]:
+    """Yield each drawn image with whether it is a copy."""
+    if are_copies is None:
+        yield from ((index, pixels, False) for index, pixels in drawn)
+        return
+    while batch := {index: pixels.clone() for index, pixels in islice(drawn, TESTED_AT_ONCE)}:
+        yield from zip(batch, batch.values(), are_copies(torch.cat([*batch.values()])).tolist(), strict=True)
 
 
 def _digest(content: bytes) -> str:

@@ -32,7 +32,8 @@ def check_metric(metric: Metric, generator: Generator | None = None) -> None:
     evaluator = Evaluator({"tested": _Inspected(metric)}, open_images(settings), device="cpu")
     evaluator.check(generator, advice="")
     scores = evaluator.score(generator)
-    assert metric.names in ([], list(scores)), "`names` must list the scores that `measure` returns."
+    first = list(scores)[: len(metric.names)]
+    assert metric.names == first, "`names` must list the scores that `measure` returns."
     assert not changed_since(state, generator), "A metric must leave the generator as it found it."
     assert evaluator.score(generator) == scores, "Two scorings differ. Draw from torch's global generator."
 

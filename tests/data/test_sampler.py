@@ -3,10 +3,12 @@ from collections import Counter
 from itertools import islice
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 
 from sgan_lightning.data.module import ImageDataModule, Stream
+from sgan_lightning.errors import UserError
 from sgan_lightning.interfaces import Schedule
 from sgan_lightning.training import GANModule
 from sgan_plugins.losses import Hinge
@@ -25,6 +27,31 @@ def test_each_epoch_holds_every_image_once_and_any_position_can_be_looked_up(see
     positions = rng.choices(range(3 * length), k=10)
     again = Stream(size, mirror=mirror, seed=seed).at(positions)
     assert list(zip(*again, strict=True)) == [items[position] for position in positions]
+
+
+@pytest.mark.parametrize("mirror", [False, True])
+def test_a_balanced_epoch_has_each_class_equally_often_and_uses_its_images_evenly(mirror):
+    classes = np.repeat([0, 1, 3], [50, 9, 2])  # class 2 has no images
+    stream = Stream(61, mirror=mirror, seed=1, classes=classes)
+    length = stream.epoch_length
+    items = list(zip(*stream.at(range(30 * length)), strict=True))
+    counts = Counter(classes[index] for index, _ in items[:length])
+    assert len(counts) == 3 and max(counts.values()) - min(counts.values()) <= 1
+    uses = Counter(item for item in items[:length] if classes[item[0]] == 1)
+    assert len(uses) == 9 * (1 + mirror) and max(uses.values()) - min(uses.values()) <= 1
+    assert len(set(items)) == length
+    assert Stream(61, mirror=mirror, seed=1, classes=classes).at([500]) == ([items[500][0]], [items[500][1]])
+
+
+def test_balance_is_a_data_setting_that_needs_classes(tmp_path):
+    pixels = np.random.default_rng(0).integers(0, 256, (10, 8, 8, 3), np.uint8)
+    np.savez(uneven := tmp_path / "uneven.npz", images=pixels, labels=[0] * 9 + [1])
+    assert ImageDataModule(uneven, conditional=True, balance=True).stream.at(range(10))[0].count(9) == 5
+    with pytest.raises(UserError, match=r"needs data\.conditional=true"):
+        ImageDataModule(uneven, balance=True)
+    np.savez(vectors := tmp_path / "vectors.npz", images=pixels, labels=pixels[:, 0, 0] / 255)
+    with pytest.raises(UserError, match="label vectors"):
+        ImageDataModule(vectors, conditional=True, balance=True)
 
 
 def test_two_million_images_are_shuffled_anew_each_epoch():

@@ -2,15 +2,19 @@
 
 from unittest.mock import patch
 
+import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 import torch_fidelity
+from PIL import Image
 from torch_fidelity.feature_extractor_inceptionv3 import FeatureExtractorInceptionV3
 
 from evaluation.toys import Linear, fakes_of, write_images
 from sgan_lightning.data import DataSettings, open_images
 from sgan_lightning.errors import UserError
-from sgan_lightning.evaluation import Evaluator
+from sgan_lightning.evaluation import Evaluator, find_extractor
+from sgan_lightning.evaluation.extractors import INCEPTION_RESIZES
 from sgan_plugins.metrics.frechet import FID
 from sgan_plugins.metrics.inception_score import InceptionScore
 from sgan_plugins.metrics.kernel_distance import KID
@@ -70,6 +74,19 @@ def test_scores_equal_torch_fidelity(pixels, tmp_path):
     assert ours["inception_score"].value == pytest.approx(theirs["inception_score_mean"], rel=1e-5)
     assert ours["fid"].value > 1 and ours["inception_score"].value > 1.01
     assert "too few" in ours["fid"].caveat
+
+
+@pytest.mark.slow
+def test_other_projects_resizes_reach_the_same_network(tmp_path):
+    weights, cpu = random_inception(tmp_path / "inception.pth"), torch.device("cpu")
+    plain, clean, pytorch = (find_extractor(name, weights).load(None, cpu) for name in INCEPTION_RESIZES)
+    pixels = torch.randint(256, (1, 3, 500, 40), generator=torch.Generator().manual_seed(0)).byte()
+    channels = [Image.fromarray(each.float().numpy()).resize((299, 299), Image.BICUBIC) for each in pixels[0]]
+    by_pillow = torch.tensor(np.stack(channels)).clamp(0, 255)[None]
+    by_torch = F.interpolate(pixels.float(), 299, mode="bilinear") * 256 / 255
+    for extract, resized in (clean, by_pillow), (pytorch, by_torch):
+        expected = plain(resized.round().clamp(0, 255).byte())  # which adds rounding, but no resize
+        assert (extract(pixels) - expected).norm() < 0.05 * (plain(pixels) - expected).norm()
 
 
 def test_weights_that_cannot_be_downloaded_stop_the_run_early(reals, tmp_path, monkeypatch):

@@ -8,11 +8,12 @@ import torch.nn.functional as F
 from PIL import Image
 from torchvision.transforms.v2 import functional as edits
 
-from evaluation.toys import on_quarters, score, write_images
+from evaluation.toys import Linear, Quarters, on_quarters, score, write_images
 from sgan_lightning.data import DataSettings, open_images
 from sgan_lightning.errors import UserError
 from sgan_lightning.images import to_picture
-from sgan_lightning.models import load
+from sgan_lightning.interfaces import ImageSpec
+from sgan_lightning.models import Model, generate, load
 from sgan_plugins.metrics.alignment import aligned_distance, thumbnails
 from sgan_plugins.metrics.memorization import Memorization
 
@@ -87,3 +88,18 @@ def test_the_default_features_find_copies_with_every_edit_at_once(tmp_path):
     reals = image_set(tmp_path / "real", flowers[:40])
     assert score(Memorization(), image_set(tmp_path / "copies", copies), reals)["memorization"].value >= 0.95
     assert score(Memorization(), image_set(tmp_path / "new", flowers[40:]), reals)["memorization"].value == 0
+
+
+def test_a_data_set_leaves_out_copies_and_can_be_extended(tmp_path, monkeypatch):
+    monkeypatch.setattr("sgan_plugins.metrics.common.find_extractor", lambda *_: Quarters())
+    model, out = Model(Linear(ImageSpec(3, 16, 16, ("a", "b")))), tmp_path / "set"
+    real = write_images(tmp_path / "real", model.generate([1, 4]))
+    assert generate(model, out=out, count=4, drop_copies=real) == (3, 0)
+    assert generate(model, out=out, count=6, drop_copies=real) == (1, 3)
+    kept = open_images(DataSettings(source=str(out), conditional=True))
+    assert torch.equal(kept.read(range(len(kept)))[0], model.generate([0, 2, 3, 5]))
+    assert len((out / "metadata.csv").read_text().splitlines()) == 1 + 4
+    with pytest.raises(UserError, match="already holds more than 4"):
+        generate(model, out=out, count=4, drop_copies=real)
+    with pytest.raises(UserError, match="drop_copies"):
+        generate(model, out=out, count=6)

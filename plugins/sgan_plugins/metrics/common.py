@@ -31,7 +31,8 @@ class FeatureMetric(Metric):
         samples: How many images to generate.
         reference_samples: The most real images to use.
         weights: A local file of the extractor's weights, in place of a download.
-        reference: Real images other than the training set: a source, or data settings.
+        reference: Real images other than the training set: a source, or data settings. For a Fréchet
+            distance it can be a file of their statistics.
     """
 
     features = INCEPTION  # a subclass that offers a choice sets it before calling this constructor
@@ -45,10 +46,6 @@ class FeatureMetric(Metric):
     def named(self, on_inception: str, otherwise: str) -> str:
         """Return the score's name. FID and KID mean Inception, so other features are named in it."""
         return on_inception if self.features == INCEPTION else f"{otherwise}_{self.features}"
-
-
-def with_float64(device: torch.device) -> torch.device:
-    return torch.device("cpu") if device.type == "mps" else device
 
 
 def require(least: int, real: Tensor, fake: Tensor) -> None:

@@ -50,7 +50,7 @@ class Equivariance(Metric):
         motions: Any of t (whole pixels), t_frac (fractions of a pixel) and r (rotation).
     """
 
-    higher_is_better, measures_quality = True, False
+    higher_is_better, measures_quality, needs_images = True, False, False
 
     def __init__(
         self,

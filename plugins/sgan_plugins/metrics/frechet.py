@@ -4,26 +4,15 @@ import math
 from typing import Any
 
 import torch
-from torch import Tensor
 
-from sgan_lightning.interfaces.metric import Score, Trial
-from sgan_plugins.metrics.common import FeatureMetric, require, with_float64
-
-
-def gaussian(features: Tensor, device: torch.device) -> tuple[Tensor, Tensor]:
-    """Return the mean and covariance of features [N, D] in float64, reading a block at a time."""
-    blocks = features.split(4096)
-    mean = torch.stack([block.to(device).double().sum(0) for block in blocks]).sum(0) / len(features)
-    covariance = mean.new_zeros(len(mean), len(mean))
-    for block in blocks:
-        centred = block.to(device).double() - mean
-        covariance.addmm_(centred.T, centred)
-    return mean, covariance / (len(features) - 1)
+from sgan_lightning.evaluation.statistics import gaussian, with_float64
+from sgan_lightning.interfaces.metric import Score, Statistics, Trial
+from sgan_plugins.metrics.common import FeatureMetric
 
 
-def frechet_distance(real: Tensor, fake: Tensor, device: torch.device) -> float:
-    """Return ‖μ₁ − μ₂‖² + tr(Σ₁ + Σ₂ − 2√(Σ₁Σ₂)) of two sets of features [N, D]."""
-    (mean1, sigma1), (mean2, sigma2) = gaussian(real, device), gaussian(fake, device)
+def frechet_distance(real: Statistics, fake: Statistics, device: torch.device) -> float:
+    """Return ‖μ₁ − μ₂‖² + tr(Σ₁ + Σ₂ − 2√(Σ₁Σ₂))."""
+    mean1, sigma1, mean2, sigma2 = (each.to(device) for each in (*real[:2], *fake[:2]))
     if not (sigma1 + sigma2).isfinite().all():
         return math.nan
     # With Σ₁ = RRᵀ, the symmetric RᵀΣ₂R has the eigenvalues of Σ₁Σ₂, and is much quicker to solve.
@@ -36,24 +25,27 @@ def frechet_distance(real: Tensor, fake: Tensor, device: torch.device) -> float:
 class FID(FeatureMetric):
     """The Fréchet Inception distance from all the real images, by the StyleGAN papers' protocol."""
 
-    higher_is_better = False
+    higher_is_better, needs_images = False, False
 
     @property
     def names(self) -> list[str]:
         return [self.named("fid", "fd")]
 
     def measure(self, trial: Trial) -> dict[str, Score]:
-        real, fake = trial.real_features(), trial.fake_features()
-        require(2, real, fake)
-        fewest, size = min(len(real), len(fake)), real.shape[1]
-        caveat = None
+        real, fake = trial.real_statistics(), gaussian(trial.fake_features(), trial.device)
+        fewest, size, caveats = min(filter(None, (real.images, fake.images))), len(real.mean), []
+        if real.images is None:
+            caveats.append(
+                "The statistics do not say how they were measured. The score is right only if they come "
+                "from the same network, image size and resizing."
+            )
         if fewest <= size:
-            caveat = (
+            caveats.append(
                 f"{fewest:,} images are too few for the covariance of {size:,} features. "
                 "The distance comes out too high, and compares only with others at the same counts."
             )
         value = frechet_distance(real, fake, with_float64(trial.device))
-        return {self.names[0]: Score(value, higher_is_better=False, caveat=caveat)}
+        return {self.names[0]: Score(value, higher_is_better=False, caveat=" ".join(caveats) or None)}
 
 
 class FDDINOv2(FID):

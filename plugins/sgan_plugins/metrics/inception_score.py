@@ -21,7 +21,7 @@ class InceptionScore(Metric):
         weights: A local file of Inception's weights, in place of a download.
     """
 
-    higher_is_better = True
+    higher_is_better, needs_images = True, False
     extractor: Inception
 
     def __init__(

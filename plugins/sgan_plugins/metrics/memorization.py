@@ -11,9 +11,9 @@ from torch import Tensor
 from torchvision.transforms.functional import pil_to_tensor
 
 from sgan_lightning import images
-from sgan_lightning.evaluation.features import FakeFeatures, Networks, RecordedTrial
+from sgan_lightning.evaluation.features import Networks, RecordedTrial
 from sgan_lightning.evaluation.references import open_reals
-from sgan_lightning.evaluation.subjects import Stored, batch_size
+from sgan_lightning.evaluation.subjects import batch_size
 from sgan_lightning.interfaces import ImageSpec
 from sgan_lightning.interfaces.metric import Reference, Score, Trial
 from sgan_lightning.models import Model
@@ -79,9 +79,7 @@ class Memorization(FeatureMetric):
         extractor, networks = self.extractor, Networks(model.spec, model.device)
         assert extractor is not None
         reals = open_reals(model, {"source": source, "conditional": False})
-        search = Search(
-            RecordedTrial(self, reals, FakeFeatures(Stored(reals, model.device, 0), [], networks))
-        )
+        search = Search(RecordedTrial.of_reals(self, reals, networks))
         limit, _ = search.calibrate(self.threshold)
 
         def are_copies(pixels: Tensor) -> Tensor:

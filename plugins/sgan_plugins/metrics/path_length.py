@@ -50,7 +50,7 @@ class PerceptualPathLength(Metric):
         weights: A local file of VGG-16's weights, in place of a download.
     """
 
-    higher_is_better, measures_quality = False, False
+    higher_is_better, measures_quality, needs_images = False, False, False
 
     def __init__(
         self,
