@@ -10,6 +10,7 @@ GROUPS = (
     "variants",
     "generators",
     "discriminators",
+    "networks",
     "losses",
     "regularizers",
     "augmentations",

@@ -22,12 +22,12 @@ from sgan_lightning.data import inspect_images
 from sgan_lightning.data.module import ImageDataModule
 from sgan_lightning.data.report import LEFT_OUT
 from sgan_lightning.graphs import call_eagerly
-from sgan_lightning.interfaces import Clock, Generator, StyleGenerator, value_at
+from sgan_lightning.interfaces import Batch, Clock, Generator, StyleGenerator, value_at
 from sgan_lightning.runs import transfer
 from sgan_lightning.runs.assembly import build_trainer, quiet_lightning
 from sgan_lightning.runs.checks import checked_module
 from sgan_lightning.training import GANModule
-from sgan_lightning.training.batches import Batch, unpack
+from sgan_lightning.training.batches import unpack
 from sgan_lightning.training.phases import LATE, active, due
 from sgan_lightning.training.speed.dry_runs import synchronized_time
 from sgan_lightning.training.speed.replay import obstacles

@@ -13,6 +13,7 @@ from torch import Tensor
 from sgan_lightning.data import ImageSet
 from sgan_lightning.errors import UserError
 from sgan_lightning.evaluation.references import as_settings, open_like
+from sgan_lightning.interfaces import Sampler
 from sgan_lightning.training import GANModule
 from sgan_lightning.training.publishing import callbacks_of
 
@@ -99,6 +100,13 @@ class Periodic(Writer, ABC):
 
 def gan(pl_module: LightningModule) -> GANModule:
     return cast(GANModule, pl_module)
+
+
+def sampler_of(module: GANModule) -> Sampler | None:
+    """Return the variant's own way of drawing for reals, if it has one."""
+    if type(module).sample is GANModule.sample:
+        return None
+    return lambda generator, z, reals: module.sample(generator, z, module.prepare(reals))
 
 
 def find(trainer: Trainer, kind: type[T]) -> list[T]:

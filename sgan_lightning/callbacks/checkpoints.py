@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -170,7 +171,9 @@ def copy_to_host(state: dict[str, Any]) -> dict[str, Any]:
 def copy_model(module: GANModule) -> Snapshot:
     """Copy the averaged generator, with all else that a model file holds."""
     generator = SavedNetwork(*describe(module.average), copy_to_host(module.average.state_dict()))
-    return Snapshot(module.generator.spec, generator, about=module.about | {"kimg": module.clock.kimg})
+    others = {name: replace(x, state=copy_to_host(x.state)) for name, x in module.saved_networks.items()}
+    about = module.about | {"kimg": module.clock.kimg}
+    return Snapshot(module.generator.spec, generator, about=about, networks=others)
 
 
 def milestones(kimgs: Sequence[float], spacing: float, most: int) -> set[float]:

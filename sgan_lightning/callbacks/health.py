@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from lightning import LightningModule, Trainer
 from torch import Tensor
 
-from sgan_lightning.callbacks.base import Periodic, find_reals, some_of
+from sgan_lightning.callbacks.base import Periodic, find_reals, sampler_of, some_of
 from sgan_lightning.callbacks.samples import grid_side
 from sgan_lightning.console import warn
 from sgan_lightning.errors import UserError
@@ -47,7 +47,7 @@ class Health(Periodic):
 
     def act(self, trainer: Trainer, module: GANModule) -> None:
         rows, self.rows = self.rows, []
-        if not trainer.is_global_zero or module.clock.steps < GRACE_STEPS:
+        if not trainer.is_global_zero or module.freezes_generator or module.clock.steps < GRACE_STEPS:
             return
         with warn_on_error("The health check", UserError, torch.OutOfMemoryError):
             findings = examine(*self._thumbnails(module), rows)
@@ -62,7 +62,7 @@ class Health(Periodic):
     def _thumbnails(self, module: GANModule) -> tuple[Tensor, Tensor]:
         """Return thumbnails of fakes and of reals. Both have the reals' mix of classes."""
         count, size = grid_side(self.reals.spec) ** 2, batch_size(self.reals.spec)
-        drawn = Generated(module.average, self.reals, module.device, seed=0)
+        drawn = Generated(module.average, self.reals, module.device, seed=0, sample=sampler_of(module))
         fakes = [drawn.pixels(range(start, min(start + size, count))) for start in range(0, count, size)]
         if self.real_thumbnails is None:
             self.real_thumbnails = thumbnails(some_of(self.reals, 4 * count))

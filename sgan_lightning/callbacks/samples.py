@@ -10,11 +10,13 @@ from lightning import LightningModule, Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
 from PIL import Image, ImageDraw, ImageFont
 
-from sgan_lightning.callbacks.base import Periodic, find_reals, gan, kimg_name, some_of
+from sgan_lightning.callbacks.base import Periodic, find_reals, gan, kimg_name, sampler_of, some_of
 from sgan_lightning.data import ImageSet
+from sgan_lightning.devices import own_randomness
 from sgan_lightning.errors import UserError
+from sgan_lightning.evaluation.subjects import sampler_for
 from sgan_lightning.files import replacing, user_path
-from sgan_lightning.images import grid, to_picture
+from sgan_lightning.images import grid, to_bytes, to_picture
 from sgan_lightning.interfaces import ImageSpec
 from sgan_lightning.models import Model
 from sgan_lightning.training import GANModule
@@ -57,7 +59,13 @@ class Samples(Periodic):
         if trainer.is_global_zero:
             with warn_on_error("The sample grid", torch.OutOfMemoryError):
                 path = self.folder / f"{kimg_name(module.clock.kimg)}.png"
-                self._show(trainer, "samples", sample_grid(Model(module.average, module.about)), path)
+                self._show(trainer, "samples", self._draw(trainer, module), path)
+
+    def _draw(self, trainer: Trainer, module: GANModule) -> Image.Image:
+        images = getattr(trainer.datamodule, "images", None)  # type: ignore[attr-defined]
+        if sampler_of(module) or (isinstance(images, ImageSet) and sampler_for(module.average, images)):
+            return paired_grid(module, find_reals(trainer))
+        return sample_grid(Model(module.average, module.about))
 
     def _show(self, trainer: Trainer, name: str, picture: Image.Image, path: Path | None = None) -> None:
         """Give the picture to each logger that has `log_image`, and write it on another thread."""
@@ -95,6 +103,18 @@ def sample_grid(model: Model) -> Image.Image:
     # The font has Latin letters only, so other names are also given their number.
     names = [name if (name := spec.classes[index]).isascii() else f"{index} {name}" for index in shown]
     return _with_names(picture, names)
+
+
+@torch.no_grad()
+def paired_grid(module: GANModule, images: ImageSet) -> Image.Image:
+    """Draw rows of a few reals' extra pictures, the samples for those reals, and the reals themselves."""
+    count, device = grid_side(images.spec), module.device
+    with own_randomness(device, 0):
+        reals = module.prepare(images.batch(torch.randint(len(images), (count,)).tolist(), device))
+        drawn = module.sample(module.average, torch.randn(count, module.average.z_dim).to(device), reals)
+    rows = [(name, extra) for name, extra in reals.extras.items() if extra.shape == drawn.shape]
+    names, pictures = zip(*rows, ("sample", drawn), ("real", reals.images), strict=True)
+    return _with_names(to_picture(grid(to_bytes(torch.cat(pictures)), count)), list(names))
 
 
 def _with_names(picture: Image.Image, names: list[str]) -> Image.Image:

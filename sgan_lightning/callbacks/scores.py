@@ -10,7 +10,7 @@ import torch
 from lightning import LightningModule, Trainer
 
 from sgan_lightning import ranks
-from sgan_lightning.callbacks.base import Periodic, find_reals, gan, kimg_name
+from sgan_lightning.callbacks.base import Periodic, find_reals, gan, kimg_name, sampler_of
 from sgan_lightning.callbacks.monitors import Monitors
 from sgan_lightning.callbacks.stop import stop_of
 from sgan_lightning.config.sections import LEARNING
@@ -71,8 +71,9 @@ class Scores(Periodic):
         self.folder = user_path(self.given_folder or Path(trainer.log_dir or ".", "scores"))
         if self.evaluator is None:
             module, reals = gan(pl_module), self._open_reals(trainer, gan(pl_module).generator.spec)
+            training, sample = training_settings(module), sampler_of(module)
             self.evaluator = Evaluator(
-                self.metrics, reals, device=module.device, training=training_settings(module)
+                self.metrics, reals, device=module.device, training=training, sample=sample
             )
             self.evaluator.check(module.average, advice="")
         if self.pending or trainer.should_stop:

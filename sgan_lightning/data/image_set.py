@@ -19,7 +19,8 @@ from sgan_lightning.data.settings import DataSettings
 from sgan_lightning.data.source import Source
 from sgan_lightning.errors import UserError
 from sgan_lightning.files import user_path
-from sgan_lightning.interfaces import ImageSpec
+from sgan_lightning.images import to_float
+from sgan_lightning.interfaces import Batch, ImageSpec
 
 RETRY_SECONDS = (0.5, 2, 5)  # a network folder may be gone for a moment
 SAMPLED_LABELS = 1024
@@ -32,12 +33,13 @@ class ImageSet:
 
     spec: ImageSpec
     settings: DataSettings  # with every `auto` filled in
-    fingerprint: str  # of the pixels, their order and any labels in use
+    fingerprint: str  # of the pixels, their order, any labels in use and any extras
     entry: Path  # in the cache
     source: Source | None  # None if the entry holds the pixels
     label_file: Path | None
     frame: Frame = field(compare=False)
-    lease: Lease | None = field(default=None, compare=False, repr=False)
+    leases: tuple[Lease, ...] = field(default=(), compare=False, repr=False)
+    extra_files: dict[str, Path] = field(default_factory=dict, compare=False)
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -65,6 +67,22 @@ class ImageSet:
             return labels
         values = torch.from_numpy(self._labels[np.asarray(indices, np.int64)])
         return values if values.ndim == 2 else labels.scatter_(1, values.long()[:, None], 1.0)
+
+    def extras(self, indices: Sequence[int], mirrored: Sequence[bool]) -> dict[str, Tensor]:
+        """Return the `index` of these images, whether they are `mirrored`, and the source's extras."""
+        found = {"index": torch.tensor(indices), "mirrored": torch.tensor(mirrored)}
+        for name, rows in self._extras.items():
+            found[name] = extra = torch.from_numpy(rows[np.asarray(indices, np.int64)])
+            if extra.dtype == torch.uint8:  # a picture, which is mirrored with its image
+                extra = to_float(extra.permute(0, 3, 1, 2))
+                found[name] = extra.flip(3).where(found["mirrored"][:, None, None, None], extra)
+        return found
+
+    def batch(self, indices: Sequence[int], device: torch.device | str = "cpu") -> Batch:
+        """Return images as a training step gets them, with their labels and extras."""
+        pixels, labels = self.read(indices)
+        extras = self.extras(indices, [False] * len(indices))
+        return Batch(to_float(pixels), labels, extras).map(lambda tensor: tensor.to(device))
 
     @property
     def label_values(self) -> Tensor:
@@ -129,6 +147,10 @@ class ImageSet:
     @cached_property
     def _names(self) -> np.ndarray:
         return np.load(self.entry / "names.npy", mmap_mode="r")
+
+    @cached_property
+    def _extras(self) -> dict[str, np.ndarray]:
+        return {name: np.load(file, mmap_mode="r") for name, file in self.extra_files.items()}
 
     @cached_property
     def _labels(self) -> np.ndarray | None:

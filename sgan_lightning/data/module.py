@@ -32,7 +32,7 @@ class ImageDataModule(LightningDataModule):
     """Feeds a `GANModule` from a SOURCE. The `settings` are those of a config's `data` section.
 
     `batch` counts images over all devices. An epoch is one pass over them, unless the stream is `endless`.
-    A batch is a dict of uint8 `images`, `labels`, each image's `index`, and whether it is `mirrored`.
+    A batch is a dict of uint8 `images`, `labels`, each image's `index`, whether it is `mirrored`, and extras.
     """
 
     def __init__(
@@ -146,7 +146,7 @@ def load(images: ImageSet, draws: Iterable[Draw], workers: int, device: torch.de
             if isinstance(pixels, UserError):
                 raise pixels
             batch = {"images": torch.from_numpy(pixels).permute(0, 3, 1, 2), "labels": images.labels(indices)}
-            batch |= {"index": torch.tensor(indices), "mirrored": torch.tensor(mirrored)}
+            batch |= images.extras(indices, mirrored)
             if side:
                 batch = _copied(batch, side)
             if images.settings.mirror:

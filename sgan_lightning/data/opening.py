@@ -11,6 +11,7 @@ import numpy as np
 from sgan_lightning.data import cache
 from sgan_lightning.data.decoding import MAX_PIXELS, Unreadable, decode
 from sgan_lightning.data.deep import RangeNeeded
+from sgan_lightning.data.extras import read_extras, write_extras
 from sgan_lightning.data.fitting import Frame
 from sgan_lightning.data.image_set import ImageSet
 from sgan_lightning.data.labels import Labels, NoLabels
@@ -94,8 +95,20 @@ class _Opening:
                 save_array(label_file, labels.values)
                 cache.seal(label_file)
         settings, source = replace(settings, cache=has_pixels), None if has_pixels else self.source
-        images = ImageSet(spec, settings, fingerprint, entry, source, label_file, frame, lease)
+        images = ImageSet(spec, settings, fingerprint, entry, source, label_file, frame, (lease,))
+        images = self._with_extras(images, names)
         return images, self._report(images, describe_records(records, names), labels, skipped)
+
+    def _with_extras(self, images: ImageSet, names: list[str]) -> ImageSet:
+        if not (first := read_extras(self.source, names[0], images.frame)):
+            return images
+        self.notes.append(f"Extras: {', '.join(first)}")
+        entry = cache_dir("images") / cache.key(self.identity, self.listing.stamp, images.frame, *first)
+        size = len(names) * sum(extra.nbytes for extra in first.values())
+        lease = cache.ensure(entry, size, partial(write_extras, entry, self.source, names, images.frame))
+        files = {key: entry / f"{key}.npy" for key in sorted(first)}
+        fingerprint = _digest(images.fingerprint, *files, *map(cache.checksum, files.values()))
+        return replace(images, fingerprint=fingerprint, extra_files=files, leases=(*images.leases, lease))
 
     def _find_labels(self) -> Labels | None:
         conditional = self.settings.conditional

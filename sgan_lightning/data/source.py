@@ -1,6 +1,7 @@
 """Defines the plugin group `sources`, and chooses the plugin that reads a SOURCE."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
@@ -25,7 +26,7 @@ class Listing:
     """What a source holds."""
 
     names: list[str]  # of the images, in training's order; relative paths with forward slashes
-    stamp: str  # changes whenever an image might have
+    stamp: str  # changes whenever an image or an extra might have
     ignored: dict[str, int] = field(default_factory=dict)  # counts of everything else, by kind
     notes: list[str] = field(default_factory=list)  # for the report
     label_files: list[str] = field(default_factory=list)
@@ -59,6 +60,10 @@ class Source(ABC):
 
     def labels(self, listing: Listing) -> Labels:
         raise NoLabels("this kind of source gives none")
+
+    def extras(self, name: str) -> Mapping[str, Any]:
+        """Return what else goes with an image, by name: pictures, as bytes or Pillow images, and numbers."""
+        return {}
 
     def identity(self, listing: Listing, names: list[str]) -> str:
         """Name these images in the cache. Override it if the stamp also changes when they do not."""

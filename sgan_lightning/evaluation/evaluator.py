@@ -32,7 +32,7 @@ from sgan_lightning.evaluation.references import (
 from sgan_lightning.evaluation.statistics import StatisticsFile, write_statistics
 from sgan_lightning.evaluation.subjects import Generated, Stored, Subject, seeded
 from sgan_lightning.files import claiming, user_path
-from sgan_lightning.interfaces import Generator
+from sgan_lightning.interfaces import Generator, Sampler
 from sgan_lightning.interfaces.metric import Metric, Score
 from sgan_lightning.models.drawing import Precision, check_precision
 from sgan_lightning.models.model import AnyModel
@@ -95,6 +95,7 @@ class Evaluator:
         seed: It fixes the latents, labels and noise, so that two scorings differ only by the generator.
         training: The plain settings of the training. Scores by a network that they name are marked.
         precision: `auto` draws the images in half precision on a GPU, and `full` in float32.
+        sample: Draws an image for each real, if the generator needs more than z and a label.
     """
 
     def __init__(
@@ -106,10 +107,11 @@ class Evaluator:
         seed: int = 0,
         training: Any = None,
         precision: Precision = "auto",
+        sample: Sampler | None = None,
     ) -> None:
         check_precision(precision)
         self.metrics, self.reals, self.seed = dict(metrics), reals, seed
-        self.device, self.precision = torch.device(device), precision
+        self.device, self.precision, self.sample = torch.device(device), precision, sample
         self._trained_against = families_in(training)
         self._references: dict[str, tuple[Reals, ImageSet | None]] = {}
         self._said: set[str] = set()
@@ -192,7 +194,7 @@ class Evaluator:
     def _subject(self, subject: Generator | ImageSet, seed: int) -> Subject:
         if isinstance(subject, Generator):
             drawn = max((metric.samples for metric in self.metrics.values() if metric.extractor), default=0)
-            return Generated(subject, self.reals, self.device, seed, self.precision, drawn)
+            return Generated(subject, self.reals, self.device, seed, self.precision, drawn, self.sample)
         return Stored(subject, self.device, seed)
 
     def _reference(self, entry: str) -> tuple[Reals, ImageSet | None]:

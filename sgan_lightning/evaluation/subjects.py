@@ -15,7 +15,8 @@ from sgan_lightning.data import ImageSet, inspect_images
 from sgan_lightning.devices import own_randomness
 from sgan_lightning.errors import UserError
 from sgan_lightning.evaluation.statistics import StatisticsFile
-from sgan_lightning.interfaces import Generator, ImageSpec
+from sgan_lightning.images import to_bytes
+from sgan_lightning.interfaces import Generator, ImageSpec, Sampler, sample_with_extras
 from sgan_lightning.models.drawing import Drawer, Precision, choose_dtype
 
 T = TypeVar("T")
@@ -53,6 +54,12 @@ def class_names(labels: Tensor, spec: ImageSpec) -> list[str]:
     return [spec.classes[index] for index in labels.argmax(1).tolist()]
 
 
+def sampler_for(generator: Generator, reals: ImageSet | StatisticsFile) -> Sampler | None:
+    """Return how to draw a generator that takes any of these reals' extras, or else None."""
+    takes_any = isinstance(reals, ImageSet) and reals.extra_files.keys() & set(generator.extras)
+    return sample_with_extras if takes_any else None
+
+
 class Generated:
     """Generated images, each fixed by the seed and its index. About `expected` of them will be drawn."""
 
@@ -64,7 +71,9 @@ class Generated:
         seed: int,
         precision: Precision = "auto",
         expected: int = 0,
+        sample: Sampler | None = None,
     ) -> None:
+        self.sample = sample or sampler_for(generator, reals)
         self.generator, self.reals, self.device, self.seed = generator, reals, device, seed
         self.spec, batches = generator.spec, expected // batch_size(generator.spec) // ranks.count()
         self.drawer = Drawer(generator, choose_dtype(generator, device, precision), batches, may_compile=True)
@@ -89,6 +98,9 @@ class Generated:
             return compute(z.to(self.device), labels.to(self.device))[: len(rows)]
 
     def pixels(self, rows: range) -> Tensor:
+        if self.sample:
+            return self._sampled(self.sample, rows)
+
         def draw(z: Tensor, labels: Tensor) -> Tensor:
             # Large images are twice as quick on a CPU when a few at a time stay in its caches.
             area = self.spec.height * self.spec.width
@@ -97,6 +109,17 @@ class Generated:
             return torch.cat([self.drawer(z[part], labels[part]) for part in parts])
 
         return self.apply(draw, rows)
+
+    def _sampled(self, sample: Sampler, rows: range) -> Tensor:
+        """Draw for whole reals: those whose labels `apply` takes."""
+        if not isinstance(self.reals, ImageSet):
+            raise UserError("This variant draws from real images, which a file of statistics does not hold.")
+        with seeded(self.device, self.seed, rows.start):
+            z = torch.randn(batch_size(self.spec), self.generator.z_dim)
+            reals = self.reals.batch(
+                torch.randint(len(self.reals), (len(z),))[: len(rows)].tolist(), self.device
+            )
+            return to_bytes(sample(self.generator, z[: len(rows)].to(self.device), reals))
 
     def classes(self, count: int) -> list[str]:
         size = batch_size(self.spec)

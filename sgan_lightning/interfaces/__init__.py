@@ -4,10 +4,12 @@ A plugin's keyword-only constructor parameters are its settings. If it also has 
 parameter, the platform passes the `ImageSpec` there.
 """
 
+from sgan_lightning.interfaces.batch import Batch, Sampler, sample_with_extras
 from sgan_lightning.interfaces.clock import Clock, Schedule, Scheduled, value_at
 from sgan_lightning.interfaces.metric import Extractor, Metric, Score, Trial
 from sgan_lightning.interfaces.networks import (
     Discriminator,
+    Encoder,
     Generator,
     Growable,
     Judgement,
@@ -27,9 +29,11 @@ from sgan_lightning.interfaces.spec import ImageSpec
 
 __all__ = [
     "Augmentation",
+    "Batch",
     "Clock",
     "Derived",
     "Discriminator",
+    "Encoder",
     "Extractor",
     "Format",
     "Generator",
@@ -48,6 +52,7 @@ __all__ = [
     "Pass",
     "Player",
     "Regularizer",
+    "Sampler",
     "SavedNetwork",
     "Schedule",
     "Scheduled",
@@ -62,5 +67,6 @@ __all__ = [
     "fixed_shapes",
     "guarded",
     "host_sync_is_free",
+    "sample_with_extras",
     "value_at",
 ]

@@ -17,7 +17,7 @@ Noise: TypeAlias = Literal["const", "random", "none"]
 
 
 class Network(Part, nn.Module, ABC):
-    """A generator or a discriminator. One with a setting of these names inherits its help.
+    """A network that can be saved by its plugin's name. One with a setting of these names inherits its help.
 
     Args:
         z_dim: How many numbers the latent z has.
@@ -31,8 +31,8 @@ class Network(Part, nn.Module, ABC):
         freeze_layers: How many layers, from the image inwards, do not learn (Mo et al., 2020).
     """
 
-    # Names among the batch's extras. Training passes them as keywords to `forward`, or to a style
-    # generator's `map`. Nothing else does, so a generator must also work without them.
+    # Names among the batch's extras. Training, grids and scores pass them as keywords to `forward`, or to a
+    # style generator's `map`. The tools have only seeds, so a generator must also work without them.
     extras: tuple[str, ...] = ()
 
     def __init__(self, spec: ImageSpec) -> None:
@@ -83,7 +83,7 @@ class StyleGenerator(Generator):
         return None
 
     def encode(self, images: Tensor, labels: Tensor) -> Tensor | None:
-        """Return a w [N, w_dim] near each image, if there is an encoder. Projection starts there."""
+        """Return a w [N, w_dim] near each image, if it can tell. Projection tries it as a start."""
         return None
 
     @property
@@ -107,8 +107,16 @@ class StyleGenerator(Generator):
     def broadcast(self, w: Tensor) -> Tensor:
         return w[:, None].expand(-1, self.num_ws, -1)
 
-    def forward(self, z: Tensor, labels: Tensor, *, noise: Noise = "random") -> Tensor:
-        return self.synthesize(self.broadcast(self.map(z, labels)), noise=noise)
+    def forward(self, z: Tensor, labels: Tensor, *, noise: Noise = "random", **extras: Any) -> Tensor:
+        return self.synthesize(self.broadcast(self.map(z, labels, **extras)), noise=noise)
+
+
+class Encoder(Network):
+    """Inverts a style generator. Projection starts from the one that a model holds as `encoder`."""
+
+    @abstractmethod
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """Return ws [N, num_ws, w_dim] that draw nearly these images, and class logits [N, num_classes]."""
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,7 @@ class Snapshot:
     discriminator: SavedNetwork | None = None
     about: dict[str, Any] = field(default_factory=dict)  # JSON with no local paths: config, kimg, scores
     exported: bool = False  # for sharing: `native.header_of` then cuts paths out of the generator's settings
+    networks: dict[str, SavedNetwork] = field(default_factory=dict)  # any others, such as `encoder`
 
 
 class Format:

@@ -10,7 +10,7 @@ from sgan_lightning import registry
 from sgan_lightning.config.paths import public_record
 from sgan_lightning.errors import UserError, suggest
 from sgan_lightning.files import claiming, user_path
-from sgan_lightning.interfaces import Format, Snapshot
+from sgan_lightning.interfaces import Format, SavedNetwork, Snapshot
 from sgan_lightning.models.conditioning import without_training_labels
 from sgan_lightning.models.model import Model
 from sgan_lightning.models.reading import RUN_MODEL, locate, read_snapshot, short_name
@@ -43,17 +43,20 @@ def export(
 
 
 def _snapshot(model: str | Path | Model, half: bool) -> Snapshot:
-    """Gather what an export holds: the averaged generator, and a record with nothing private in it."""
+    """Gather what an export holds: the networks to draw with, and a record with nothing private in it."""
     about = {}
     if not isinstance(model, Model):
         snapshot = read_snapshot(model)
         if "config" not in snapshot.about:  # trained elsewhere
             about = {"converted_from": short_name(model)}
         model = Model.from_snapshot(snapshot, "cpu")
-    saved, about = save(model.generator), public_record(without_training_labels(about | model.about))
-    if half:
-        saved = replace(saved, state={name: _halved(value) for name, value in saved.state.items()})
-    return Snapshot(model.spec, saved, about=about, exported=True)
+
+    def stored(saved: SavedNetwork) -> SavedNetwork:
+        return replace(saved, state={name: _halved(x) for name, x in saved.state.items()}) if half else saved
+
+    about = public_record(without_training_labels(about | model.about))
+    others = {name: stored(saved) for name, saved in model.networks.items()}
+    return Snapshot(model.spec, stored(save(model.generator)), about=about, exported=True, networks=others)
 
 
 def _halved(value: Tensor) -> Tensor:

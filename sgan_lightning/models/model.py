@@ -14,9 +14,9 @@ from torch import Tensor, nn
 
 from sgan_lightning import images
 from sgan_lightning.devices import choose_device, own_randomness
-from sgan_lightning.errors import UserError
+from sgan_lightning.errors import UserError, suggest
 from sgan_lightning.files import user_path
-from sgan_lightning.interfaces import Generator, Snapshot
+from sgan_lightning.interfaces import Generator, Network, SavedNetwork, Snapshot
 from sgan_lightning.models.conditioning import Label
 from sgan_lightning.models.drawing import Drawer, Precision, check_precision, choose_dtype, to_host
 from sgan_lightning.models.latents import Latents, for_model
@@ -28,6 +28,16 @@ from sgan_lightning.models.space import LatentSpace, check_seeds
 from sgan_lightning.nn import full_precision
 
 MAX_GRID_PIXELS = 2**27  # Pillow refuses to open a picture that is much larger
+
+
+def generators_record(about: dict[str, Any]) -> dict[str, Any]:
+    """Return the record of how a model's generator was made, which also says how it draws and reads images.
+
+    A run that froze its generator keeps that record under `frozen`. Its own then goes under `added`.
+    """
+    if "frozen" not in about:
+        return about
+    return about["frozen"] | {"added": {key: about.get(key) for key in ("config", "images", "kimg")}}
 
 
 class Saved(NamedTuple):
@@ -44,34 +54,50 @@ class Model(LatentSpace):
         generator: The network, in evaluation mode.
         about: What is known of its origin and training.
         precision: `auto` draws in half precision on a GPU, and `full` always in float32.
+        networks: The other networks that its file holds, by name. `network` builds one.
     """
 
     path: Path | None = None  # the local file that `load` was given
 
     def __init__(
-        self, generator: Generator, about: dict[str, Any] | None = None, precision: Precision = "auto"
+        self,
+        generator: Generator,
+        about: dict[str, Any] | None = None,
+        precision: Precision = "auto",
+        networks: dict[str, SavedNetwork] | None = None,
     ) -> None:
         check_precision(precision)
-        super().__init__(generator, about)
-        self.precision = precision
+        super().__init__(generator, generators_record(about or {}))
+        self.precision, self.networks = precision, networks or {}
+        self._built: dict[str, Network] = {}  # shared with its copies
 
     @classmethod
     def from_snapshot(cls, snapshot: Snapshot, device: str | torch.device = "cpu") -> Self:
         generator = cast(Generator, restore("generators", snapshot.generator, snapshot.spec))
         if not all(weight.isfinite().all() for weight in generator.parameters()):
             raise UserError("The model's weights hold NaN or infinity: it is damaged, or its run diverged.")
-        return cls(generator.requires_grad_(False).to(device), snapshot.about)
+        return cls(generator.requires_grad_(False).to(device), snapshot.about, networks=snapshot.networks)
+
+    def network(self, name: str) -> Network:
+        """Return one of `networks`. It is built on first use, so drawing never needs its downloads."""
+        if name not in self.networks:
+            raise UserError(f"This model holds no network '{name}'. {suggest(name, self.networks)}")
+        if name not in self._built:
+            self._built[name] = restore("networks", self.networks[name], self.spec).requires_grad_(False)
+        return self._built[name].to(self.device)
 
     def copy(self) -> "Model":
-        """Return a model with its own copy of the weights."""
-        return Model(deepcopy(self.generator), dict(self.about), self.precision)
+        """Return a model with its own copy of the generator's weights."""
+        model = Model(deepcopy(self.generator), dict(self.about), self.precision, self.networks)
+        model._built = self._built
+        return model
 
     def with_precision(self, precision: Precision | None) -> "Model":
         """Return a model that shares these weights and draws in that precision."""
         if precision is None or precision == self.precision:
             return self
-        model = Model(self.generator, self.about, precision)
-        model.path = self.path
+        model = Model(self.generator, self.about, precision, self.networks)
+        model.path, model._built = self.path, self._built
         return model
 
     @cached_property
@@ -227,7 +253,8 @@ def load(model: AnyModel, device: str | torch.device = "auto", precision: Precis
         if not isinstance(generator := getattr(model, "average", model), Generator):
             raise UserError(f"A {type(model).__name__} is neither a GANModule nor a generator.")
         generator = deepcopy(generator).eval().requires_grad_(False).to(choose_device(device))
-        model = Model(generator, deepcopy(getattr(model, "about", {})))
+        about, networks = (deepcopy(getattr(model, name, {})) for name in ("about", "saved_networks"))
+        model = Model(generator, about, networks=networks)
     elif not isinstance(model, Model):
         target, name = choose_device(device), model
         model = Model.from_snapshot(read_snapshot(name), target)

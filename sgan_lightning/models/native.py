@@ -22,15 +22,16 @@ from sgan_lightning.models.limits import check_archive, check_file_size, damage_
 from sgan_lightning.models.pickles import is_safetensors
 
 FORMAT_VERSION = 1
+WITH_NETWORKS = 2  # the version of a model file that holds more than a generator
 HEADER = "sgan_lightning"  # the key of our description, in both formats
 
 
-def check_version(header: dict[str, Any], path: Path) -> None:
+def check_version(header: dict[str, Any], path: Path, newest: int = FORMAT_VERSION) -> None:
     """Refuse a file that a later release wrote."""
-    if header["format_version"] > FORMAT_VERSION:
+    if header["format_version"] > newest:
         raise UserError(
             f"{path} has format version {header['format_version']}, and this sgan-lightning reads up to "
-            f"{FORMAT_VERSION}. Upgrade sgan-lightning to open it."
+            f"{newest}. Upgrade sgan-lightning to open it."
         )
 
 
@@ -71,22 +72,20 @@ class CheckpointFormat(Format):
             return None
         checkpoint = read_checkpoint(path)
         header, state = checkpoint[HEADER], checkpoint["state_dict"]
-
-        def network(role: str, prefix: str) -> SavedNetwork:
-            weights = {key.removeprefix(prefix): x for key, x in state.items() if key.startswith(prefix)}
-            return _network(header[role], weights)
-
+        critic = _network(header["discriminator"], state, "discriminator.")
+        others = header.get("networks", {})
         return Snapshot(
             _spec(header),
-            network("generator", "average."),
-            network("generator", "generator."),
-            network("discriminator", "discriminator."),
+            _network(header["generator"], state, "average."),
+            _network(header["generator"], state, "generator."),
+            critic if critic.state else None,
             dict(header["about"]),
+            networks={name: _network(each, state, f"{name}.") for name, each in others.items()},
         )
 
 
 class SafetensorsFormat(Format):
-    """The averaged generator with its config (.safetensors)."""
+    """The averaged generator with its config, and any networks that go with it (.safetensors)."""
 
     def read(self, path: Path) -> Snapshot | None:
         if path.suffix.lower() != ".safetensors" and not is_safetensors(path):
@@ -96,13 +95,17 @@ class SafetensorsFormat(Format):
             if text is None:
                 return None
             header = json.loads(text)
-            check_version(header, path)
+            check_version(header, path, WITH_NETWORKS)
             stored = {key: file.get_tensor(key) for key in keys}
             state = {key: x.float() if x.dtype == torch.float16 else x for key, x in stored.items()}
-            return Snapshot(_spec(header), _network(header["generator"], state), about=dict(header["about"]))
+            others = {name: _network(x, state, f"{name}/") for name, x in header.get("networks", {}).items()}
+            own = {key: x for key, x in state.items() if key.partition("/")[0] not in others}
+            generator = _network(header["generator"], own)
+            return Snapshot(_spec(header), generator, about=dict(header["about"]), networks=others)
 
     def write(self, snapshot: Snapshot, path: Path) -> None:
-        state = snapshot.generator.state
+        others = {f"{name}/{k}": x for name, each in snapshot.networks.items() for k, x in each.state.items()}
+        state = snapshot.generator.state | others
         weights = {key: value.clone(memory_format=torch.contiguous_format) for key, value in state.items()}
         with replacing(path) as scratch:
             # The library's own writer leaves a file that only its owner can read.
@@ -111,13 +114,19 @@ class SafetensorsFormat(Format):
 
 def header_of(snapshot: Snapshot) -> dict[str, Any]:
     """Describe all of a model but its weights, in values that JSON can hold."""
-    name, settings = snapshot.generator.name, snapshot.generator.settings
-    if snapshot.exported and name in registry.names("generators"):
-        settings = shareable(registry.load("generators", name), settings)
+
+    def entry(group: str, network: SavedNetwork) -> dict[str, Any]:
+        name, settings = network.name, network.settings
+        if snapshot.exported and name in registry.names(group):
+            settings = shareable(registry.load(group, name), settings)
+        return {"name": name, "settings": settings}
+
+    others = {name: entry("networks", network) for name, network in snapshot.networks.items()}
     return {
-        "format_version": FORMAT_VERSION,
+        "format_version": WITH_NETWORKS if others else FORMAT_VERSION,
         "spec": asdict(snapshot.spec),
-        "generator": {"name": name, "settings": settings},
+        "generator": entry("generators", snapshot.generator),
+        **({"networks": others} if others else {}),
         "about": snapshot.about,
     }
 
@@ -127,5 +136,6 @@ def _spec(header: dict[str, Any]) -> ImageSpec:
     return ImageSpec(spec["channels"], spec["height"], spec["width"], tuple(spec["classes"]))
 
 
-def _network(description: dict[str, Any], weights: dict[str, Tensor]) -> SavedNetwork:
+def _network(description: dict[str, Any], state: dict[str, Tensor], prefix: str = "") -> SavedNetwork:
+    weights = {key.removeprefix(prefix): x for key, x in state.items() if key.startswith(prefix)}
     return SavedNetwork(description["name"], dict(description["settings"]), weights)

@@ -114,7 +114,8 @@ def _refuse_placeholders(path: Path) -> None:
 
 def _checked(snapshot: Snapshot, for_training: bool) -> Snapshot:
     check_spec(snapshot.spec)
-    for network in filter(None, (snapshot.generator, snapshot.training_generator, snapshot.discriminator)):
+    adversaries = snapshot.generator, snapshot.training_generator, snapshot.discriminator
+    for network in filter(None, (*adversaries, *snapshot.networks.values())):
         check_network(network)
     if for_training:  # a run builds from these settings with no size limit, so they must suit the weights
         restore("generators", snapshot.generator, snapshot.spec)

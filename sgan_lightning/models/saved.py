@@ -6,7 +6,7 @@ from torch import Tensor
 from sgan_lightning import registry
 from sgan_lightning.config import schema
 from sgan_lightning.errors import UserError
-from sgan_lightning.interfaces import Generator, ImageSpec, Network, SavedNetwork
+from sgan_lightning.interfaces import Discriminator, Generator, ImageSpec, Network, SavedNetwork
 from sgan_lightning.models.limits import SizeLimit, damage_reported
 
 
@@ -17,7 +17,8 @@ class MisfitError(UserError):
 def describe(network: Network) -> tuple[str, dict[str, object]]:
     """Return its plugin's name and all its settings, so that a new default cannot alter a saved model."""
     cls = type(network)
-    name = registry.name_of("generators" if isinstance(network, Generator) else "discriminators", cls)
+    groups = {Generator: "generators", Discriminator: "discriminators", Network: "networks"}
+    name = registry.name_of(next(groups[kind] for kind in groups if issubclass(cls, kind)), cls)
     if name is None:
         return cls.__name__, {}
     defaults = {key: parameter.default for key, parameter in schema.parameters(cls).items()}
@@ -31,7 +32,7 @@ def save(network: Network) -> SavedNetwork:
 
 def restore(group: str, saved: SavedNetwork, spec: ImageSpec) -> Network:
     """Build a saved network, in evaluation mode, leaving the global random numbers as they were."""
-    # A discriminator may also build pretrained backbones, which are not saved with it.
+    # Other networks may also build pretrained backbones, which are not saved with them.
     unsaved = 2**26 if group == "generators" else 2**30
     limit = SizeLimit(2 * sum(value.numel() for value in saved.state.values()) + unsaved)
     with damage_reported("The model"):

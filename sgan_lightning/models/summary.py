@@ -38,6 +38,7 @@ def info(model: AnyModel) -> dict[str, Any]:
         "classes": [] if has_vectors else list(spec.classes),
         "label_vector_length": spec.num_classes if has_vectors else None,
         "latent": latent,
+        "networks": list(model.networks),
         "origin": {key: about[key] for key in ORIGINS if key in about},
         "training": {key: value for key, value in training.items() if value is not None},
         "scores": scores,

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from sgan_lightning.callbacks.base import sampler_of
 from sgan_lightning.callbacks.scores import check_mode, training_settings
 from sgan_lightning.config.experiment import Experiment
 from sgan_lightning.console import warn
@@ -47,7 +48,10 @@ def check_launch(experiment: Experiment, images: ImageSet, run: Run, tried: set[
 
 
 def check_folder(
-    experiment: Experiment, run: Run, open_images: Callable[[DataSettings], ImageSet]
+    experiment: Experiment,
+    run: Run,
+    open_images: Callable[[DataSettings], ImageSet],
+    parent: Path | None = None,
 ) -> tuple[Experiment, ImageSet, Path | None]:
     """Return the experiment with nothing left to derive, its images, and the checkpoint to go on from."""
     run.refuse_foreign_files(experiment.data.source)
@@ -55,7 +59,7 @@ def check_folder(
     if run.started:
         experiment = experiment.continuing(run.experiment)
         _check_same_experiment(run, experiment, checkpoint)
-    images = open_images(experiment.data)
+    images = transfer.with_models_classes(open_images(experiment.data), experiment, checkpoint or parent)
     if "data" in run.record and run.started:
         _check_same_data(run, images)
     return settle(experiment, images), images, checkpoint
@@ -152,7 +156,7 @@ def checked_module(experiment: Experiment, images: ImageSet, world_size: int) ->
         )
     module = build_module(experiment, spec)
     check_batches(settings.batch, settings.micro_batch, module.discriminator.group_size, world_size)
-    module.about["config"] = experiment.shareable()
+    module.about["config"], module.example_extras = experiment.shareable(), images.extras([0], [False])
     return module
 
 
@@ -161,7 +165,9 @@ def checked_evaluator(
 ) -> Evaluator:
     """Build the evaluator, fetch its weights, and check it against the generator and the monitored names."""
     metrics = build_metrics(build_collection(experiment, "metrics", images.spec))
-    evaluator = Evaluator(metrics, images, device=device, training=training_settings(module))
+    evaluator = Evaluator(
+        metrics, images, device=device, training=training_settings(module), sample=sampler_of(module)
+    )
     names = evaluator.names
     if metrics and (best_by := experiment.train.best_by) and best_by not in names:
         raise UserError(f"train.best_by: no metric gives '{best_by}'. {suggest(best_by, names)}")

@@ -95,7 +95,7 @@ def preview(*configs: ConfigSource) -> Experiment:
 def download(*configs: ConfigSource) -> None:
     """Fill the caches with all that training these configs would fetch or prepare."""
     experiment = Experiment.validate(compose(configs, transfer.inherited))
-    images = open_images(experiment.data)
+    images = transfer.with_models_classes(open_images(experiment.data), experiment, None)
     experiment = checks.settle(experiment, images)
     checks.checked_evaluator(experiment, images, checks.checked_module(experiment, images, 1))
     say(f"Everything is in {cache_dir('')} and the Hugging Face cache.")
@@ -113,7 +113,7 @@ def _launch(asked: Experiment, run: Run, parent: Path | None = None) -> Run:
             console.quiet = True
         elif was_started:
             stack.enter_context(run.locked())
-        experiment, images, checkpoint = checks.check_folder(asked, run, open_images)
+        experiment, images, checkpoint = checks.check_folder(asked, run, open_images, parent)
         _say_derived(asked, experiment)
         module = checks.checked_module(experiment, images, trainer.world_size)
         checkpoint = checkpoint or parent
@@ -236,11 +236,11 @@ def _say_start(
 ) -> dict[float, float]:
     """Say what will be trained, where, and for how long."""
     device, ranks = trainer.strategy.root_device, trainer.world_size
-    end, sizes = experiment.train.last_kimg, [count / 1e6 for count in parameter_counts(module).values()]
+    end = experiment.train.last_kimg
+    sizes = [f"{count / 1e6:.2f}M {name}" for name, count in parameter_counts(module).items()]
     say(
         f"{f'Resuming at {kimg:g} kimg' if kimg else 'Training'} in {run.path}: "
-        f"{experiment.plugin('variant')[0]} on {ranks} × {device.type}, "
-        f"{sizes[0]:.2f}M generator and {sizes[1]:.2f}M discriminator parameters."
+        f"{experiment.plugin('variant')[0]} on {ranks} × {device.type}, {' and '.join(sizes)} parameters."
     )
     if end < (needed := grown_kimg(module, experiment)):
         warn(f"train.kimg={end:g} ends before the networks have grown, which takes {needed:,g} kimg.")

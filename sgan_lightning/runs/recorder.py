@@ -27,7 +27,7 @@ from sgan_lightning.console import say, warn
 from sgan_lightning.data import ImageSet
 from sgan_lightning.data.module import batch_sizes
 from sgan_lightning.files import replacing, write_text
-from sgan_lightning.interfaces import Clock, Snapshot
+from sgan_lightning.interfaces import Clock
 from sgan_lightning.models import read_snapshot
 from sgan_lightning.models.native import SafetensorsFormat
 from sgan_lightning.runs import transfer
@@ -221,8 +221,7 @@ def new_earlier_folder(within: Path) -> Path:
 def mend_models(run: Run) -> None:
     """Write each missing, damaged or stale model file again from its checkpoint."""
     for file, checkpoint in run.stale_models.items():
-        saved = read_snapshot(checkpoint)
-        SafetensorsFormat().write(Snapshot(saved.spec, saved.generator, about=saved.about), file)
+        SafetensorsFormat().write(read_snapshot(checkpoint), file)
         say(f"Wrote {file} again, from {checkpoint.name}.")
 
 

@@ -1,5 +1,6 @@
 """Starts from earlier weights, to fine-tune another model or to branch from a run's checkpoint."""
 
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -11,13 +12,16 @@ from sgan_lightning.config import schema
 from sgan_lightning.config.experiment import Experiment
 from sgan_lightning.config.layers import Config
 from sgan_lightning.console import say
+from sgan_lightning.data import ImageSet
 from sgan_lightning.data.cache import file_stamp
+from sgan_lightning.data.report import some
 from sgan_lightning.devices import own_randomness
 from sgan_lightning.errors import UserError
 from sgan_lightning.interfaces import ImageSpec, Network, SavedNetwork, Snapshot
 from sgan_lightning.models import Model, read_snapshot
 from sgan_lightning.models.downloads import is_address
 from sgan_lightning.models.matching import match_weights
+from sgan_lightning.models.model import generators_record
 from sgan_lightning.models.reading import locate, short_name
 from sgan_lightning.models.recipes import name_in, recipe_for
 from sgan_lightning.models.saved import describe
@@ -36,7 +40,12 @@ CLAMPS = ("conv_clamp", "head_conv_clamp")
 def inherited(model: str, recipe: Config | None = None) -> Config:
     """Return the settings that default to the model's, with its recipe unless the user named a `recipe`."""
     snapshot = _snapshot(model)
-    spec, recorded = snapshot.spec, snapshot.about.get("config", {})
+    spec, recorded = snapshot.spec, generators_record(snapshot.about).get("config", {})
+    resolution = spec.height if spec.height == spec.width else [spec.height, spec.width]
+    size = {"resolution": resolution, "channels": spec.channels}
+    if _freezes_generator(recipe or {}):
+        name, settings = describe(Model.from_snapshot(snapshot).generator)
+        return {"data": _framing(recorded) | size, "generator": {"name": name, **settings}}
     networks = {role: recorded[role] for role in ROLES if role in recorded}
     for role, saved in zip(ROLES, (snapshot.generator, snapshot.discriminator), strict=True):
         if saved is not None:
@@ -52,10 +61,9 @@ def inherited(model: str, recipe: Config | None = None) -> Config:
             == name_in(own[1], "discriminator")
         ):
             del networks["discriminator"]
-    resolution = spec.height if spec.height == spec.width else [spec.height, spec.width]
     return {
         **({"extends": own[0]} if own and not recipe else {}),
-        "data": {"resolution": resolution, "channels": spec.channels},
+        "data": size,
         "variant": NO_RAMP_UP,
         **{role: node | _width_floor(role, node, spec) for role, node in networks.items()},
     }
@@ -64,13 +72,44 @@ def inherited(model: str, recipe: Config | None = None) -> Config:
 def inherited_by(run: Run, recipe: Config | None = None) -> Config:
     """Return the same as `inherited`, for a run that has started and no longer needs the model's file."""
     config = run.experiment.config
+    size = {key: config["data"][key] for key in ("resolution", "channels")}
+    if _freezes_generator(recipe or {}):
+        return {"data": _framing(config) | size, "generator": config["generator"]}
     own = None if recipe else recipe_for(config)
     return {
         **({"extends": own[0]} if own else {}),
-        "data": {key: config["data"][key] for key in ("resolution", "channels")},
+        "data": size,
         "variant": NO_RAMP_UP,
         **{role: config[role] for role in ROLES},
     }
+
+
+def _freezes_generator(config: Config) -> bool:
+    name = name_in(config, "variant")
+    return name in registry.names("variants") and registry.load("variants", name).freezes_generator
+
+
+def _framing(config: Config) -> Config:
+    return {
+        key: x for key, x in config.get("data", {}).items() if key in ("fit", "background", "resize_filter")
+    }
+
+
+def with_models_classes(images: ImageSet, experiment: Experiment, checkpoint: Path | None) -> ImageSet:
+    """Give the images the classes of a frozen generator. If they have no labels, theirs are all zero."""
+    if not _freezes_generator(experiment.config):
+        return images
+    if not (model := checkpoint or experiment.train.init_from):
+        raise UserError("This variant adds to a trained model. Name one in train.init_from.")
+    spec = _snapshot(str(model)).spec
+    if replace(images.spec, classes=spec.classes) != spec:
+        raise UserError("The generator is frozen, so leave data.resolution and data.channels to the model.")
+    if images.spec.classes not in ((), spec.classes):
+        ours, theirs = (some(each.classes, 8) or "none" for each in (images.spec, spec))
+        raise UserError(
+            f"The images' classes ({ours}) are not the model's ({theirs}). Set data.conditional=false."
+        )
+    return replace(images, spec=spec)
 
 
 def check_same_origin(about: dict[str, Any], model: str) -> None:
@@ -128,6 +167,27 @@ def initialize(module: GANModule, model: str) -> dict[str, Any]:
     """Copy in every weight that fits, and return a note of where they came from."""
     snapshot = _snapshot(model)
     _read.cache_clear()  # or the weights would stay in memory for the whole run
+    if module.freezes_generator:
+        _keep_whole(module, snapshot, model)
+    else:
+        _carry_over(module, snapshot, model)
+    origin = {"model": short_name(model), "fingerprint": _fingerprint(snapshot)}
+    about = generators_record(snapshot.about)
+    return origin | {key: about[key] for key in ("licence", "origin") if key in about}
+
+
+def _keep_whole(module: GANModule, snapshot: Snapshot, model: str) -> None:
+    """Take the averaged generator exactly as it is, and its record with it."""
+    original = Model.from_snapshot(snapshot)
+    if describe(original.generator) != describe(module.generator):
+        raise UserError("The generator is frozen, so leave its name and its settings to the model.")
+    for generator in (module.generator, module.average):
+        generator.load_state_dict(original.generator.state_dict())
+    foreign = {} if "config" in original.about else {"converted_from": short_name(model)}
+    module.about["frozen"] = foreign | original.about
+
+
+def _carry_over(module: GANModule, snapshot: Snapshot, model: str) -> None:
     spec, critic = snapshot.spec, snapshot.discriminator
     say(_copy(snapshot.training_generator or snapshot.generator, spec, module.generator, "generator"))
     module.average.load_state_dict(module.generator.state_dict())
@@ -141,8 +201,6 @@ def initialize(module: GANModule, model: str) -> dict[str, Any]:
     if spec.classes and (classes := module.generator.spec.classes):
         kept = len(set(classes) & set(spec.classes))
         say(f"The model knows {kept} of these {len(classes)} classes by name; any others start afresh.")
-    origin = {"model": short_name(model), "fingerprint": _fingerprint(snapshot)}
-    return origin | {key: snapshot.about[key] for key in ("licence", "origin") if key in snapshot.about}
 
 
 def _snapshot(model: str) -> Snapshot:

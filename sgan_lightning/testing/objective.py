@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import replace
 from io import BytesIO
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from sgan_lightning.interfaces import (
     Augmentation,
@@ -35,7 +36,6 @@ from sgan_lightning.testing.toys import SPEC
 from sgan_lightning.training import Batch
 from sgan_lightning.training.defaults import derive_defaults
 from sgan_lightning.training.passes import TrainingPass
-from sgan_lightning.training.phases import ADVERSARIES
 from sgan_lightning.training.players import PlayerState
 
 FORGETFUL = "Restored from its state_dict, it gives other results. Keep running state in buffers."
@@ -78,9 +78,10 @@ def make_pass(
     augmentations: Mapping[str, Augmentation] | None = None,
     clock: Clock | None = None,
     extras: dict[str, Tensor] | None = None,
+    player: nn.Module | None = None,
 ) -> Pass:
     """Make the pass that training would give this regulariser. What is left out is a toy, or random."""
-    module = toy_module(regularizer, generator, discriminator, *(augmentations or {}).values())
+    module = toy_module(regularizer, generator, discriminator, *(augmentations or {}).values(), player=player)
     spec = module.generator.spec
     reals = some_images(spec) if reals is None else reals
     module.clock = clock or Clock(batch=len(reals), resolution=spec.resolution)
@@ -98,15 +99,20 @@ def check_regularizer(
     *,
     clock: Clock | None = None,
     extras: dict[str, Tensor] | None = None,
+    player: nn.Module | None = None,
 ) -> None:
-    """Check that it trains its player and resumes. Give networks or a later clock if it needs them."""
+    """Check that it trains its player and resumes. Give networks or a later clock if it needs them.
+
+    If it trains a player that a variant adds, `player` is that player's network.
+    """
     assert isinstance(regularizer, Regularizer), "A regulariser must be a child of `Regularizer`."
-    assert getattr(regularizer, "player", None) in ADVERSARIES, f"Its `player` must be in {ADVERSARIES}."
+    assert isinstance(getattr(regularizer, "player", None), str), "It must name its `player`."
     assert isinstance(regularizer.interval, int) and regularizer.interval > 0, "`interval` must be 1 or more."
-    batch = make_pass(regularizer, generator, discriminator, clock=clock, extras=extras)
+    batch = make_pass(regularizer, generator, discriminator, clock=clock, extras=extras, player=player)
     assert regularizer.active(batch.clock), "It is not active, so cannot be checked. Give a later clock."
     twin, networks = deepcopy(regularizer), (batch.generator.eval(), batch.discriminator.eval())
-    everything = torch.nn.ModuleList([regularizer, *networks])
+    learner = batch.network(regularizer.player).eval()
+    everything = nn.ModuleList([regularizer, learner, *networks])
     everything.zero_grad()
 
     with buffers_kept(regularizer):
@@ -117,13 +123,14 @@ def check_regularizer(
             raise AssertionError(f"It failed: {error}. {advice}") from error
     assert_tensor(penalty, (), "The penalty")
     assert all(each.grad is None for each in everything.parameters()), "It must not call `backward`."
-    learners = [*getattr(batch, regularizer.player).parameters(), *regularizer.parameters()]
+    learners = [*learner.parameters(), *regularizer.parameters()]
     assert_gradient(penalty, learners, f"its player, the {regularizer.player}")
 
     twin.load_state_dict(state_of(regularizer))
-    again = seeded(1)(lambda term: term(make_pass(term, *deepcopy(networks), clock=clock, extras=extras)))
+    given: dict[str, Any] = {"clock": clock, "extras": extras, "player": player}
+    again = seeded(1)(lambda term: term(make_pass(term, *deepcopy(networks), **deepcopy(given))))
     assert torch.equal(again(twin), again(regularizer)), FORGETFUL
-    check_replay(regularizer, *networks, clock=clock, extras=extras)
+    check_replay(regularizer, *networks, **given)
 
 
 @seeded()

@@ -38,8 +38,10 @@ ADVICE = (
 )
 
 
-def toy_module(*parts: nn.Module | None, spec: ImageSpec = SPEC) -> GANModule:
-    """Build a module of these parts, with toys for the rest."""
+def toy_module(
+    *parts: nn.Module | None, spec: ImageSpec = SPEC, player: nn.Module | None = None
+) -> GANModule:
+    """Build a module of these parts, with toys for the rest. `player` is the network of a third player."""
 
     def given(kind: type) -> list[Any]:
         return [part for part in parts if isinstance(part, kind)]
@@ -54,7 +56,11 @@ def toy_module(*parts: nn.Module | None, spec: ImageSpec = SPEC) -> GANModule:
     if discriminator.classifies:
         terms["classes"] = registry.load("regularizers", "labels")()
     augmentations = {f"augmentation{index}": each for index, each in enumerate(given(Augmentation))}
-    return GANModule(generator, discriminator, loss, terms, augmentations).train()
+    module = GANModule(generator, discriminator, loss, terms, augmentations)
+    for name in {term.player for term in terms.values()} - module.players.keys():
+        assert player is not None, f"Its player is '{name}', so give that player's network as `player`."
+        module.add_player(name, player)
+    return module.train()
 
 
 @seeded()
@@ -64,20 +70,21 @@ def check_replay(
     spec: ImageSpec = SPEC,
     clock: Clock | None = None,
     extras: dict[str, Tensor] | None = None,
+    player: nn.Module | None = None,
 ) -> None:
     """Check that a `replayable` part's replays follow eager passes as draws, clocks and fades change."""
     if not declares(part, "replayable"):
         return
-    part, *copies = deepcopy([part, *others])  # type: ignore[assignment]
+    part, player, *copies = deepcopy([part, player, *others])  # type: ignore[assignment]
     _put_on_schedules(part, clock or Clock())
-    module = toy_module(part, *copies, spec=spec)
+    module = toy_module(part, *copies, spec=spec, player=player)
     spec, group = module.generator.spec, module.discriminator.group_size
     count = max(BATCH // group, 1) * group
     module.clock = replace(clock or Clock(resolution=spec.resolution), batch=count)
     batch = Batch(some_images(spec, count), some_labels(spec, count), extras or {})
     try:
         _compare_replays(module, batch)
-        if all(declares(other, "replayable") for other in others if other is not None):
+        if all(declares(other, "replayable") for other in (*others, player) if other is not None):
             _run_off_the_host(module, batch)
     except (HostWorkError, MismatchError) as error:
         raise AssertionError(f"{type(part).__name__} is not replayable: {error}. {ADVICE}") from error

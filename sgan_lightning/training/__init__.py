@@ -1,6 +1,6 @@
 """The training step that every variant shares, and what a variant may build on."""
 
-from sgan_lightning.training.batches import Batch
+from sgan_lightning.interfaces import Batch
 from sgan_lightning.training.growth import Growth
 from sgan_lightning.training.module import GANModule
 from sgan_lightning.training.passes import StyleMixing

@@ -1,7 +1,6 @@
 """Turns what a DataLoader gives into the micro-batches of a step."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import torch
@@ -12,36 +11,11 @@ from sgan_lightning.console import warn
 from sgan_lightning.data.module import batch_sizes, check_batch
 from sgan_lightning.errors import UserError
 from sgan_lightning.images import to_float
-from sgan_lightning.interfaces import ImageSpec, Scheduled
+from sgan_lightning.interfaces import Batch, ImageSpec, Scheduled
 
 IMAGE_KEYS = ("images", "image", "pixel_values", "img")
 LABEL_KEYS = ("labels", "label")
 FAR_OUTSIDE = 8  # beyond standardised pixels, and far below bytes
-
-
-@dataclass(frozen=True)
-class Batch:
-    """Reals in [-1, 1], labels [N, num_classes], and any other tensors with a row for each image."""
-
-    images: Tensor
-    labels: Tensor
-    extras: Mapping[str, Tensor] = field(default_factory=dict)
-
-    def __len__(self) -> int:
-        return len(self.images)
-
-    def tensors(self) -> list[Tensor]:
-        return [self.images, self.labels, *self.extras.values()]
-
-    def map(self, change: Callable[[Tensor], Tensor]) -> "Batch":
-        extras = {name: change(extra) for name, extra in self.extras.items()}
-        return Batch(change(self.images), change(self.labels), extras)
-
-    def split(self, size: int) -> list["Batch"]:
-        if size == len(self):
-            return [self]
-        columns = zip(*(tensor.split(size) for tensor in self.tensors()), strict=True)
-        return [Batch(x, y, dict(zip(self.extras, rest, strict=True))) for x, y, *rest in columns]
 
 
 def unpack(batch: Any, spec: ImageSpec, dtype: torch.dtype = torch.float32) -> Batch:

@@ -50,6 +50,8 @@ def check_betas(*betas: Scheduled) -> None:
 
 def check_terms(parts: Parts, variant: str) -> None:
     """Check the terms and the players. Call it after the variant has added its own."""
+    if "discriminator" in parts.players and not list(parts.discriminator.parameters()):
+        raise UserError(f"The {variant} variant trains a discriminator. Give discriminator.name.")
     for name, term in parts.regularizers.items():
         if term.player not in parts.players:
             raise UserError(

@@ -17,27 +17,31 @@ from sgan_lightning.errors import UserError
 from sgan_lightning.files import user_path
 from sgan_lightning.interfaces import (
     Augmentation,
+    Batch,
     Clock,
     Discriminator,
     Generator,
     Loss,
     Part,
     Regularizer,
+    SavedNetwork,
     Scheduled,
     Stage,
+    sample_with_extras,
     value_at,
 )
 from sgan_lightning.models.native import FORMAT_VERSION, HEADER, read_checkpoint
-from sgan_lightning.training.batches import Batch, check_range, unpack
+from sgan_lightning.models.saved import save
+from sgan_lightning.training.batches import check_range, unpack
 from sgan_lightning.training.compatibility import check_betas, check_parts, check_terms
 from sgan_lightning.training.defaults import VariantSettings, derive_defaults
 from sgan_lightning.training.divergence import SkippedSteps
 from sgan_lightning.training.growth import Growth, fit_to_stage
 from sgan_lightning.training.passes import Parts, StyleMixing
-from sgan_lightning.training.phases import ADVERSARIES, Phase, derive_phases, due, lazy_ratio
+from sgan_lightning.training.phases import ADVERSARIES, Phase, derive_phases, draws_due, due, lazy_ratio
 from sgan_lightning.training.players import PlayerState
 from sgan_lightning.training.publishing import Means, callbacks_of, publish
-from sgan_lightning.training.saving import describe_module, matching_state, rebuild
+from sgan_lightning.training.saving import added_networks, describe_module, matching_state, rebuild
 from sgan_lightning.training.speed.fast_step import Acceleration, FastStep
 from sgan_lightning.training.step import RunningBuffers, Step, Values, half_life_decay
 from sgan_lightning.training.strategy import check_trainer, count_step
@@ -60,6 +64,8 @@ class GANModule(VariantSettings, Part, LightningModule):
 
     generator_needs: tuple[type, ...] = ()
     discriminator_needs: tuple[type, ...] = ()
+    # Only the players that the variant adds learn, and the generator stays exactly that of `train.init_from`.
+    freezes_generator: bool = False
 
     def __init__(
         self,
@@ -84,6 +90,9 @@ class GANModule(VariantSettings, Part, LightningModule):
             raise UserError("variant.share_fakes needs variant.first=discriminator and no fresh_reals.")
         self.average = deepcopy(generator).requires_grad_(False).eval()
         self.players = {name: PlayerState(getattr(self, name)) for name in ADVERSARIES}
+        if self.freezes_generator:
+            self.players.clear()
+            generator.requires_grad_(False)
         self.phases = self._derive_phases()
         self.mixing = StyleMixing()
         self.growth: Growth | None = None
@@ -93,6 +102,8 @@ class GANModule(VariantSettings, Part, LightningModule):
         self.planned_kimg: float | None = None
         self.planned_seconds: float | None = None
         self.about: dict[str, Any] = {}  # saved with checkpoints, as `Snapshot.about`
+        # One image's extras, for the trial steps that come before any data.
+        self.example_extras = {"index": torch.tensor([0]), "mirrored": torch.tensor([False])}
         self.clock = Clock(resolution=generator.spec.resolution)
         self.reals_drawn = 0
         self.means, self.skipped_steps = Means(), SkippedSteps()
@@ -106,6 +117,11 @@ class GANModule(VariantSettings, Part, LightningModule):
     def parts(self) -> Parts:
         """What the training step works with, as it stands now."""
         return Parts(**{field.name: getattr(self, field.name) for field in fields(Parts)})
+
+    @property
+    def saved_networks(self) -> dict[str, SavedNetwork]:
+        """The added players whose networks are plugins. The model's file holds them beside the generator."""
+        return {name: save(network) for name, network in added_networks(self.parts).items()}
 
     def add_term(self, name: str, term: Term) -> Term:
         """Add a regulariser, unless the config has one of this name. Returns the one that will be used."""
@@ -149,6 +165,10 @@ class GANModule(VariantSettings, Part, LightningModule):
         """Add extras to a step's full-size reals. This runs before the phases, and is never replayed."""
         return batch
 
+    def sample(self, generator: Generator, z: Tensor, reals: Batch) -> Tensor:
+        """Draw an image for each prepared real. If a variant overrides this, grids and scores use it."""
+        return sample_with_extras(generator, z, reals)
+
     def average_decay(self, clock: Clock) -> float:
         """Return the share of the averaged generator that survives this step."""
         return half_life_decay(clock, value_at(self.ema_half_life_kimg, clock), self.ema_rampup)
@@ -163,7 +183,7 @@ class GANModule(VariantSettings, Part, LightningModule):
     def training_step(self, batch: Any) -> None:
         spec, stage = self.generator.spec, self._enter_stage()
         reals = unpack(batch, spec, cast(torch.dtype, self.dtype))
-        count = sum(phase.fresh_reals for phase in due(self.phases, self.clock))
+        count = draws_due(self.phases, self.clock)
         size = len(reals) // count
         self.clock = replace(self.clock, batch=size * ranks.count())
         if self.step is None:
@@ -250,7 +270,7 @@ class GANModule(VariantSettings, Part, LightningModule):
         return self.growth.stage_at(images) if self.growth else Stage(self.generator.spec.resolution)
 
     def clock_after(self, clock: Clock) -> Clock:
-        repeats = sum(phase.name == "discriminator" for phase in due(self.phases, clock))
+        repeats = max(sum(phase.name == "discriminator" for phase in due(self.phases, clock)), 1)
         images = clock.images + repeats * clock.batch
         stage = self.stage_at(images)
         return Clock(images, clock.steps + 1, clock.batch, stage.resolution, stage.kimg)
@@ -269,7 +289,7 @@ class GANModule(VariantSettings, Part, LightningModule):
         clock = replace(self.clock, resolution=self.stage_at(self.clock.images).resolution)
         while True:
             clock = replace(clock, batch=round(value_at(batch, clock)))
-            end = position + clock.batch * sum(phase.fresh_reals for phase in due(self.phases, clock))
+            end = position + clock.batch * draws_due(self.phases, clock)
             yield [range(start, start + clock.batch) for start in range(position, end, clock.batch)]
             position, clock = end, self.clock_after(clock)
 
@@ -293,6 +313,7 @@ class GANModule(VariantSettings, Part, LightningModule):
     def train(self, mode: bool = True) -> "GANModule":
         super().train(mode)
         self.average.eval()
+        self.generator.train(mode and not self.freezes_generator)
         return self
 
     def configure_callbacks(self) -> list[Callback]:

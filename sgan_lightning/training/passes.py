@@ -8,10 +8,10 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from sgan_lightning.errors import UserError
 from sgan_lightning.graphs import Call, call_eagerly
 from sgan_lightning.interfaces import (
     Augmentation,
+    Batch,
     Clock,
     Discriminator,
     Generator,
@@ -19,7 +19,6 @@ from sgan_lightning.interfaces import (
     ImageKind,
     Judgement,
     Loss,
-    Network,
     Regularizer,
     Scheduled,
     StyleGenerator,
@@ -27,7 +26,6 @@ from sgan_lightning.interfaces import (
     declares,
     host_sync_is_free,
 )
-from sgan_lightning.training.batches import Batch
 from sgan_lightning.training.phases import Phase
 from sgan_lightning.training.players import PlayerState
 
@@ -73,7 +71,8 @@ class Parts:
 
     @property
     def growable(self) -> list[Growable]:
-        networks = self.generator, self.average, self.discriminator
+        """The networks whose stage follows the clock. A frozen generator keeps its own."""
+        networks = (self.generator, self.average, self.discriminator) if "generator" in self.players else ()
         return [network for network in networks if isinstance(network, Growable)]
 
 
@@ -88,7 +87,7 @@ class TrainingPass:
         self.clock, self.generator, self.discriminator = parts.clock, parts.generator, parts.discriminator
         self._differentiated = {kind for term in phase.terms.values() for kind in term.input_gradients}
         self.reals = batch.images.detach().requires_grad_("reals" in self._differentiated)
-        self.labels, self.extras = batch.labels, batch.extras
+        self.labels, self.extras, self._extras_for = batch.labels, batch.extras, batch.extras_for
 
     def network(self, player: str) -> nn.Module:
         return self.parts.players[player].network
@@ -211,14 +210,6 @@ class TrainingPass:
     def _call_for(self, kind: ImageKind) -> Call:
         """Choose the eager or the compiled call. Only an eager one can be differentiated twice."""
         return call_eagerly if kind in self._differentiated else self._call
-
-    def _extras_for(self, network: Network, count: int | None = None) -> dict[str, Tensor]:
-        if missing := [name for name in network.extras if name not in self.extras]:
-            raise UserError(
-                f"{type(network).__name__} needs '{missing[0]}' for each image, which neither the data nor "
-                "the variant gives. Use that network's own recipe."
-            )
-        return {name: self.extras[name][:count] for name in network.extras}
 
 
 def judge_together(

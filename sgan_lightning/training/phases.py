@@ -93,6 +93,11 @@ def due(phases: Sequence[Phase], clock: Clock) -> list[Phase]:
     return [phase for phase in now for _ in range(max(round(value_at(phase.repeats, clock)), 1))]
 
 
+def draws_due(phases: Sequence[Phase], clock: Clock) -> int:
+    """Count the batches of reals that this step takes. Without a discriminator, all phases share one."""
+    return max(sum(phase.fresh_reals for phase in due(phases, clock)), 1)
+
+
 def lazy_ratio(phases: Sequence[Phase], player: str) -> float:
     """Return the main phase's share of a player's optimiser steps, k / (k + 1) in StyleGAN2's appendix B."""
     return 1 / max(sum(1 / phase.interval for phase in phases if phase.player == player), 1)

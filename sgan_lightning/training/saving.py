@@ -9,7 +9,7 @@ from sgan_lightning import registry
 from sgan_lightning.config import schema
 from sgan_lightning.config.sections import COMPONENTS
 from sgan_lightning.errors import UserError, suggest
-from sgan_lightning.interfaces import ImageSpec, Part
+from sgan_lightning.interfaces import ImageSpec, Network, Part
 from sgan_lightning.models.saved import describe
 from sgan_lightning.training.passes import Parts
 from sgan_lightning.training.phases import ADVERSARIES
@@ -19,10 +19,12 @@ COLLECTIONS = ("regularizers", "augmentations")
 
 def describe_module(variant: Part, module: Parts) -> dict[str, Any]:
     """Describe the networks as a model file does, and the other parts as a config does."""
-    networks = {
-        role: dict(zip(("name", "settings"), describe(getattr(module, role)), strict=True))
-        for role in ADVERSARIES
-    }
+
+    def entry(network: Network) -> dict[str, Any]:
+        return dict(zip(("name", "settings"), describe(network), strict=True))
+
+    networks = {role: entry(getattr(module, role)) for role in ADVERSARIES}
+    networks["networks"] = {name: entry(network) for name, network in added_networks(module).items()}
     parts = {"variant": describe_part("variants", variant), "loss": describe_part("losses", module.loss)}
     for group in COLLECTIONS:
         parts[group] = {key: describe_part(group, part) for key, part in getattr(module, group).items()}
@@ -30,6 +32,16 @@ def describe_module(variant: Part, module: Parts) -> dict[str, Any]:
         name: describe_part("optimizers", player.optimizer) for name, player in module.players.items()
     }
     return {"spec": asdict(module.generator.spec), **networks, "parts": parts | {"optimizers": optimizers}}
+
+
+def added_networks(module: Parts) -> dict[str, Network]:
+    """Return the networks of the players that a variant has added, if they are installed plugins."""
+    added = {name: player.network for name, player in module.players.items() if name not in ADVERSARIES}
+    return {
+        name: network
+        for name, network in added.items()
+        if isinstance(network, Network) and registry.name_of("networks", type(network))
+    }
 
 
 def describe_part(group: str, part: Part) -> dict[str, Any]:

@@ -16,8 +16,8 @@ from torch.optim import Optimizer
 
 from sgan_lightning import ranks
 from sgan_lightning.graphs import Call, call_eagerly
-from sgan_lightning.interfaces import Clock, value_at
-from sgan_lightning.training.batches import Batch, micro_batch_sizes
+from sgan_lightning.interfaces import Batch, Clock, value_at
+from sgan_lightning.training.batches import micro_batch_sizes
 from sgan_lightning.training.passes import Parts, TrainingPass
 from sgan_lightning.training.phases import Phase, due
 from sgan_lightning.training.players import frozen, gradients_of, learning, parameters_of, step_if_finite

@@ -13,10 +13,9 @@ import torch
 from lightning.fabric.utilities import move_data_to_device
 
 from sgan_lightning.devices import own_randomness
-from sgan_lightning.interfaces import Stage
+from sgan_lightning.interfaces import Batch, Stage
 from sgan_lightning.nn import choose_kernels
 from sgan_lightning.nn.watching import OperatorMode, tensors_in
-from sgan_lightning.training.batches import Batch
 from sgan_lightning.training.growth import fit_to_stage
 from sgan_lightning.training.module import GANModule
 from sgan_lightning.training.phases import active, due
@@ -93,7 +92,7 @@ def _copy_with_batch(module: GANModule, stage: Stage, count: int) -> tuple[GANMo
     for augmentation in module.augmentations.values():
         augmentation.hold(0.5)  # so that every transform takes part
     images = torch.rand(count, spec.channels, spec.height, spec.width) * 2 - 1
-    extras = {"index": torch.zeros(count).long(), "mirrored": torch.zeros(count).bool()}
+    extras = {name: row.expand(count, *row.shape[1:]) for name, row in module.example_extras.items()}
     batch = module.prepare(Batch(images, torch.eye(1, spec.num_classes).repeat(count, 1), extras))
     return module, replace(batch, images=fit_to_stage(batch.images, spec, stage))
 

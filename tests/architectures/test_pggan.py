@@ -27,12 +27,11 @@ from growing import (
 )
 from sgan_lightning import load, train
 from sgan_lightning.errors import UserError
-from sgan_lightning.interfaces import Clock, ImageSpec, Judgement, Stage, value_at
+from sgan_lightning.interfaces import Batch, Clock, ImageSpec, Judgement, Stage, value_at
 from sgan_lightning.nn import input_gradient, precision
 from sgan_lightning.runs.assembly import build_module
 from sgan_lightning.runs.launch import preview
 from sgan_lightning.training import GANModule
-from sgan_lightning.training.batches import Batch
 from sgan_lightning.training.passes import TrainingPass
 from sgan_plugins.architectures.pggan.discriminator import ProgressiveDiscriminator
 from sgan_plugins.architectures.pggan.generator import ProgressiveGenerator

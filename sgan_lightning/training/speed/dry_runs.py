@@ -11,9 +11,8 @@ from torch import Tensor, nn
 
 from sgan_lightning.devices import own_randomness
 from sgan_lightning.graphs import call_eagerly
-from sgan_lightning.interfaces import fixed_shapes
+from sgan_lightning.interfaces import Batch, fixed_shapes
 from sgan_lightning.nn import choose_kernels, full_precision, relative_error, require_close
-from sgan_lightning.training.batches import Batch
 from sgan_lightning.training.passes import Parts
 from sgan_lightning.training.phases import Phase
 from sgan_lightning.training.players import learning

@@ -18,9 +18,9 @@ from sgan_lightning import ranks
 from sgan_lightning.console import listening, say, warn
 from sgan_lightning.errors import UserError
 from sgan_lightning.graphs import CudaRecorder, Recorder, call_compiled, call_eagerly, cause_of
+from sgan_lightning.interfaces import Batch
 from sgan_lightning.nn import choose_kernels
 from sgan_lightning.nn.kernels import has_kernels
-from sgan_lightning.training.batches import Batch
 from sgan_lightning.training.passes import Parts
 from sgan_lightning.training.phases import LATE, Phase, active
 from sgan_lightning.training.speed.dry_runs import (

@@ -14,9 +14,8 @@ from lightning import Callback, LightningModule
 from torch import Tensor, nn
 
 from sgan_lightning.graphs import Graph, Recorder, RefuseHostWork, call_eagerly
-from sgan_lightning.interfaces import Clock, Schedule, declares
+from sgan_lightning.interfaces import Batch, Clock, Schedule, declares
 from sgan_lightning.nn import require_close
-from sgan_lightning.training.batches import Batch
 from sgan_lightning.training.phases import ADVERSARIES, Phase
 from sgan_lightning.training.players import (
     gradients_of,
