@@ -39,7 +39,7 @@ GROWING_IN_STEPS = {"stylegan-xl": [8, 16], "projected": [8, 16], "san-projected
 
 
 def each(group):
-    return pytest.mark.parametrize("name", registry.names(group))
+    return pytest.mark.parametrize("name", [name for name in registry.names(group) if name != "none"])
 
 
 def each_spec(test):
@@ -106,9 +106,11 @@ def test_regularizer(name):
     if name in ("reconstruction", "overflow"):
         networks = [small(group, "aided", labelled) for group in ("generators", "discriminators")]
         networks[0].synthesis.b16.torgb.bias.data += 1  # so that some pixels overflow
+    sizes = {"w_dim": 8, "num_ws": 2, "trunk": AIDED["generator"]["encoder"]}
+    player = schema.build("networks", "encoder", sizes, labelled) if name == "inversion" else None
     if name == "labels":
         networks.append(small("discriminators", "pggan", labelled))
-    testing.check_regularizer(small("regularizers", name, labelled), *networks, extras=EXTRAS)
+    testing.check_regularizer(small("regularizers", name, labelled), *networks, extras=EXTRAS, player=player)
 
 
 @each("augmentations")

@@ -13,7 +13,7 @@ from typer import Argument, Context, Option
 import sgan_lightning
 from sgan_lightning.cli import options
 from sgan_lightning.cli.options import LAYERS, POINTS, SEEDS
-from sgan_lightning.console import say
+from sgan_lightning.console import say, warn
 from sgan_lightning.errors import UserError
 
 
@@ -22,9 +22,15 @@ def project(
     model: options.ModelArgument,
     images: Annotated[str, Argument(help="An image, or a folder or other source of them.")],
     out: options.FolderOption,
-    space: Annotated[str, Option(metavar="w|w+", help="w edits best, and w+ fits closer.")] = "w",
+    space: Annotated[
+        str | None,
+        Option(metavar="w|w+", help="w edits best, and w+ fits closer.", show_default="w+ with an encoder"),
+    ] = None,
     steps: Annotated[
-        int | None, Option(min=1, help="Search for this many steps.", show_default="300 to 1,000")
+        int | None,
+        Option(
+            min=0, help="Search for this many steps.", show_default="100 with an encoder, or 300 to 1,000"
+        ),
     ] = None,
     label: Annotated[
         str | None, Option("--class", "--label", help="The images' class.", show_default="the nearest")
@@ -43,6 +49,7 @@ def project(
     as_json: options.JsonOption = False,
 ) -> None:
     """Find the latent that draws an image."""
+    say("Loading the networks")  # at once, since importing PyTorch alone takes seconds
     from sgan_lightning.evaluation.weights import weights_option
     from sgan_lightning.latent import write_projections
 
@@ -53,6 +60,9 @@ def project(
         print(json.dumps(report, indent=2))
     else:
         _show_errors(report["images"])
+    for name, each in report["images"].items():
+        if "warning" in each:
+            warn(f"{name}: {each['warning']}")
     say(f"Wrote {out}" + f"; its latents go with {out / 'tuned.safetensors'}" * bool(report["tune_steps"]))
 
 

@@ -3,6 +3,7 @@
 from importlib.resources import as_file, files
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sgan_lightning.errors import UserError
@@ -15,6 +16,13 @@ STAGES = ((0, 4), (4, 9), (9, 16), (16, 23), (23, 30))  # its layers, up to the 
 
 def vgg_weights(local: str | None = None) -> Weights:
     return Weights("VGG-16", "timm/vgg16.tv_in1k/model.safetensors", local, megabytes=553)
+
+
+def resized(images: Tensor, side: int) -> Tensor:
+    """Shrink images to at most `side` px, but leave them, or make them, large enough for VGG-16."""
+    sides = images.shape[2:]
+    scale = max(min(side / max(sides), 1), SMALLEST_SIDE / min(sides))
+    return images if scale == 1 else F.interpolate(images, [round(x * scale) for x in sides], mode="area")
 
 
 class LPIPS(nn.Module):

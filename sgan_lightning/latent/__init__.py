@@ -7,7 +7,7 @@ from sgan_lightning.latent.dragging import DragStep, drag, drag_steps
 from sgan_lightning.latent.editing import contact_sheet, edit, move
 from sgan_lightning.latent.mixing import mix, mix_styles
 from sgan_lightning.latent.projection.output import write_projections
-from sgan_lightning.latent.projection.projector import Projection, project
+from sgan_lightning.latent.projection.projector import Projection, encode, project
 from sgan_lightning.latent.walks import interpolate
 from sgan_lightning.models.latents import Latents, latents_of, load_latents
 from sgan_lightning.models.model import picture, render
@@ -23,6 +23,7 @@ __all__ = [
     "drag",
     "drag_steps",
     "edit",
+    "encode",
     "interpolate",
     "latents_of",
     "load_direction",

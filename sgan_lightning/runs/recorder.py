@@ -101,8 +101,8 @@ class RunRecorder(Callback):
 
 
 def parameter_counts(module: GANModule) -> dict[str, int]:
-    """Count the parameters of the generator and the discriminator, without their frozen backbones."""
-    networks = {"generator": module.generator, "discriminator": module.discriminator}
+    """Count the parameters of the generator and of each player, without their frozen backbones."""
+    networks = {"generator": module.generator} | {name: each.network for name, each in module.players.items()}
     return {name: sum(each.numel() for each in network.parameters()) for name, network in networks.items()}
 
 

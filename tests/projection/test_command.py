@@ -75,9 +75,9 @@ def test_a_killed_command_continues(model, no_vgg, monkeypatch):
         path.unlink()
     searched, search = [], projector.search
 
-    def counted(prior, loss, *arguments, **options):
+    def counted(model, loss, *arguments, **options):
         searched.append(len(loss.targets))
-        return search(prior, loss, *arguments, **options)
+        return search(model, loss, *arguments, **options)
 
     monkeypatch.setattr(projector, "search", counted)
     assert len(json.loads(run("photos", "--json"))["images"]) == 3

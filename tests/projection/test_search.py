@@ -9,9 +9,11 @@ from latent.subjects import KINDS, make_model
 from projection.stand_in import SquaredError
 from sgan_lightning import load, project
 from sgan_lightning.errors import UserError
+from sgan_lightning.images import to_float
 from sgan_lightning.interfaces import ImageSpec
 from sgan_lightning.latent import latents_of, render
-from sgan_lightning.latent.projection.projector import Thresholds, psnr
+from sgan_lightning.latent.projection.lbfgs import minimize
+from sgan_lightning.latent.projection.projector import Projector, Thresholds, psnr
 from sgan_lightning.latent.projection.search import ProjectionLoss, noise_penalty
 from sgan_lightning.models import Model
 from sgan_plugins.architectures.fast.generator import FastGenerator
@@ -29,7 +31,7 @@ def foreign(model, count=1):
 def test_the_search_nears_a_models_own_image_and_leaves_the_model_alone(kind):
     model = make_model(kind)
     target, before = model.generate([5]), Model(model.generator).fingerprint
-    (start,), (found,) = project(model, target, steps=1), project(model, target, steps=30)
+    (start,), (found,) = project(model, target, steps=0), project(model, target, steps=30)
     assert found.psnr > start.psnr + 5
     assert torch.equal(render(model, found.latent)[0], found.pixels)
     assert Model(model.generator).fingerprint == before
@@ -57,8 +59,20 @@ def test_the_search_starts_from_the_generators_own_guess():
     model = make_model()
     w = latents_of(model, [5]).codes
     model.generator.encode = lambda images, labels: w
-    (found,) = project(model, model.generate([5]), steps=1, fit_noise=False)
-    assert (found.latent.codes - w).abs().max() < 0.2 * w.std()
+    torch.testing.assert_close(project(model, model.generate([5]), steps=0)[0].latent.codes, w)
+
+
+def test_each_likely_class_gets_a_start():
+    model = make_model("conditional")
+    starts = Projector(model).neighbours.starts(to_float(foreign(model, 4)), 8)
+    for labels in torch.stack([start.labels.argmax(1) for start in starts], 1).tolist():
+        assert set(labels[: len(set(labels))]) == set(labels)
+
+
+def test_lbfgs_solves_badly_scaled_problems_each_on_its_own():
+    answers, scales = torch.randn(3, 20), torch.logspace(-2, 0, 20) * torch.tensor([[1], [100], [0]])
+    found = minimize(lambda x: (scales * (x - answers).square()).sum(1), torch.zeros(3, 20), 60)
+    torch.testing.assert_close(found, answers * (scales > 0), rtol=0, atol=1e-2)
 
 
 def test_a_given_class_is_kept():
@@ -134,7 +148,7 @@ def test_psnr():
     [
         ("pggan", {}, "no W space, which projection needs"),
         ("stylegan2", {"space": "z"}, "no space 'z'"),
-        ("stylegan2", {"steps": 0}, "1 step or more"),
+        ("stylegan2", {"steps": -1}, "0 steps or more"),
         ("stylegan2", {"label": "cat"}, "unconditional"),
         ("stylegan2", {"attribute": True, "space": "w+"}, "plain W"),
         ("stylegan2", {"tune_steps": 1}, "up to 32 images"),

@@ -9,10 +9,10 @@ from sgan_lightning.runs.launch import preview
 from small import RECIPES, assert_same_training, tiny
 
 
-def test_every_variant_has_a_demo():
-    assert {preview(f"demo/{recipe}").plugin("variant")[0] for recipe in RECIPES} == set(
-        registry.names("variants")
-    )
+def test_every_variant_that_trains_a_generator_has_a_demo():
+    assert {preview(f"demo/{recipe}").plugin("variant")[0] for recipe in RECIPES} == {
+        name for name in registry.names("variants") if not registry.load("variants", name).freezes_generator
+    }
 
 
 @pytest.mark.parametrize("recipe", RECIPES)

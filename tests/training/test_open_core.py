@@ -81,6 +81,15 @@ def test_an_encoder_learns_against_a_frozen_generator(tmp_path):
     torch.testing.assert_close(loaded.encoder.state_dict(), module.encoder.state_dict())
 
 
+def test_a_third_players_term_is_checked_against_that_player():
+    networks, encoder = toys(), Encoder(nn.Flatten(), nn.Linear(64, 8))
+    testing.check_regularizer(Inversion(), *networks, player=encoder)
+    with pytest.raises(AssertionError, match="give that player's network"):
+        testing.check_regularizer(Inversion(), *networks)
+    with pytest.raises(AssertionError, match="its player, the encoder"):
+        testing.check_regularizer(Probe("encoder", lambda self, b: b.reals.sum()), *networks, player=encoder)
+
+
 def test_a_term_of_an_unknown_player_is_refused():
     with pytest.raises(UserError, match="only generator and discriminator"):
         fit(GANModule(*toys(), Hinge(), {"inversion": Inversion()}), 1)

@@ -26,7 +26,7 @@ class Inversion(Regularizer):
         self,
         *,
         pixels: NonNegativeFloat = 1,
-        features: NonNegativeFloat = 0.5,
+        features: NonNegativeFloat = 0.3,
         classes: NonNegativeFloat = 0.1,
         offsets: NonNegativeFloat = 0.1,
     ) -> None:

@@ -40,7 +40,8 @@ def write_projections(
     with claiming([out / ERRORS, *[out / TUNED] * bool(projector.tune_steps)], True, filter(None, sources)):
         errors, sheet = {}, list[Tensor]()
         for found in folder.fill(overwrite):
-            entry = {"psnr": found.psnr, "lpips": found.lpips, "class": found.label, "verdict": found.verdict}
+            entry: dict[str, Any] = {"psnr": found.psnr, "lpips": found.lpips, "likeness": found.likeness}
+            entry |= {"class": found.label, "verdict": found.verdict, "warning": found.warning}
             errors[found.name] = {key: value for key, value in entry.items() if value is not None}
             sheet = [*sheet, torch.stack([found.target, found.pixels])][:SHEET_IMAGES]
         report = projector.settings | {"images": {name: errors[name] for name in folder.targets.names}}

@@ -14,7 +14,7 @@ from PIL import Image
 from torch import Tensor
 
 from sgan_lightning import console
-from sgan_lightning.data import is_source, open_images, read_image, upgraded
+from sgan_lightning.data import DataSettings, is_source, open_images, read_image, upgraded
 from sgan_lightning.data.decoding import SUFFIXES
 from sgan_lightning.errors import UserError, suggest
 from sgan_lightning.evaluation.lpips import LPIPS, vgg_weights
@@ -22,15 +22,15 @@ from sgan_lightning.evaluation.references import data_settings, preparation
 from sgan_lightning.files import user_path
 from sgan_lightning.images import grid, to_float, to_picture
 from sgan_lightning.latent.projection.search import (
-    Prior,
     Progress,
     ProjectionLoss,
     rough_steps,
     search,
     tune_model,
 )
+from sgan_lightning.latent.projection.starts import PRIOR_SAMPLES, Neighbours, content, encoded, encoder_of
 from sgan_lightning.models.conditioning import Label
-from sgan_lightning.models.latents import Latents
+from sgan_lightning.models.latents import Latents, Sample, sample_latents
 from sgan_lightning.models.model import AnyModel, Model, load, render
 from sgan_lightning.models.space import check_seeds
 from sgan_lightning.nn import full_precision
@@ -39,11 +39,14 @@ Images: TypeAlias = str | Path | Tensor  # an image file, a SOURCE, or uint8 [N,
 Verdict: TypeAlias = Literal["own", "unclear", "other"]
 
 SPACES = ("w", "w+")
-TUNE_STEPS = 350
+ENCODER_STEPS, TUNE_STEPS = 100, 350
+STARTS = 4  # without an encoder
+POOR_LIKENESS = 0.8
 MOST_TUNED = 32  # images; each keeps its VGG-16 features in memory
+POOR = "The likeness is poor: the picture may be unlike anything that this model knows."
 
 # Attribution compares with references, which are images that the model drew.
-STARTS = 6  # a single search sometimes misses an image that the model did draw
+ATTRIBUTION_STARTS = 6  # a single search sometimes misses an image that the model did draw
 EACH = 8  # references with constant noise, and as many with random noise
 MARGIN = 2  # eight references understate the worst case
 SPREAD = 3.18  # deviations that bound 99% of new draws, given 8: t(0.99, 7) · √(1 + 1/8)
@@ -56,6 +59,14 @@ class Targets:
     is_one_file: bool = False
 
 
+def target_settings(model: Model, images: str | Path) -> DataSettings:
+    """Return the settings that read these images as the model's training images were read."""
+    saved, spec = model.about.get("config", {}).get("data"), model.spec
+    trained = preparation(upgraded(saved)) if saved else {}
+    size = {"resolution": (spec.height, spec.width), "channels": spec.channels}
+    return data_settings(trained | size | {"source": str(images), "cache": False})
+
+
 def open_targets(model: Model, images: Images) -> Targets:
     """Open the images to project, prepared as the model's training images were."""
     spec = model.spec
@@ -66,11 +77,7 @@ def open_targets(model: Model, images: Images) -> Targets:
         if not len(images):
             raise UserError("Give one or more images.")
         return Targets([str(index) for index in range(len(images))], lambda rows: images[rows].cpu())
-    saved = model.about.get("config", {}).get("data")
-    trained = preparation(upgraded(saved)) if saved else {}
-    size = {"resolution": (spec.height, spec.width), "channels": spec.channels}
-    settings = data_settings(trained | size | {"source": str(images), "cache": False})
-    path = user_path(images)
+    settings, path = target_settings(model, images), user_path(images)
     if not path.is_dir() and (path.suffix.lower() in SUFFIXES or not is_source(str(images))):
         pixels = read_image(path, spec, settings)[None]
         return Targets([path.name], lambda rows: pixels[rows], is_one_file=True)
@@ -96,6 +103,7 @@ class Projection:
         pixels: The reconstruction, which is exactly `render(model, latent)[0]`.
         psnr: The PSNR in dB between the target and the reconstruction.
         lpips: The LPIPS distance between them.
+        likeness: How far the two show the same thing to VGG-16, up to 1.
         verdict: With `attribute`, whether the model made the image: own, unclear or other.
     """
 
@@ -106,7 +114,13 @@ class Projection:
     pixels: Tensor = field(repr=False)
     psnr: float
     lpips: float
+    likeness: float
     verdict: Verdict | None = None
+
+    @property
+    def warning(self) -> str | None:
+        """What to tell the user if the likeness is poor, or else None."""
+        return None if self.likeness >= POOR_LIKENESS else POOR
 
     @property
     def label(self) -> str | None:
@@ -153,13 +167,25 @@ def project(model: AnyModel, images: Images, **options: Any) -> list[Projection]
     return list(projector.project(open_targets(projector.model, images)))
 
 
+def encode(model: AnyModel, images: Images, label: Label = None) -> Latents | None:
+    """Return the encoder's answers alone, or None if the model has no encoder. It needs no VGG-16."""
+    if (encoder := encoder_of(model := load(model))) is None:
+        return None
+    targets = open_targets(model, images)
+    return encoded(
+        model, encoder, to_float(targets.read([*range(len(targets.names))])).to(model.device), label
+    )
+
+
 @dataclass
 class Projector:
     """Finds the latents behind images.
 
     Args:
         space: `w` finds one vector for all layers, which edits best. `w+`, one for each, fits closer.
-        steps: How many steps the search takes. The default is 4 × the image's side, from 300 to 1,000.
+            The default is `w+` if the model has an encoder, unless you tune or attribute.
+        steps: How many steps the search takes; 0 gives its start. The default is 100 with an encoder, and
+            otherwise 4 × the image's side, from 300 to 1,000.
         label: The images' class. By default each gets the one that it resembles.
         fit_noise: Fit the noise maps too, rather than keep the model's own.
         seed: The seed of the samples that the search starts from.
@@ -171,7 +197,7 @@ class Projector:
     """
 
     model: Model
-    space: str = "w"
+    space: str | None = None
     steps: int | None = None
     label: Label = None
     fit_noise: bool = True
@@ -192,14 +218,17 @@ class Projector:
         self.model.resolve_label(self.label)
         check_seeds([self.seed])
         self.tune_steps = self.tune_steps or TUNE_STEPS * self.tune
-        if self.space not in SPACES:
+        if self.space is not None and self.space not in SPACES:
             raise UserError(f"There is no space '{self.space}'. {suggest(self.space, SPACES)}")
-        usual = min(max(4 * self.model.spec.resolution, 300), 1000)
-        self.search_steps = usual if self.steps is None else self.steps
-        if self.search_steps < 1 or self.tune_steps < 0:
-            raise UserError("The search takes 1 step or more, and tuning 0 or more.")
-        if self.attribute and (self.space != "w" or self.tune_steps):
+        if min(self.steps or 0, self.tune_steps) < 0:
+            raise UserError("The search and the tuning take 0 steps or more.")
+        if self.attribute and (self.space == "w+" or self.tune_steps):
             raise UserError("Attribution needs plain W: W+ and tuning can draw what the model never could.")
+        # Attribution needs long searches from several starts, so it does without an encoder.
+        self.encoder = None if self.attribute else encoder_of(self.model)
+        self.space = self.space or ("w+" if self.encoder and not self.tune_steps else "w")
+        usual = ENCODER_STEPS if self.encoder else min(max(4 * self.model.spec.resolution, 300), 1000)
+        self.search_steps = usual if self.steps is None else self.steps
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -212,16 +241,21 @@ class Projector:
             "fit_noise": self.fit_noise,
             "seed": self.seed,
             "tune_steps": self.tune_steps,
-        } | ({"starts": STARTS} if self.attribute else {})
+        } | ({"starts": ATTRIBUTION_STARTS} if self.attribute else {})
 
     @cached_property
     def lpips(self) -> LPIPS:
         return LPIPS(vgg_weights(self.weights)).to(self.model.device)
 
     @cached_property
-    def prior(self) -> Prior:
-        # Drawing a candidate for each step costs less than a third of one image's search.
-        return Prior(self.model, self.label, self.seed, self.search_steps, self.progress)
+    def prior(self) -> Sample:
+        return sample_latents(self.model, PRIOR_SAMPLES, self.label, self.seed)
+
+    @cached_property
+    def neighbours(self) -> Neighbours:
+        classes = self.model.spec.num_classes if self.label is None and self.model.label_sample is None else 1
+        count = max(self.search_steps // 4, 8 * classes, 32)
+        return Neighbours(self.model, self.lpips, self.prior.latents[:count], self.progress)
 
     @cached_property
     def thresholds(self) -> Thresholds:
@@ -237,9 +271,11 @@ class Projector:
         model = tuned or self.model
         latent = replace(latent, model=model.fingerprint)
         pixels = render(model, latent)[0]
+        loss, drawn = self._loss(target[None]), to_float(pixels[None]).to(model.device)
         with full_precision():
-            distance = float(self._loss(target[None]).lpips(to_float(pixels[None]).to(model.device)))
-        return Projection(name, model, latent, target, pixels, psnr(pixels, target), distance)
+            distance = float(loss.lpips(drawn))
+            likeness = float(content(self.lpips, torch.cat([drawn, loss.targets])).prod(0).sum())
+        return Projection(name, model, latent, target, pixels, psnr(pixels, target), distance, likeness)
 
     def judged(self, found: Projection) -> Projection:
         return replace(found, verdict=self.thresholds.verdict(found.lpips)) if self.attribute else found
@@ -258,7 +294,7 @@ class Projector:
             pivots = list(found)
             pairs = [(each.latent, self._loss(each.target[None])) for each in pivots]
             with self.progress("Tuning", self.tune_steps * len(pivots), "steps") as advance:
-                tuned = tune_model(self.prior, pairs, self.tune_steps, advance)
+                tuned = tune_model(self.model, self.prior, pairs, self.tune_steps, advance)
             found = (self.measured(each.name, each.latent, each.target, tuned) for each in pivots)
         return map(self.judged, found)
 
@@ -267,16 +303,20 @@ class Projector:
 
     def _search(self, targets: Targets, rows: Sequence[int], description: str) -> Iterator[Projection]:
         size = min(max(512 // self.model.spec.resolution, 1), 16)  # what VGG-16's gradients leave room for
-        tries = STARTS if self.attribute else 1
+        tries = ATTRIBUTION_STARTS if self.attribute else 1 if self.encoder else STARTS
         options = {"per_layer": self.space == "w+", "fit_noise": self.fit_noise}
         total = (self.search_steps + (tries - 1) * rough_steps(self.search_steps)) * len(rows)
         with ExitStack() as stack:
             for first in range(0, len(rows), size):
                 pixels = targets.read(batch := list(rows[first : first + size]))
                 loss = self._loss(pixels)
-                starts = self.prior.starts(loss.targets, tries)
+                if self.encoder:
+                    starts = [encoded(self.model, self.encoder, loss.targets, self.label)]
+                else:
+                    starts = self.neighbours.starts(loss.targets, tries)
                 if not first:  # only now, because finding the first starts shows progress of its own
                     advance = stack.enter_context(self.progress(description, total, "steps"))
-                latents = search(self.prior, loss, starts, self.search_steps, advance, **options)
+                steps, deviation = self.search_steps, self.prior.deviation
+                latents = search(self.model, loss, deviation, starts, steps, advance, **options)
                 for index, row in enumerate(batch):
                     yield self.measured(targets.names[row], latents[index], pixels[index])

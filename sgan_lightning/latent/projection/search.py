@@ -3,29 +3,29 @@
 import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from functools import cached_property, partial
+from functools import cached_property
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from sgan_lightning.evaluation.lpips import LPIPS, SMALLEST_SIDE
-from sgan_lightning.images import to_float
-from sgan_lightning.models.conditioning import Label
-from sgan_lightning.models.latents import Latents, sample_latents
-from sgan_lightning.models.model import Model, render_batches
+from sgan_lightning.evaluation.lpips import LPIPS, resized
+from sgan_lightning.latent.projection.lbfgs import minimize
+from sgan_lightning.models.latents import Latents, Sample
+from sgan_lightning.models.layers import NoiseMaps
+from sgan_lightning.models.model import Model
 
 Advance = Callable[[int], object]  # is told how many more steps or images are done
 Progress = Callable[[str, int, str], AbstractContextManager[Advance]]  # like `console.progress`
 
-PRIOR_SAMPLES = 4096
-THUMBNAIL = 32
 LARGEST_SIDE = 256  # VGG-16 learnt from images of about this size
 RAMP_UP, RAMP_DOWN = 0.05, 0.25  # shares of the steps
-ROUGH_STEPS = 150
+ROUGH_STEPS = 50
 # VGG-16 costs several times the generator at 256 px, so most of its steps see a quarter of the pixels.
 QUICK_SIDE, QUICK_SHARE = 128, 0.75
-ROUGH_RATE, FINE_RATE = 0.2, 0.1  # in deviations of W
+FINE_RATE = 0.1  # in deviations of W
+# Below these root mean square errors, 20 and 34 dB, the rates of w and of the noise fall in proportion.
+LOOSE_FIT, NOISY_FIT = 0.2, 0.04
 NOISE_WEIGHT = 0.01
 # The noise's rate times its steps. Thin lines pass for white noise, so with more room they get drawn in it.
 NOISE_TRAVEL = 3
@@ -53,52 +53,12 @@ class ProjectionLoss:
         return self._features(self.targets)
 
     def _features(self, images: Tensor) -> list[Tensor]:
-        sides = images.shape[2:]
-        scale = max(min(self.side / max(sides), 1), SMALLEST_SIDE / min(sides))
-        if scale != 1:
-            images = F.interpolate(images, [round(side * scale) for side in sides], mode="area")
-        return self.network.features(images)
+        return self.network.features(resized(images, self.side))
 
     def _clipped(self, images: Tensor) -> Tensor:
         """Clip overshoot where the target is pure black or white, since saving would clip it too."""
         beyond = (self.targets.abs() == 1) & (images * self.targets > 1)
         return torch.where(beyond, self.targets, images)
-
-
-class Prior:
-    """Samples of W, which give the search its scale and its start, and a projected image its class."""
-
-    def __init__(self, model: Model, label: Label, seed: int, candidates: int, progress: Progress) -> None:
-        self.model, self.label, self.generator = model, label, model.style_generator("projection")
-        self.sample, self.progress = sample_latents(model, PRIOR_SAMPLES, label, seed), progress
-        self.w, self.labels = self.sample.codes.to(model.device), self.sample.latents.labels
-        self.candidates = self.sample.latents[:candidates]  # these are drawn, as possible starts
-
-    @torch.no_grad()
-    def starts(self, targets: Tensor, count: int) -> list[Tensor]:
-        """Return up to `count` starts [N, w_dim]: the generator's own guess, then the nearest samples."""
-        encoded = self.generator.encode(targets, self.labels[: len(targets)] * (self.label is not None))
-        found = [] if encoded is None else [encoded.clone()]
-        if len(found) < count:
-            order = torch.cdist(_thumbnails(targets), self._drawn).argsort(1)
-            found += [self.w[nearest] for nearest in order.T[: count - len(found)]]
-        return found
-
-    def labels_near(self, w: Tensor) -> Tensor:
-        return self.labels[torch.cdist(w, self.w).argmin(1)]
-
-    @cached_property
-    def _drawn(self) -> Tensor:
-        thumbnails = []
-        with self.progress("Looking for a start", len(self.candidates), "images") as advance:
-            for pixels in render_batches(self.model, self.candidates):
-                thumbnails.append(_thumbnails(to_float(pixels)))
-                advance(len(pixels))
-        return torch.cat(thumbnails)
-
-
-def _thumbnails(images: Tensor) -> Tensor:
-    return F.adaptive_avg_pool2d(images.cpu(), THUMBNAIL).flatten(1)
 
 
 def optimize(
@@ -132,60 +92,84 @@ def _ramp(t: float) -> float:
 
 
 def rough_steps(steps: int) -> int:
-    return min(steps // 2, ROUGH_STEPS)
+    return min(steps * 2 // 5, ROUGH_STEPS)
 
 
 def search(
-    prior: Prior,
+    model: Model,
     loss: ProjectionLoss,
-    starts: list[Tensor],
+    deviation: float,
+    starts: list[Latents],
     steps: int,
     advance: Advance,
     *,
     per_layer: bool,
     fit_noise: bool,
 ) -> Latents:
-    """Fit one w by pixels alone from each start. Then fit the best of them, and the noise, by LPIPS too."""
-    model, generator, deviation = prior.model, prior.generator, prior.sample.deviation
-    fine_steps = steps - rough_steps(steps)
-
-    def rough(w: Tensor, _step: int) -> Tensor:
-        return loss.pixels(model.synthesize(generator.broadcast(w)))
-
-    for w in starts:
-        optimize(model, [([w], ROUGH_RATE * deviation)], partial(rough, w), rough_steps(steps), advance)
-    best = torch.stack([rough(w, 0) for w in starts]).argmin(0)
-    w = torch.stack(starts)[best, range(len(best))]
-
-    rows = w[:, None].repeat(1, generator.num_ws if per_layer else 1, 1)
-    names = generator.noise_rows if fit_noise else {}
-    maps = {name: generator.get_buffer(name).repeat(len(w), 1, 1, 1) for name in names}
+    """Fit the pixels alone from each start. Then fit the best of them, and the noise, by LPIPS too."""
+    generator = model.style_generator("projection")
+    count, fine_steps = len(loss.targets), steps - rough_steps(steps)
     quick = ProjectionLoss(loss.network, loss.targets, QUICK_SIDE)
 
+    def draw(rows: Tensor, maps: NoiseMaps | None = None) -> Tensor:
+        return model.synthesize(rows.expand(-1, generator.num_ws, -1), maps=maps)
+
+    def fit_pixels(start: Tensor) -> Tensor:
+        def moved(x: Tensor) -> Tensor:
+            moves = deviation * x.unflatten(1, (-1, generator.w_dim))  # one for all rows, then each row's own
+            return start + moves[:, :1] + moves[:, 1:] if per_layer else start + moves
+
+        def errors(x: Tensor) -> Tensor:
+            advance(count)
+            return loss.pixels(draw(moved(x)))
+
+        still = start.new_zeros(count, (1 + generator.num_ws * per_layer) * generator.w_dim)
+        with model.gradient_precision():
+            return moved(minimize(errors, still, rough_steps(steps)))
+
+    fitted = [fit_pixels(each.inputs if per_layer else each.codes[:, None]) for each in starts]
+    scores = [quick(draw(each)) for each in fitted] if len(starts) > 1 else [loss.targets.new_zeros(count)]
+    best = torch.stack(scores).argmin(0), torch.arange(count)
+    rows, labels = torch.stack(fitted)[best], torch.stack([each.labels for each in starts])[best]
+
+    # Adam's steps have one size however small the error, so they would shake a close fit off its answer.
+    error = loss.pixels(draw(rows)).sqrt()[:, None, None]
+    reach, noise_reach = deviation * (error / LOOSE_FIT).clamp(max=1), (error / NOISY_FIT).clamp(max=1)
+    own = {name: generator.get_buffer(name) for name in generator.noise_rows if fit_noise and steps}
+    moves, shifts = torch.zeros_like(rows), [rows.new_zeros(count, *each.shape) for each in own.values()]
+
+    def found() -> tuple[Tensor, dict[str, Tensor]]:
+        maps = {name: (own[name] + noise_reach * x)[:, None] for name, x in zip(own, shifts, strict=True)}
+        return rows + reach * moves, maps
+
     def fine(step: int) -> Tensor:
-        images = model.synthesize(rows.expand(-1, generator.num_ws, -1), maps=maps)
-        errors = (quick if step < QUICK_SHARE * fine_steps else loss)(images)
+        ws, maps = found()
+        errors = (quick if step < QUICK_SHARE * fine_steps else loss)(draw(ws, maps))
         return errors + NOISE_WEIGHT * sum(map(noise_penalty, maps.values()))
 
-    noise_rate = min(NOISE_TRAVEL / fine_steps, FINE_RATE)
-    groups = [([rows], FINE_RATE * deviation), ([*maps.values()], noise_rate)]
-    optimize(model, groups, fine, fine_steps, advance)
-    ws = rows.expand(-1, generator.num_ws, -1).contiguous()
-    return Latents(ws=ws, labels=prior.labels_near(ws.mean(1)), noise=maps, model=model.fingerprint)
+    noise_rate = min(NOISE_TRAVEL / max(fine_steps, 1), FINE_RATE)
+    optimize(model, [([moves], FINE_RATE), (shifts, noise_rate)], fine, fine_steps, advance)
+    ws, maps = found()
+    ws = ws.expand(-1, generator.num_ws, -1).contiguous()
+    return Latents(ws=ws, labels=labels, noise=maps, model=model.fingerprint)
 
 
 def tune_model(
-    prior: Prior, pivots: Sequence[tuple[Latents, ProjectionLoss]], steps: int, advance: Advance
+    original: Model,
+    prior: Sample,
+    pivots: Sequence[tuple[Latents, ProjectionLoss]],
+    steps: int,
+    advance: Advance,
 ) -> Model:
     """Train a copy of the model to draw each target from its latent, for `steps` each. W stays as it is."""
-    original, model = prior.model, prior.model.copy()
+    model, w = original.copy(), prior.codes.to(original.device)
     model.about.pop("scores", None)
     model.about.setdefault("tuned_from", original.fingerprint)
 
     def errors(step: int) -> Tensor:
         latent, loss = pivots[step % len(pivots)]
         # Halfway to a random sample, the picture should stay as it was.
-        nearby = latent.inputs.lerp(prior.w[step % len(prior.w)], 0.5)
+        nearby = latent.inputs.lerp(w[step % len(w)], 0.5)
         with torch.no_grad():
             before = original.synthesize(nearby)
         drift = F.mse_loss(model.synthesize(nearby), before)
