@@ -78,7 +78,7 @@ def time_editing(model: Model) -> None:
     next(steps), project(steps=1), prompt()  # start-up
     print("\n| Work | Seconds |\n|---|---|")
     print(f"| `drag`, a step | {seconds(partial(next, steps), STEPS) / STEPS:.3g} |")
-    print(f"| `project`, {STEPS} steps, half with VGG-16 | {seconds(partial(project, steps=STEPS)):.3g} |")
+    print(f"| `project`, {STEPS} steps, 12 with VGG-16 | {seconds(partial(project, steps=STEPS)):.3g} |")
     print(f"| `directions --method text` | {seconds(prompt):.3g} |")
 
 
