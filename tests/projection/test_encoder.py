@@ -32,7 +32,11 @@ def add_encoder(model, folder, *changes):
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     torch.manual_seed(0)
-    return add_encoder(make_model("xl"), tmp_path_factory.mktemp("encoder"), "variant.samples=400")
+    model = make_model("conditional")
+    model.generator.mapping.fc0.weight.data[:, : model.generator.z_dim] /= (
+        5  # so that its classes look different
+    )
+    return add_encoder(model, tmp_path_factory.mktemp("encoder"), "variant.samples=400")
 
 
 def assert_same_model(before, after):
@@ -96,7 +100,7 @@ def test_it_learns_from_real_images_and_resumes_exactly_without_the_model(tmp_pa
 
 def test_it_fine_tunes_as_the_original_would(run):
     tuned = preview(f"train.init_from={run.path}")
-    assert (tuned.plugin("variant")[0], tuned.plugin("discriminator")[0]) == ("stylegan-xl", "projected")
+    assert (tuned.plugin("variant")[0], tuned.plugin("discriminator")[0]) == ("stylegan2-ada", "stylegan2")
 
 
 @pytest.mark.parametrize(

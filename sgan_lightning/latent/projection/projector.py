@@ -28,7 +28,14 @@ from sgan_lightning.latent.projection.search import (
     search,
     tune_model,
 )
-from sgan_lightning.latent.projection.starts import PRIOR_SAMPLES, Neighbours, content, encoded, encoder_of
+from sgan_lightning.latent.projection.starts import (
+    PRIOR_SAMPLES,
+    Neighbours,
+    content,
+    encoded,
+    encoder_of,
+    labels_near,
+)
 from sgan_lightning.models.conditioning import Label
 from sgan_lightning.models.latents import Latents, Sample, sample_latents
 from sgan_lightning.models.model import AnyModel, Model, load, render
@@ -41,6 +48,7 @@ Verdict: TypeAlias = Literal["own", "unclear", "other"]
 SPACES = ("w", "w+")
 ENCODER_STEPS, TUNE_STEPS = 100, 350
 STARTS = 4  # without an encoder
+CLOSE_PSNR = 30
 POOR_LIKENESS = 0.8
 MOST_TUNED = 32  # images; each keeps its VGG-16 features in memory
 POOR = "The likeness is poor: the picture may be unlike anything that this model knows."
@@ -319,4 +327,8 @@ class Projector:
                 steps, deviation = self.search_steps, self.prior.deviation
                 latents = search(self.model, loss, deviation, starts, steps, advance, **options)
                 for index, row in enumerate(batch):
-                    yield self.measured(targets.names[row], latents[index], pixels[index])
+                    found = self.measured(targets.names[row], latents[index], pixels[index])
+                    if found.psnr > CLOSE_PSNR:  # its place in W then says more than its start's class
+                        labels = labels_near(self.prior, found.latent.inputs)
+                        found = replace(found, latent=replace(found.latent, labels=labels))
+                    yield found

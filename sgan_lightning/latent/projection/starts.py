@@ -14,7 +14,7 @@ from sgan_lightning.images import to_float
 from sgan_lightning.interfaces import Encoder
 from sgan_lightning.latent.projection.search import Progress
 from sgan_lightning.models.conditioning import Label
-from sgan_lightning.models.latents import Latents, sample_latents
+from sgan_lightning.models.latents import Latents, Sample, sample_latents
 from sgan_lightning.models.model import Model, render_batches
 
 PRIOR_SAMPLES = 4096
@@ -39,12 +39,16 @@ def encoded(model: Model, encoder: Encoder, targets: Tensor, label: Label = None
     if model.spec.classes and model.label_sample is None:
         labels = F.one_hot(labels.argmax(1), model.spec.num_classes).to(ws)
     else:  # label vectors are no classes, so each takes that of the nearest sample in W
-        sample = sample_latents(model, PRIOR_SAMPLES if model.spec.classes else 1)
-        labels = sample.latents.labels[torch.cdist(ws.mean(1).cpu(), sample.codes).argmin(1)]
+        labels = labels_near(sample_latents(model, PRIOR_SAMPLES if model.spec.classes else 1), ws)
     if label is not None:
         guessed, labels = labels, model.labels(range(len(ws)), label)
         ws = ws + (model.w_centre(labels, "class") - model.w_centre(guessed, "class")).unsqueeze(-2)
     return Latents(ws=ws, labels=labels, model=model.fingerprint)
+
+
+def labels_near(prior: Sample, ws: Tensor) -> Tensor:
+    """Return the labels of the samples that are nearest in W."""
+    return prior.latents.labels[torch.cdist(ws.mean(1).cpu(), prior.codes).argmin(1)]
 
 
 def content(lpips: LPIPS, images: Tensor) -> Tensor:
