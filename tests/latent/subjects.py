@@ -1,6 +1,9 @@
 """Tiny untrained models of every kind."""
 
+import imageio_ffmpeg
+import numpy as np
 import torch
+from PIL import Image
 
 from formats.assembling import small_generator
 from sgan_lightning.interfaces import ImageSpec, Stage
@@ -37,3 +40,16 @@ def make_model(kind="stylegan2"):
 def assert_same_pixels(first, second):
     """Batches of other sizes may round the other way."""
     torch.testing.assert_close(first.int(), second.int(), rtol=0, atol=1)
+
+
+def read_frames(path):
+    """A video or a folder of frames, as integers [N, H, W, C]."""
+    if path.is_dir():
+        return np.array([np.array(Image.open(each)) for each in sorted(path.glob("*.png"))], int)
+    about, *frames = imageio_ffmpeg.read_frames(str(path))
+    return np.frombuffer(b"".join(frames), np.uint8).reshape(-1, *about["size"][::-1], 3).astype(int)
+
+
+def changes(frames):
+    """How much each frame differs from the next."""
+    return np.sqrt(np.square(np.diff(frames, axis=0)).mean((1, 2, 3)))

@@ -6,7 +6,7 @@ import pytest
 import torch
 from PIL import Image, ImageSequence
 
-from latent.subjects import KINDS, make_model
+from latent.subjects import KINDS, changes, make_model, read_frames
 from sgan_lightning import interpolate
 from sgan_lightning.errors import UserError
 from sgan_lightning.latent import latents_of
@@ -19,7 +19,8 @@ def test_a_loop_passes_through_its_keys_without_a_jolt(space):
     model = make_model("conditional")
     keys = latents_of(model, range(6), psi=0.7)
     walk = Walk(model, keys, 2, space, loop=True, psi=0.7)
-    frames = [batch[start : start + 2] for batch in walk.frames(300) for start in range(0, len(batch), 2)]
+    batches = walk.frames(np.linspace(0, 3, 300, endpoint=False))
+    frames = [batch[start : start + 2] for batch in batches for start in range(0, len(batch), 2)]
     for index in range(3):
         torch.testing.assert_close(frames[100 * index].ws, keys.ws[[index, 3 + index]], rtol=0, atol=1e-4)
     path = torch.stack([frame.ws if space == "w" else frame.z for frame in frames])
@@ -39,6 +40,58 @@ def test_every_model_walks(kind, tmp_path):
         assert np.abs(frame - expected.permute(1, 2, 0).numpy()).mean() < 2
 
 
+def test_the_picture_changes_at_an_even_speed_between_near_and_far_keys(tmp_path):
+    model = make_model()
+    a, b, c = latents_of(model, range(3)).ws
+    keys, spread = torch.stack([a, a.lerp(b, 0.2), b, c]), {}
+    for even in (False, True):
+        out = interpolate(model, keys, seconds=8, loop=False, even=even, out=tmp_path / str(even))
+        by_half_second = changes(read_frames(out)[::12])
+        spread[even] = by_half_second.std() / by_half_second.mean()
+    assert spread[True] < 0.2 < 0.4 < spread[False]
+
+
+@pytest.mark.parametrize("loop", [True, False])
+def test_a_hold_rests_on_each_seed_and_eases_away(loop, tmp_path):
+    model = make_model()
+    frames = read_frames(interpolate(model, [3, 5], hold=1, fps=10, loop=loop, out=tmp_path / "eased"))
+    assert len(frames) == (60 if loop else 40)
+    abrupt = read_frames(interpolate(model, [3, 5], hold=1, ease=0, fps=10, loop=loop, out=tmp_path / "not"))
+    for seed in model.generate([3, 5]).permute(0, 2, 3, 1).numpy():
+        assert 10 <= (np.abs(abrupt - seed).max((1, 2, 3)) <= 1).sum() <= 11
+    assert changes(frames)[10:12].sum() < changes(abrupt)[10:12].sum() / 4
+
+
+@pytest.mark.parametrize("fit", ["crop", "pad"])
+def test_a_size_keeps_shapes_and_is_the_same_in_a_video_and_a_folder(fit, tmp_path):
+    frame = torch.full([3, 32, 32], 100, dtype=torch.uint8)
+    frame[:, 12:20, 12:20] = 240
+    for name in ("a.mp4", "frames"):
+        Video(tmp_path / name, (32, 32), 10, size=(192, 96), fit=fit).write([frame] * 2)
+    video, folder = (read_frames(tmp_path / name)[0, :, :, 1] for name in ("a.mp4", "frames"))
+    side = 48 if fit == "crop" else 24
+    assert video.shape == (96, 192) and (video[48] > 170).sum() == (video[:, 96] > 170).sum() == side
+    assert video[48, 0] == pytest.approx(100 * (fit == "crop"), abs=2)
+    assert len(np.unique(folder)) > 20 and np.abs(video - folder).mean() < 2
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"size": (8000, 100)}, "from 64 to 4096 px"),
+        ({"size": (100, 100), "scale": 2}, "Give one of them"),
+        ({"fit": "stretch"}, "crop or pad"),
+        ({"hold": 1, "seconds": 4}, "no time to move"),
+        ({"ease": float("nan")}, "from 0 to 1"),
+        ({"pulse": 2}, "--audio"),
+    ],
+)
+def test_a_wrong_option_is_named(options, cause, tmp_path):
+    with pytest.raises(UserError, match=cause):
+        interpolate(make_model(), out=tmp_path / "a.mp4", **options)
+    assert not list(tmp_path.iterdir())
+
+
 def test_a_gif_loops_and_lasts_as_long_as_asked(tmp_path):
     gif = Image.open(
         interpolate(make_model(), out=tmp_path / "a.GIF", seconds=1, fps=30, grid=(3, 2), scale=2)
@@ -55,7 +108,7 @@ def test_an_mp4_is_what_players_take(tmp_path):
     about, *frames = imageio_ffmpeg.read_frames(str(path))
     assert (about["codec"], about["size"], about["fps"], len(frames)) == ("h264", (72, 66), 10, 5)
     assert about["pix_fmt"].startswith("yuv420p")
-    assert np.abs(np.frombuffer(frames[0], np.uint8)[:3] - colour.int().numpy()).max() <= 3
+    assert np.abs(np.frombuffer(frames[0], np.uint8).reshape(-1, 3) - colour.int().numpy()).max() <= 3
     assert path.read_bytes().index(b"moov") < path.read_bytes().index(b"mdat")
 
 
