@@ -22,9 +22,11 @@ def parse_shift(text: str) -> tuple[float, float]:
     return x, y
 
 
-def parse_grid(text: str) -> tuple[int, int]:
+def parse_pair(text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
     if not (match := re.fullmatch(r"(\d{1,4})[x×](\d{1,4})", text.strip().lower())):
-        raise UserError(f"'{text}' is not a grid. Write its columns and rows like 4x2.")
+        raise UserError(f"'{text}' is not a grid or a size. Write them like 4x2 and 1920x1080, across first.")
     return int(match[1]), int(match[2])
 
 
@@ -122,13 +124,28 @@ def interpolate(
         Option(*SEEDS, metavar="LIST", help=f"Stop at these {POINTS}.", show_default="4 a cell"),
     ] = None,
     space: Annotated[str | None, Option(help="Walk in z or w.", show_default="w if there is one")] = None,
-    seconds: Annotated[float | None, Option(help="The video's length.", show_default="2 a stop")] = None,
+    seconds: Annotated[
+        float | None, Option(help="The video's length.", show_default="2 a stop, or the sound's")
+    ] = None,
     fps: options.FpsOption = 25,
     grid: Annotated[
-        str, Option(metavar="COLUMNSxROWS", callback=parse_grid, help="Share the stops among several walks.")
+        str, Option(metavar="COLUMNSxROWS", callback=parse_pair, help="Share the stops among several walks.")
     ] = "1x1",
     loop: Annotated[bool, Option(help="Return to the start.")] = True,
+    even: Annotated[bool, Option(help="Change the picture at an even speed.")] = True,
+    hold: Annotated[float, Option(help="Rest at each stop for this many seconds.")] = 0,
+    ease: Annotated[
+        float | None, Option(help="Slow down at each stop, from 0 to 1.", show_default="1 with a hold")
+    ] = None,
+    audio: Annotated[Path | None, Option(help="A sound or video file, whose sound to follow.")] = None,
+    pulse: Annotated[float, Option(help="How strongly beats move the picture.")] = 1,
+    pace: Annotated[float, Option(help="How strongly loudness sets the speed.")] = 1,
+    bands: Annotated[float, Option(help="How strongly bass moves coarse layers, and treble fine ones.")] = 1,
     scale: options.ScaleOption = 1,
+    size: Annotated[
+        str | None, Option(metavar="WIDTHxHEIGHT", callback=parse_pair, help="Resample to this size.")
+    ] = None,
+    fit: Annotated[str, Option(metavar="crop|pad", help="How to reach a size of another shape.")] = "crop",
     label: options.ClassOption = None,
     psi: options.PsiOption = 1,
     noise: options.NoiseOption = "const",
@@ -136,7 +153,7 @@ def interpolate(
     precision: options.PrecisionOption = "auto",
     device: options.DeviceOption = "auto",
 ) -> None:
-    """Film a smooth walk through seeds or saved latents."""
+    """Film a smooth walk through seeds or saved latents, silent or to music."""
     context.params["through"] = through or None
     say(f"Wrote {sgan_lightning.interpolate(**context.params)}")
 
@@ -144,12 +161,19 @@ def interpolate(
 def export(
     context: Context,
     model: options.ModelArgument,
-    format: Annotated[str, Option(help="The format to write: safetensors, onnx, rosinality or hub.")],
-    out: Annotated[Path, Option(help="The file to write, or for hub the folder.")],
+    format: Annotated[str, Option(help="One of web, onnx, onnx-split, safetensors, hub and rosinality.")],
+    out: Annotated[Path, Option(help="The file to write, or for web, onnx-split and hub the folder.")],
     half: Annotated[bool, Option("--half", help="Store the weights as float16, in half the space.")] = False,
+    directions: Annotated[
+        list[Path] | None, Option(help="For web and onnx-split: files or folders from `sgan directions`.")
+    ] = None,
+    title: Annotated[str | None, Option(help="For web: the page's title.")] = None,
+    runtime: Annotated[
+        Path | None, Option(help="For web: a copy of onnxruntime-web, to spare a download.")
+    ] = None,
     overwrite: options.OverwriteOption = False,
 ) -> None:
-    """Write a model's generator in another format."""
+    """Write a model's generator in another format, or as a web page that runs it."""
     from sgan_lightning.models import export
 
     say(f"Wrote {export(**context.params)}")

@@ -1,7 +1,9 @@
 """Writes a MODEL in another format."""
 
 from dataclasses import replace
+from inspect import signature
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,7 +15,7 @@ from sgan_lightning.files import claiming, user_path
 from sgan_lightning.interfaces import Format, SavedNetwork, Snapshot
 from sgan_lightning.models.conditioning import without_training_labels
 from sgan_lightning.models.model import Model
-from sgan_lightning.models.reading import RUN_MODEL, locate, read_snapshot, short_name
+from sgan_lightning.models.reading import DEMO, RUN_MODEL, locate, read_snapshot, short_name
 from sgan_lightning.models.saved import save
 from sgan_lightning.nn import relative_error
 
@@ -21,24 +23,31 @@ RUN_FILES = (RUN_MODEL, "best*.safetensors", "run.json", "config.yaml", "metrics
 
 
 def export(
-    model: str | Path | Model, format: str, out: str | Path, *, half: bool = False, overwrite: bool = False
+    model: str | Path | Model,
+    format: str,
+    out: str | Path,
+    *,
+    half: bool = False,
+    overwrite: bool = False,
+    **options: Any,
 ) -> Path:
     """Write a model's averaged generator in another format, and return the path.
 
     Args:
         model: A MODEL, or a loaded one.
-        format: One of safetensors, hub, onnx and rosinality, or the name of a plugin's format.
-        out: The file to write, or for hub the folder.
+        format: One of safetensors, hub, onnx, onnx-split, web and rosinality, or a plugin's format.
+        out: The file to write, or for hub, onnx-split and web the folder.
         half: Store the large weights as float16, which halves the file. They open as float32 again.
         overwrite: Replace what is at `out`.
+        **options: The format's own. onnx-split and web take `directions`: those, their files or folders
+            of them. web also takes a `title`, and as `runtime` a local copy of ONNX Runtime Web.
     """
-    writer, out = _writer(format), user_path(out)
-    if half and format not in ("safetensors", "hub"):
-        raise UserError(f"Only safetensors and hub can hold half-precision weights, and {format} cannot.")
+    is_native, out = format in ("safetensors", "hub"), user_path(out)
+    writer = _writer(format, options | {"half": half and not is_native})
     source = None if isinstance(model, Model) else locate(model)
     _check_place(out, source, overwrite)
     with claiming([out / RUN_MODEL if format == "hub" or out.is_dir() else out], overwrite):
-        writer.write(_snapshot(model, half), out)
+        writer.write(_snapshot(model, half and is_native), out)
     return out
 
 
@@ -52,17 +61,29 @@ def _snapshot(model: str | Path | Model, half: bool) -> Snapshot:
         model = Model.from_snapshot(snapshot, "cpu")
 
     def stored(saved: SavedNetwork) -> SavedNetwork:
-        return replace(saved, state={name: _halved(x) for name, x in saved.state.items()}) if half else saved
+        return replace(saved, state={name: halved(x) for name, x in saved.state.items()}) if half else saved
 
     about = public_record(without_training_labels(about | model.about))
     others = {name: stored(saved) for name, saved in model.networks.items()}
     return Snapshot(model.spec, stored(save(model.generator)), about=about, exported=True, networks=others)
 
 
-def _halved(value: Tensor) -> Tensor:
+def halved(value: Tensor) -> Tensor:
     """Convert to float16, unless the tensor is too small to matter or outside float16's range."""
     worthwhile = value.dtype == torch.float32 and value.numel() >= 2048
     return value.half() if worthwhile and relative_error(value.half(), value) < 1e-3 else value
+
+
+def licences_of(about: dict[str, Any]) -> list[str]:
+    """List the terms of a model, then those of the one it was fine-tuned from, and so on."""
+    inherited = licences_of(about["origin"]) if "origin" in about else []
+    return list(dict.fromkeys([*([str(about["licence"])] if "licence" in about else []), *inherited]))
+
+
+def credits_of(about: dict[str, Any]) -> dict[str, bytes]:
+    """Return the files that a folder must hold to give credit: the demo's, if this model comes from it."""
+    is_owed = any("CREDITS.txt of sgan-lightning's demo" in licence for licence in licences_of(about))
+    return {"CREDITS.txt": DEMO.with_name("CREDITS.txt").read_bytes()} if is_owed else {}
 
 
 def _check_place(out: Path, source: Path | None, overwrite: bool) -> None:
@@ -79,10 +100,14 @@ def _check_place(out: Path, source: Path | None, overwrite: bool) -> None:
         raise UserError(f"{out} already exists. Choose another place, or give --overwrite.")
 
 
-def _writer(name: str) -> Format:
+def _writer(name: str, options: dict[str, Any]) -> Format:
+    """Build a format. Its constructor says which options it takes."""
     names = registry.names("formats")
     if name in names and (cls := registry.load("formats", name)).write is not Format.write:
-        return cls()
+        given = {key: value for key, value in options.items() if value}
+        if unknown := sorted(given.keys() - signature(cls).parameters.keys()):
+            raise UserError(f"The format {name} takes no --{unknown[0]}.")
+        return cls(**given)
     raise UserError(f"Models cannot be exported as '{name}'. {suggest(name, filter(_can_write, names))}")
 
 

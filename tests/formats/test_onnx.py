@@ -6,10 +6,11 @@ import torch
 
 from conformance import assert_matches
 from formats.assembling import small_generator
-from sgan_lightning import registry
+from sgan_lightning import edit, registry
 from sgan_lightning.config import schema
 from sgan_lightning.errors import UserError
 from sgan_lightning.interfaces import ImageSpec, StyleGenerator
+from sgan_lightning.latent import Direction
 from sgan_lightning.models import Model, export
 from sgan_plugins.formats import onnx
 
@@ -74,3 +75,16 @@ def test_the_manuals_example_runs_on_a_conditional_model(tmp_path, monkeypatch):
     exec(page.partition("```python\n")[2].partition("```")[0], names := {})
     expected = model.forward(model.latents([0]), model.labels([0], 0), psi=0.7)
     assert_matches(torch.from_numpy(names["image"]), expected)
+
+
+def test_the_manuals_application_steers_a_split_model_of_half_the_size(tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs" / "models-and-formats.md").read_text(encoding="utf-8")
+    monkeypatch.chdir(tmp_path)
+    model = Model(small_generator(("cat", "dog"), channel_base=512, channel_max=64), {"config": {}})
+    direction = Direction(name="smile", vector=torch.randn(8), layers=[1, 2], model=model.fingerprint)
+    folder = export(model, "onnx-split", "pets", half=True, directions=direction.save("smile.npz"))
+    weights = sum(each.numel() for each in model.generator.parameters())
+    assert (folder / "synthesis.onnx").stat().st_size < 2.5 * weights
+    exec(page.split("```python\n")[2].partition("```")[0], names := {})
+    expected = model.synthesize(edit(model, direction, [0], 2, label={"cat": 3, "dog": 1}, psi=0.7).ws)
+    assert (torch.from_numpy(names["image"]) - expected).abs().max() < 2 / 127.5

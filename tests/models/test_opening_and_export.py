@@ -14,6 +14,7 @@ from sgan_lightning.errors import UserError
 from sgan_lightning.files import claiming
 from sgan_lightning.interfaces import ImageSpec
 from sgan_lightning.models import Model, export, has_label_vectors, is_model, load, reading
+from sgan_lightning.models.exporting import credits_of
 from sgan_plugins.architectures.stylegan2.generator import StyleGAN2Generator
 
 
@@ -163,8 +164,8 @@ def test_half_precision_halves_the_file_and_opens_as_float32(tmp_path):
     opened = load(half, "cpu")
     assert {each.dtype for each in opened.generator.parameters()} == {torch.float32}
     assert (opened.generate(range(4)).int() - model.generate(range(4)).int()).abs().max() <= 1
-    with pytest.raises(UserError, match="onnx cannot"):
-        export(model, "onnx", tmp_path / "a.onnx", half=True)
+    with pytest.raises(UserError, match="rosinality takes no --half"):
+        export(model, "rosinality", tmp_path / "a.pt", half=True)
 
 
 def test_demo_is_the_bundled_model_unless_the_user_has_one_of_that_name(model, tmp_path, monkeypatch, capsys):
@@ -200,3 +201,7 @@ def test_the_bundled_model_is_small_credited_and_draws_each_class(tmp_path, monk
     assert pixels.shape == (2, 3, 256, 256) and (pixels[0] - pixels[1]).abs().mean() > 10
     assert reading.DEMO.stat().st_size < 8e6
     assert "CC-BY" in reading.DEMO.with_name("CREDITS.txt").read_text(encoding="utf-8")
+    assert "CC BY 2.0" in str(load(export(model, "safetensors", "shared.safetensors")).about)
+    assert b"CC-BY" in credits_of({"origin": model.about})["CREDITS.txt"] and not credits_of(
+        {"licence": "MIT"}
+    )

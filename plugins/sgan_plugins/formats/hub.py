@@ -14,6 +14,7 @@ from sgan_lightning.errors import UserError
 from sgan_lightning.files import replacing, write_text
 from sgan_lightning.interfaces import Format, Snapshot
 from sgan_lightning.models import Model, has_label_vectors, write_grid
+from sgan_lightning.models.exporting import credits_of, licences_of
 from sgan_lightning.models.limits import damage_reported
 from sgan_lightning.models.native import SafetensorsFormat, header_of
 from sgan_lightning.models.reading import RUN_MODEL
@@ -40,6 +41,7 @@ class HubFormat(Format):
         with damage_reported("The model's record of its training"):
             card = model_card(snapshot, model.fingerprint)
         texts = {"README.md": card, "config.json": json.dumps(header_of(snapshot), indent=2) + "\n"}
+        texts |= {name: content.decode() for name, content in credits_of(snapshot.about).items()}
         with TemporaryDirectory() as scratch:  # so that a failure leaves an earlier export whole
             write_grid(model, scratch, range(min(max(GRID_SIDE // model.spec.resolution, 1), 8) ** 2))
             SafetensorsFormat().write(snapshot, path / RUN_MODEL)
@@ -52,7 +54,7 @@ class HubFormat(Format):
 def model_card(snapshot: Snapshot, fingerprint: str) -> str:
     spec, about = snapshot.spec, snapshot.about
     task = {} if spec.classes else {"pipeline_tag": "unconditional-image-generation"}
-    terms = {"license": "other"} if any("licence" in link for link in _lineage(about)) else {}
+    terms = {"license": "other"} if licences_of(about) else {}
     header = {"library_name": "sgan-lightning", "tags": ["gan", snapshot.generator.name], **task, **terms}
     paragraphs = [
         f"---\n{yaml.safe_dump(header)}---",
@@ -102,15 +104,14 @@ def _lineage(about: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def _origin(about: dict[str, Any]) -> Iterator[str]:
-    own, *ancestors = lineage = _lineage(about)
+    own, *ancestors = _lineage(about)
     if "converted_from" in own:
         yield f"Converted from {_code(own['converted_from'])}."
     elif "config" in own and not ancestors:
         yield "Trained from scratch."
     if ancestors:
         yield f"Fine-tuned from {', which came from '.join(_code(link['model']) for link in ancestors)}."
-    licences = dict.fromkeys(link["licence"] for link in lineage if "licence" in link)
-    for licence in licences:
+    for licence in (licences := licences_of(about)):
         yield f"These weights keep the licence of their source: {_code(licence)}"
     if not licences:
         yield "No licence is recorded. Whoever publishes them should state one that the data's terms allow."
