@@ -18,6 +18,7 @@ from sgan_lightning.console import LINE_SECONDS, console, note, say
 SHOWN = {
     "loss/generator": "G loss",
     "loss/discriminator": "D loss",
+    "loss/inversion": "encoder loss",
     "ada/p": "ADA p",
     "growth/resolution": "size",
 }

@@ -180,9 +180,10 @@ def encode(model: AnyModel, images: Images, label: Label = None) -> Latents | No
     if (encoder := encoder_of(model := load(model))) is None:
         return None
     targets = open_targets(model, images)
-    return encoded(
-        model, encoder, to_float(targets.read([*range(len(targets.names))])).to(model.device), label
-    )
+    batches = (targets.read(rows.tolist()) for rows in torch.arange(len(targets.names)).split(16))
+    parts = [encoded(model, encoder, to_float(pixels).to(model.device), label) for pixels in batches]
+    ws, labels = torch.cat([part.inputs for part in parts]), torch.cat([part.labels for part in parts])
+    return Latents(ws=ws, labels=labels, model=model.fingerprint)
 
 
 @dataclass
