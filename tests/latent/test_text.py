@@ -2,12 +2,14 @@
 
 import pytest
 import torch
+import torch.nn.functional as F
 
 from latent.subjects import KINDS, make_model
 from sgan_lightning import directions, edit, load
 from sgan_lightning.errors import UserError
 from sgan_lightning.latent import latents_of, render
 from sgan_lightning.latent.discovery import text
+from sgan_lightning.models.latents import sample_latents
 
 
 class Colours:
@@ -17,14 +19,15 @@ class Colours:
     def of_text(self, prompt):
         return torch.tensor([float(name in prompt) for name in ("red", "green", "blue")], device=self.device)
 
-    def of_images(self, images):
-        return images.expand(-1, 3, -1, -1).tanh().mean((2, 3))
+    def of_patches(self, images):
+        return F.adaptive_avg_pool2d(images, 4).permute(0, 2, 3, 1) / 4
 
 
 @pytest.fixture
 def colours(monkeypatch):
     monkeypatch.setattr(text, "CLIP", Colours)
     monkeypatch.setattr(text, "STEPS", 8)
+    monkeypatch.setattr(text, "IMAGES", 8)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -41,6 +44,24 @@ def test_it_keeps_to_its_layers(colours):
     (found,) = directions(model, "text", attribute="red", against="blue", layers="fine", samples=100)
     moved = (edit(model, found, 0).ws - latents_of(model, [0]).ws).any(2)[0]
     assert moved.nonzero().flatten().tolist() == found.layers == [4, 5]
+
+
+@pytest.mark.parametrize(("shortfall", "first"), [(0.3, 2), (0.9, 0)])
+def test_the_coarse_layers_join_only_if_the_others_fall_short(shortfall, first):
+    def loss(offset, step):
+        return torch.tensor(shortfall), offset.sum()
+
+    loss.model = make_model()
+    vector, rows = text.text_direction(loss, sample_latents(loss.model, 100), None, lambda count: None)
+    assert vector.any(1).nonzero().flatten().tolist() == rows == [*range(first, 6)]
+
+
+def test_a_mask_follows_the_outline_of_what_matches():
+    image = torch.zeros(1, 3, 64, 64)
+    image[:, 0, 12:44, 20:56] = 1
+    matches = F.adaptive_avg_pool2d(image[:, 0], 7) / 10
+    assert (text._subject_masks(image, matches) > 0.5).equal(image[:, :1] == 1)
+    assert text._subject_masks(image, matches / 10).min() > 0.99
 
 
 @pytest.mark.parametrize(
@@ -63,10 +84,11 @@ def test_missing_weights_are_named():
 
 
 @pytest.mark.slow
-def test_clip_turns_a_yellow_flower_purple(shared):
-    model = load(shared / "data" / "flowers-256.safetensors", "cpu")
-    (found,) = directions(model, "text", attribute="a purple flower", against="a flower")
-    before, after = (render(model, edit(model, found, "1:buttercup", by))[0].float() for by in (0, 2))
-    petals = (before[0] > 180) & (before[2] < 80)
+def test_clip_reddens_a_white_daisy_and_keeps_its_background():
+    model = load("demo", "cpu")
+    (found,) = directions(model, "text", attribute="a red flower", against="a flower")
+    before, after = (render(model, edit(model, found, "0:daisy", by, psi=0.8))[0].float() for by in (0, 2))
+    petals, background = before.amin(0) > 130, before.amax(0) < 100
     red, green, blue = after[:, petals].mean(1)
-    assert petals.sum() > 5000 and min(red, blue) > 1.5 * green
+    assert petals.sum() > 5000 and red > 3 * green and red > 1.5 * blue
+    assert (after - before)[:, background].abs().median() < 15

@@ -200,10 +200,13 @@ def by_interfacegan(search: Search) -> Found:
 def by_text(search: Search) -> Found:
     text.check_prompts(search.attribute, search.against)
     clip = text.CLIP(text.clip_weights(search.weights), search.model.device)
-    towards = clip.of_text(str(search.attribute)) - clip.of_text(search.against or text.NEUTRAL)
-    with search.progress("Following the prompt", text.STEPS, "steps") as advance:
-        vector = text.text_direction(search.model, search.sample, clip, towards, search.rows, advance)
-    return {search.title: (vector, {"attribute": search.attribute, "against": search.against})}
+    prompt, neutral = clip.of_text(str(search.attribute)), clip.of_text(text.NEUTRAL)
+    against = clip.of_text(search.against) if search.against else neutral
+    named, latents = (against if search.against else prompt) - neutral, search.sample.latents[: text.IMAGES]
+    with search.progress("Following the prompt", text.IMAGES + text.STEPS, "steps") as advance:
+        loss = text.PromptLoss(search.model, latents, clip, prompt - against, named, advance)
+        vector, rows = text.text_direction(loss, search.sample, search.rows, advance)
+    return {search.title: (vector, {"attribute": search.attribute, "against": search.against, "rows": rows})}
 
 
 METHODS: dict[str, Callable[[Search], Found]] = {

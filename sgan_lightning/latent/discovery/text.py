@@ -1,8 +1,9 @@
 """A direction from words, by CLIP (Radford et al., 2021), much as StyleCLIP (Patashnik et al., 2021)."""
 
-import math
 from collections.abc import Sequence
 from importlib.util import find_spec
+from random import Random
+from statistics import fmean
 
 import torch
 import torch.nn.functional as F
@@ -10,15 +11,22 @@ from torch import Tensor
 
 from sgan_lightning.errors import UserError
 from sgan_lightning.evaluation.weights import Weights
-from sgan_lightning.images import to_rgb
+from sgan_lightning.images import to_float, to_rgb
 from sgan_lightning.latent.projection.search import Advance
-from sgan_lightning.models.latents import Sample
-from sgan_lightning.models.model import Model
+from sgan_lightning.models.latents import Latents, Sample
+from sgan_lightning.models.layers import layer_groups
+from sgan_lightning.models.model import Model, render_batches
 
-STEPS = 64
 NEUTRAL = "something"
 TEMPLATES = "a photo of {}.", "a close-up photo of {}.", "a picture of {}.", "{}"
-LENGTH = 3  # of a typical layer's move at strength 2, in standard deviations
+IMAGES, STEPS, BATCH = 48, 64, 2
+MOST_SHORTFALL = 0.6  # halfway through the search
+RATE = 0.1  # in standard deviations of the latents
+SIDE, CROP_SIDE, MASK_SIDE = 224, 128, 32  # a crop costs CLIP a third as much as a whole image
+BLURRIEST = 1 / 32  # the share of its resolution that the change is first seen at
+GAIN = 0.16  # how far the subject should move towards the prompt, as a cosine
+LEAST_CONTRAST = 0.04  # between the cosines of a subject and its background
+SPILL_WEIGHT, SHAPE_WEIGHT = 1.8, 0.6
 
 
 def clip_weights(local: str | None = None) -> Weights:
@@ -50,10 +58,24 @@ class CLIP:
             raise UserError(f"The prompt '{text[:40]}...' is too long for CLIP, which reads about 50 words.")
         return F.normalize(self.network.encode_text(tokens.to(self.device), normalize=True).mean(0), dim=0)
 
-    def of_images(self, images: Tensor) -> Tensor:
-        """Return the vectors [N, D] of images [N, C, H, W] in about [-1, 1]."""
-        resized = F.interpolate(to_rgb(images / 2 + 0.5, 1), (224, 224), mode="bilinear", antialias=True)
-        return self.network.encode_image((resized - self.mean) / self.std, normalize=True)
+    def of_patches(self, images: Tensor) -> Tensor:
+        """Return a vector for each 32 px patch, as [N, h, w, D], of RGB images in about [-1, 1].
+
+        As in MaskCLIP (Zhou et al., 2022), the last block keeps each patch's value, and does not mix them.
+        """
+        visual = self.network.visual
+        *blocks, last = visual.transformer.resblocks
+        patches = visual.conv1((images / 2 + 0.5 - self.mean) / self.std)
+        first, places = visual.positional_embedding[:1], visual.positional_embedding[1:]
+        places = places.T.reshape(1, -1, *visual.grid_size)
+        patches = patches + F.interpolate(places, patches.shape[2:], mode="bicubic", antialias=True)
+        first = (visual.class_embedding + first).expand(len(images), 1, -1)
+        tokens = visual.ln_pre(torch.cat([first, patches.flatten(2).mT], 1))
+        for block in blocks:
+            tokens = block(tokens)
+        weight, bias = (each.chunk(3)[2] for each in (last.attn.in_proj_weight, last.attn.in_proj_bias))
+        values = last.attn.out_proj(F.linear(last.ln_1(tokens[:, 1:]), weight, bias))
+        return F.normalize(visual.ln_post(values) @ visual.proj, dim=2).unflatten(1, patches.shape[2:])
 
 
 def check_prompts(attribute: str | None, against: str | None) -> None:
@@ -63,34 +85,120 @@ def check_prompts(attribute: str | None, against: str | None) -> None:
         raise UserError("The two prompts are the same, so no direction leads from one to the other.")
 
 
-def text_direction(
-    model: Model, sample: Sample, clip: CLIP, towards: Tensor, rows: Sequence[int] | None, advance: Advance
-) -> Tensor:
-    """Find the offset in W+, or in Z, that moves random images furthest along `towards` in CLIP's space.
+class PromptLoss:
+    """Measures how far an offset leaves random images from a prompt, and how much else it changes.
 
-    The offset is measured in the latents' own standard deviations, which keeps images realistic.
-    It follows the sum of all gradients so far, in which whatever helps only one image cancels out.
+    Only the subject, which is whatever the words `named` match, should change. Every patch of it is judged,
+    since a white flower with a red centre would otherwise pass for "a red flower".
     """
-    variances, axes = torch.linalg.eigh(sample.codes.T.cov())
-    basis = (axes * variances.clamp(min=0).sqrt()).T.to(model.device)
-    count, active = 1, 1
+
+    def __init__(
+        self, model: Model, latents: Latents, clip: CLIP, towards: Tensor, named: Tensor, advance: Advance
+    ) -> None:
+        self.model, self.clip, self.towards = model, clip, F.normalize(towards, dim=0)
+        drawn = []
+        for pixels in render_batches(model, latents):
+            images = _resized(to_float(pixels).to(model.device), SIDE)
+            patches = clip.of_patches(images)
+            masks = _subject_masks(images, patches @ named)
+            drawn.append((images, masks, _mean_over(masks, patches @ self.towards)))
+            advance(len(images))
+        images, masks, scores = map(torch.cat, zip(*drawn, strict=True))
+        kept = scores.argsort()[: len(scores) // 2].sort().values  # the others need the edit less
+        self.latents, self.images, self.masks = latents[kept.tolist()], images[kept], masks[kept]
+        self.goal = scores[kept].mean() + GAIN
+
+    def __call__(self, offset: Tensor, step: int) -> tuple[Tensor, Tensor]:
+        """Return a batch's shortfall, which starts near 1, and the penalty for its other changes."""
+        rows = [(step * BATCH + index) % len(self.images) for index in range(BATCH)]
+        model, latents, before, masks = self.model, self.latents[rows], self.images[rows], self.masks[rows]
+        moved = latents.inputs + offset
+        drawn = model.synthesize(moved) if model.has_w else model.forward(moved, latents.labels)
+        after = _resized(drawn.float(), SIDE)
+        # CLIP sees the old background, so that changing it gains nothing. It sees the change blurred at
+        # first, or a thin coloured rim would satisfy it.
+        side = round(SIDE * BLURRIEST ** max(1 - step / STEPS / 0.9, 0))
+        change = _resized(_resized(after.clamp(-1, 1) - before, side), SIDE)
+        crops = _crop(torch.cat([(before + masks * change).clamp(-1, 1), masks], 1), step)
+        scores = self.clip.of_patches(crops[:, :3]) @ self.towards
+        shortfall = _mean_over(crops[:, 3:], ((self.goal - scores) / GAIN).relu().square()).mean()
+        spilled = ((after - before).abs() * (1 - masks) + (after.abs() - 1).relu()).mean()
+        reshaped = (_edges(after) - _edges(before)).abs().mean()
+        return shortfall, SPILL_WEIGHT * spilled + SHAPE_WEIGHT * reshaped
+
+
+def text_direction(
+    loss: PromptLoss, sample: Sample, rows: Sequence[int] | None, advance: Advance
+) -> tuple[Tensor, list[int]]:
+    """Find the offset in W+, or in Z, with the least loss. Return half of it, and the rows that it moves.
+
+    It is searched for in units of the latents' own standard deviations, which keeps images realistic.
+    The coarse layers change shapes, so unless `rows` are given, they join only if the others fall short.
+    """
+    model, count, chosen = loss.model, 1, [0]
     if model.has_w:
         generator = model.style_generator("a direction in W")
-        count, active = generator.num_ws, generator.active_ws
-    allowed = basis.new_zeros(count, 1)
-    allowed[slice(None) if rows is None else list(rows)] = 1
-    offset, total = basis.new_zeros(count, len(basis)), basis.new_zeros(count, len(basis))
-    for step in range(STEPS):
-        latent = sample.latents[step]
+        count = generator.num_ws
+        chosen = list(rows or range(layer_groups(generator)["middle"].start, count))
+    variances, axes = torch.linalg.eigh(sample.codes.T.cov())
+    basis = (axes * variances.clamp(min=0).sqrt()).T.to(model.device)
+    units = basis.new_zeros(count, len(basis), requires_grad=True)
+    adam, shortfalls = torch.optim.Adam([units], betas=(0.8, 0.99)), []
+    for step in range(1, STEPS + 1):
         with torch.enable_grad(), model.gradient_precision():
-            moved = offset.requires_grad_() @ basis + latent.inputs
-            image = model.synthesize(moved) if model.has_w else model.forward(moved, latent.labels)
-            (gradient,) = torch.autograd.grad(clip.of_images(image)[0] @ towards, offset)
-        total += _unit(gradient * allowed)
-        offset = _unit(total) * LENGTH * math.sqrt(active) * min(2 * (step + 1) / STEPS, 1)
+            shortfall, penalty = loss(units @ basis, step)
+            (gradient,) = torch.autograd.grad(shortfall + penalty, units)
+        units.grad = torch.zeros_like(units)
+        units.grad[chosen] = gradient[chosen] / gradient[chosen].norm().clamp(min=1e-12)  # all batches alike
+        adam.param_groups[0]["lr"] = RATE * min(2 * (1 - (step - 1) / STEPS), 1)
+        adam.step()
+        shortfalls.append(shortfall.item())
+        if step == STEPS // 2 and not rows and fmean(shortfalls[STEPS // 4 :]) > MOST_SHORTFALL:
+            chosen = list(range(count))
         advance(1)
-    return (offset @ basis / 2).squeeze(0).cpu()
+    return (units.detach() @ basis / 2).squeeze(0).cpu(), chosen
 
 
-def _unit(values: Tensor) -> Tensor:
-    return F.normalize(values.flatten(), dim=0).view_as(values)
+def _resized(images: Tensor, side: int) -> Tensor:
+    """Give images in about [-1, 1] three channels and this many pixels each way."""
+    return F.interpolate(to_rgb(images + 1, 2) - 1, (side, side), mode="bilinear", antialias=True)
+
+
+def _crop(images: Tensor, seed: int) -> Tensor:
+    """Cut out a square of random size and place, so that CLIP's patches never fall the same way twice."""
+    random = Random(seed)
+    side = random.randint(SIDE // 3, SIDE)
+    top, left = (random.randint(0, SIDE - side) for _ in "yx")
+    square = images[:, :, top : top + side, left : left + side]
+    return F.interpolate(square, CROP_SIDE, mode="bilinear", antialias=True)
+
+
+def _subject_masks(images: Tensor, matches: Tensor) -> Tensor:
+    """Turn how well each patch matches the words, [N, h, w], into masks [N, 1, H, W] of the best parts.
+
+    Nearby places of like colour share their scores, which fits the mask to the subject's outline.
+    If no part matches much better than another, the mask covers the whole image.
+    """
+    places = torch.cartesian_prod(*[torch.linspace(0, 1, MASK_SIDE, device=images.device)] * 2)
+    colours = F.adaptive_avg_pool2d(images, MASK_SIDE).flatten(2).mT
+    points = torch.cat([colours / 0.25, places.expand(len(images), -1, -1) / 0.3], 2)
+    spread = F.interpolate(matches[:, None], MASK_SIDE, mode="bilinear")
+    shared = (-torch.cdist(points, points).square() / 2).softmax(2) @ spread.flatten(2).mT
+    behind = shared.amax(1, keepdim=True) - shared
+    behind = behind / behind.amax(1, keepdim=True).clamp(min=LEAST_CONTRAST)
+    masks = (2.5 - 4 * behind).clamp(0, 1)  # it falls from 1 to 0 around the middle of the image's range
+    return F.interpolate(masks.view_as(spread), images.shape[2:], mode="bilinear")
+
+
+def _mean_over(masks: Tensor, values: Tensor) -> Tensor:
+    """Average each image's values [N, h, w] within its mask."""
+    weights = F.adaptive_avg_pool2d(masks[:, 0], (values.shape[1], values.shape[2]))
+    return (values * weights).sum((1, 2)) / weights.sum((1, 2)).clamp(min=1)
+
+
+def _edges(images: Tensor) -> Tensor:
+    """Return the edges' strength relative to their surroundings, which a new colour hardly changes."""
+    images = F.avg_pool2d(images, 2)
+    across, down = images.diff(dim=3)[:, :, 1:], images.diff(dim=2)[:, :, :, 1:]
+    strength = ((across.square() + down.square()).sum(1, keepdim=True) + 1e-4).sqrt()
+    return strength / (F.avg_pool2d(strength, 15, 1, 7, count_include_pad=False) + 0.05)
