@@ -124,7 +124,11 @@ class Layout:
 
     def _upload(self) -> None:
         spaces = [("W, which edits best", "w"), ("W+, which fits closer", "w+")]
-        self._add(space=gr.Radio(spaces, value="w", label="Project into"))
+        self._add(
+            space=gr.Radio(
+                spaces, value="w+" if "encoder" in self.model.networks else "w", label="Project into"
+            )
+        )
         self.vgg_notice = self._html("vgg-notice")
         chooser = '<label>A picture, or a saved latent (.npz, .npy, .pt)<br><input type="file"></label>'
         self.file = gr.HTML(chooser, js_on_load=CHOOSER)

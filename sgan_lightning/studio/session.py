@@ -231,15 +231,23 @@ class Session:
         self.message = message
 
     def _project(self, name: str, pixels: Tensor, task: Task) -> None:
+        """Show the encoder's answer at once, if there is one, and then the closer one of the search."""
         bench, checkpoint, space = self.bench, self.checkpoint, self.settings["space"]
+        with bench.working():
+            first = latent.encode(model := bench.copy_of(checkpoint), pixels)
+        if first is not None:
+            with task.storing():
+                self._show_upload(first, checkpoint, to_picture(pixels[0]))
         with task.using(vgg_weights(bench.weights), "--weights"):
-            model = bench.copy_of(checkpoint)
             (found,) = latent.project(
                 model, pixels, space=space, weights=bench.weights, progress=task.progress
             )
         with task.storing():
-            self._show_upload(found.latent, checkpoint, to_picture(pixels[0]))
-            self.message = f"Projected {name}: PSNR {found.psnr:.1f} dB, LPIPS {found.lpips:.4f}"
+            if first is None:
+                self._show_upload(found.latent, checkpoint, to_picture(pixels[0]))
+            self.uploaded = found.latent  # edits made during the search stay
+            errors = f"PSNR {found.psnr:.1f} dB, LPIPS {found.lpips:.4f}"
+            self.message = f"Projected {name}: {errors}. {found.warning or ''}".strip()
 
     def _follow(self, towards: str, against: str | None, task: Task) -> None:
         bench, weights = self.bench, self.bench.clip_weights

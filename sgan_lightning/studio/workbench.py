@@ -15,6 +15,7 @@ from sgan_lightning.errors import UserError
 from sgan_lightning.files import out_folder
 from sgan_lightning.images import to_picture
 from sgan_lightning.latent import Direction, Latents
+from sgan_lightning.latent.projection.starts import encoder_of
 from sgan_lightning.models import Model, load
 from sgan_lightning.models.drawing import Precision
 from sgan_lightning.models.latents import with_noise
@@ -65,6 +66,7 @@ class Workbench:
         precision: Precision | None = None,
     ) -> None:
         self.model = load(model, device, precision)
+        encoder_of(self.model)  # now, so that the first upload need not wait for it
         self.earlier = _earlier_checkpoints(model, self.model) if isinstance(model, str | Path) else []
         self.given = latent.open_directions(self.model, directions, MOST_DIRECTIONS)
         if len(self.given) > MOST_DIRECTIONS:

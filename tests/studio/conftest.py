@@ -1,3 +1,4 @@
+from functools import partial
 from pathlib import Path
 from threading import Event
 
@@ -6,7 +7,7 @@ import pytest
 from latent.test_text import colours  # noqa: F401
 from projection.stand_in import no_vgg  # noqa: F401
 from sgan_lightning import train
-from sgan_lightning.latent import drag, drag_steps
+from sgan_lightning.latent import drag, drag_steps, project
 from sgan_lightning.studio.task import Task
 from small import tiny
 
@@ -24,11 +25,7 @@ def quick(monkeypatch, no_vgg, colours):  # noqa: F811
     monkeypatch.setattr("sgan_lightning.evaluation.weights._in_cache", lambda origin: Path(__file__))
     for function in (drag, drag_steps):
         monkeypatch.setitem(function.__kwdefaults__, "steps", 10)
-    monkeypatch.setattr("sgan_lightning.latent.projection.projector.Projector.__post_init__", _few_steps)
-
-
-def _few_steps(projector):
-    projector.search_steps = 6
+    monkeypatch.setattr("sgan_lightning.latent.project", partial(project, steps=6))
 
 
 @pytest.fixture

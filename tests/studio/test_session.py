@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from latent.subjects import make_model
+from projection.test_encoder import add_encoder
 from sgan_lightning.errors import UserError
 from sgan_lightning.latent import drag, latents_of, load_direction
 from sgan_lightning.models import Model
@@ -61,6 +62,24 @@ def test_uploads_prompts_and_drags_add_up(kind, device, quick, tmp_path):
     before = session.bench.latent(replace(session.view(), drags=()))
     torch.testing.assert_close(dragged, drag(model, before, [MOVE]).latent.ws)
     assert not torch.equal(dragged, edited)
+
+
+def test_an_encoder_shows_an_upload_before_the_search_ends(quick, gate, tmp_path):
+    session = session_for(add_encoder(make_model(), tmp_path))
+    upload_picture(session)
+    until(lambda: session.task.share)
+    first = session.upload
+    session.set("strength0", 1)
+    gate.set()
+    finish(session)
+    assert not session.upload.ws.equal(first.ws) and session.settings["strength0"] == 1
+
+
+def test_a_poor_likeness_is_reported(quick, monkeypatch):
+    monkeypatch.setattr("sgan_lightning.latent.projection.projector.POOR_LIKENESS", 2)
+    upload_picture(session := session_for())
+    finish(session)
+    assert "The likeness is poor" in session.message
 
 
 def test_a_prompt_replaces_no_file(quick, tmp_path):
