@@ -118,6 +118,8 @@ def directions(
             line += f": separates {about['accuracy']:.0%} of held-out latents"
         elif "share" in about:
             line += f": {about['share']:.1%} of the variance"
+        elif len(rows := about.get("rows", [])) > 1 and not layers:
+            line += f": moves layers {rows[0]}-{rows[-1]}"
         say(line)
 
 
@@ -126,7 +128,10 @@ def edit(
     model: options.ModelArgument,
     direction: Annotated[Path, Argument(help="A file from `sgan directions`, or an .npy, .npz or .pt.")],
     out: options.FolderOption,
-    points: Annotated[list[str], Option(*SEEDS, metavar="LIST", help=f"Edit these {POINTS}.")] = ["0-7"],  # noqa: B006
+    points: Annotated[
+        list[str] | None, Option(*SEEDS, metavar="LIST", help=f"Edit these {POINTS}.", show_default="0-7")
+    ] = None,
+    photo: Annotated[Path | None, Option(help="Edit this photograph, and keep its size and detail.")] = None,
     pick: Annotated[
         str | None, Option(metavar="NAME|NUMBER", help="Take this one of the file's directions.")
     ] = None,
@@ -135,12 +140,17 @@ def edit(
     label: options.ClassOption = None,
     psi: options.PsiOption = 1,
     noise: options.NoiseOption = "const",
+    steps: Annotated[int, Option(min=0, help="Project the photograph for this many steps.")] = 30,
+    weights: Annotated[str | None, Option(help="Read VGG-16 from this file, in place of a download.")] = None,
     overwrite: options.OverwriteOption = False,
     precision: options.PrecisionOption = "auto",
     device: options.DeviceOption = "auto",
 ) -> None:
-    """Move seeds or a projected photograph along a direction."""
-    edited = sgan_lightning.edit(**context.params)
+    """Move seeds or a photograph along a direction."""
+    from sgan_lightning.evaluation.weights import weights_option
+
+    with weights_option("--weights"):
+        edited = sgan_lightning.edit(**context.params | {"points": points or None})
     say(f"Wrote {len(edited):,} edited image{'s' * (len(edited) != 1)} to {out}")
 
 

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -157,11 +157,18 @@ class ImageSet:
         return np.load(self.label_file, mmap_mode="r") if self.label_file else None
 
 
-def read_image(path: str | Path, spec: ImageSpec, settings: DataSettings | None = None) -> Tensor:
-    """Read one file as training would, as uint8 [C, H, W]. `settings` gives the fit, filter and range."""
+def read_image(
+    path: str | Path, spec: ImageSpec, settings: DataSettings | None = None, whole: bool = False
+) -> Tensor:
+    """Read one file as training would, as uint8 [C, H, W], but at its own size if `whole`.
+
+    `settings` gives the fit, filter and range.
+    """
     frame = Frame.of(spec, settings or DataSettings(source=str(path)))
     try:
         decoded = frame.decode(user_path(path).read_bytes())
     except (OSError, Unreadable) as error:
         raise UserError(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from None
+    if whole:
+        frame = replace(frame, width=decoded.picture.width, height=decoded.picture.height)
     return torch.from_numpy(frame.fit(decoded.picture)[0]).permute(2, 0, 1)

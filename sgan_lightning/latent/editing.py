@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Unpack
 
@@ -14,6 +15,8 @@ from sgan_lightning.errors import UserError
 from sgan_lightning.files import claiming, user_path
 from sgan_lightning.images import captioned, to_picture
 from sgan_lightning.latent.direction import Direction, opened_direction
+from sgan_lightning.latent.photo import edit_photo
+from sgan_lightning.latent.projection.projector import Projector
 from sgan_lightning.models.conditioning import Label
 from sgan_lightning.models.latents import Latents, for_model
 from sgan_lightning.models.layers import Layers, rows_of
@@ -25,6 +28,7 @@ from sgan_lightning.nn import full_precision
 
 STRENGTHS = (-3, -2, -1, 0, 1, 2, 3)  # the columns of a contact sheet
 SHOWN = 8  # images in before-after.png
+PHOTO_STEPS = 30  # a rough likeness is enough, since only the change is taken from it
 
 
 def move(
@@ -69,26 +73,53 @@ def _truncated_like(model: Model, z: Tensor, latents: Latents) -> Tensor:
 def edit(
     model: AnyModel,
     direction: Direction | str | Path,
-    points: Points = range(8),
+    points: Points | None = None,
     strength: float = 2,
     *,
+    photo: str | Path | None = None,
     pick: str | int | None = None,
     layers: Layers | None = None,
     label: Label = None,
     psi: float = 1,
     noise: str = "const",
+    steps: int = PHOTO_STEPS,
+    weights: str | None = None,
     out: str | Path | None = None,
     overwrite: bool = False,
     **loading: Unpack[Loading],
 ) -> Latents:
-    """Move seeds or latents along a direction by `strength` steps, and return the new latents.
+    """Move seeds, latents or a photograph along a direction, and return the new latents.
 
-    The folder `out` gets edited0000.png and so on, their latents in edited.npz, and before-after.png.
+    Args:
+        model: A MODEL, or a loaded one.
+        direction: A direction, or a file of one or more.
+        points: The seeds or latents to move. The default is seeds 0 to 7.
+        strength: How many of the direction's steps to take.
+        photo: An image file to edit. It is projected first, unless `points` is its latent.
+        pick: The name or number of one of the file's directions.
+        layers: The layers to move, in place of the direction's own.
+        label: The class of the seeds, or of the photograph.
+        psi: The truncation of the seeds.
+        noise: Either const, random or none, or a list by layer.
+        steps: How many steps the photograph's projection takes.
+        weights: A local file of VGG-16's weights for that projection, in place of a download.
+        out: A folder for before-after.png, the latents in edited.npz, and edited0000.png and so on.
+            A photograph is written as edited.png, at its own size.
+        overwrite: Replace those files.
     """
     model = load(model, **loading)
     DrawOptions(noise=noise).checked(model)
-    before = gather(model, points, label=label, psi=psi)
-    after = move(model, before, opened_direction(direction, model, pick), strength, layers)
+    direction = opened_direction(direction, model, pick)
+    along = partial(move, model, direction=direction, strength=strength, layers=layers)
+    if photo is not None:
+        if psi != 1 or noise != "const":
+            raise UserError("--psi and --noise are for seeds. A photograph keeps its own.")
+        along(replace(gather(model, 0), z=None))  # so that a mistake is named before the search
+        projector = Projector(model, "w+", steps, label, fit_noise=False, weights=weights)
+        latent = None if points is None else gather(model, points)
+        return edit_photo(projector, user_path(photo), latent, along, out, overwrite)
+    before = gather(model, range(8) if points is None else points, label=label, psi=psi)
+    after = along(before)
     if out is None:
         return after
     out = user_path(out)
