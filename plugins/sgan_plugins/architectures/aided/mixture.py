@@ -120,7 +120,8 @@ class Mixture(nn.Module):
 
     def _likeliest(self, codes: Tensor, labels: Tensor) -> Tensor:
         spreads, rest = self.spreads[:, :-1], self.spreads[:, -1]
-        along = torch.einsum("nd,krd->nkr", codes, self.axes) - (self.axes * self.means[:, None]).sum(2)
+        along = (codes @ self.axes.flatten(0, 1).T).unflatten(1, (-1, RANK))  # ONNX's einsum is slow
+        along = along - (self.axes * self.means[:, None]).sum(2)
         squares = codes.square().sum(1, keepdim=True) - 2 * codes @ self.means.T + self.means.square().sum(1)
         squares = (squares - along.square().sum(2)) / rest**2 + (along / spreads).square().sum(2)
         log_volume = spreads.log().sum(1) + (codes.shape[1] - RANK) * rest.log()
