@@ -13,7 +13,7 @@ CAPTION_HEIGHT = 20
 
 def to_float(pixels: Tensor) -> Tensor:
     """Scale uint8 pixels to [-1, 1]."""
-    return pixels.float() / 127.5 - 1
+    return pixels.to(torch.float32, copy=True).div_(127.5).sub_(1)  # in place, as a batch may take 400 MB
 
 
 def to_bytes(images: Tensor) -> Tensor:
