@@ -102,3 +102,9 @@ def test_a_gpu_gets_wider_networks_and_a_longer_run_and_both_reach_the_full_size
     for each in (cpu, gpu):
         lengths = each.config["variant"]["stage_kimg"]["values"]
         assert max(lengths) == side and sum(lengths.values()) == pytest.approx(each.train.kimg, rel=0.01)
+
+
+@pytest.mark.parametrize("kind", ["cpu", "cuda"])
+def test_a_small_set_gets_a_run_too_short_to_learn_it_by_heart(kind):
+    experiment = preview("aided", f"trainer.accelerator={kind}")
+    assert [experiment.derive(ImageSpec(3, 256, 256), images).train.kimg for images in (10, 50)] == [4, 8]

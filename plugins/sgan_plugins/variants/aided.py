@@ -21,6 +21,7 @@ from sgan_plugins.architectures.aided.generator import AidedGenerator
 from sgan_plugins.augmentations.paired import DRAWS
 from sgan_plugins.variants.stylegan2 import Probability
 
+MOST_PASSES = 160  # over the images, in a run of the default length; by 400 the nearest samples are copies
 MOST_FITTED = 50_000  # images, besides one of each class; more would only slow the fit
 # Nothing in it depends on the run's length, so a run can be extended.
 FALLING_RATE = Schedule("kimg", {12 * 4**halvings: 0.005 / 2**halvings for halvings in range(4)})
@@ -41,7 +42,7 @@ def _stage_kimg(spec: ImageSpec, batch: int, kimg: float) -> Scheduled:
 def _length(spec: ImageSpec, batch: int, images: int, device: torch.device) -> int:
     """Give a GPU a longer run for more images. A CPU's takes a little over half an hour at 256 px."""
     kimg = sum(_stages(spec).values()) if device.type == "cpu" else 3 * images**0.5
-    return min(max(round(kimg), 20), 1000)
+    return min(max(round(kimg), 20), max(round(MOST_PASSES * images / 1000), 4), 1000)
 
 
 def _batch(spec: ImageSpec, batch: int, device: torch.device) -> Scheduled:
@@ -51,8 +52,16 @@ def _batch(spec: ImageSpec, batch: int, device: torch.device) -> Scheduled:
 
 
 def _redraw(spec: ImageSpec, batch: int, images: int) -> float:
-    """Few codes leave gaps between them, where the generator would otherwise never learn."""
-    return round(min(max(0.25 * math.log(1000 / images), 0), 0.75), 2)
+    """Few codes leave gaps between them, where the generator would otherwise never learn.
+
+    The share is capped, since it also teaches the generator to draw a real for codes that lie far from it.
+    """
+    return round(min(max(0.25 * math.log(1000 / images), 0), 0.3), 2)
+
+
+def _cluster_size(spec: ImageSpec, batch: int, images: int) -> int:
+    """Keep clusters large even in a small set. In a small cluster, one image often dominates a draw."""
+    return min(max(10 + images // 25, 24), 48)
 
 
 class Aided(GANModule):
@@ -85,9 +94,7 @@ class Aided(GANModule):
         *parts: Any,
         start_resolution: Annotated[PositiveInt | None, Derived(lambda spec, batch: min(STAGE_KIMG))] = None,
         stage_kimg: Annotated[Scheduled, Derived(_stage_kimg)] = 5,
-        cluster_size: Annotated[
-            PositiveInt, Derived(lambda spec, batch, images: min(10 + images // 25, 48))
-        ] = 48,
+        cluster_size: Annotated[PositiveInt, Derived(_cluster_size)] = 48,
         redraw: Annotated[Probability, Derived(_redraw)] = 0,
         **settings: Any,
     ) -> None:
