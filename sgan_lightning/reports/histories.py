@@ -50,11 +50,13 @@ class History:
     @cached_property
     def readings(self) -> dict[Measure, list[Reading]]:
         found: dict[Measure, dict[float, Reading]] = defaultdict(dict)
+        seconds = 0.0
         for row in self.rows:
+            seconds = max(seconds, row.get("seconds", 0))  # a score made on resuming may have no time
             for name in (key for key in row if f"{key}/protocol" in row):
                 measure, kimg = Measure(name, row[f"{name}/better"], row[f"{name}/protocol"]), row["due_kimg"]
                 caveat, too_good = row.get(f"{name}/caveat"), row.get(f"{name}/flattered", False)
-                found[measure][kimg] = Reading(kimg, row.get("seconds", 0), row[name], caveat, too_good)
+                found[measure][kimg] = Reading(kimg, seconds, row[name], caveat, too_good)
         return {measure: sorted(by_kimg.values()) for measure, by_kimg in found.items()}
 
     def reading_after(self, seconds: float, measure: Measure) -> Reading | None:
