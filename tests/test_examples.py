@@ -23,7 +23,7 @@ def test_notebooks_run_in_jupyter_and_show_pictures(path, tmp_path, monkeypatch)
     text = re.sub(r"KIMG = \d+", "KIMG = 0.016", path.read_text(encoding="utf-8"))
     np.save(tmp_path / "few.npy", np.random.default_rng(0).integers(0, 256, (20, 32, 32, 3), np.uint8))
     text = text.replace(r"PHOTOS = \"sample\"", "PHOTOS = 'few.npy'").replace("SIDE = 64", "SIDE = 32")
-    text = text.replace("SAMPLES = 1000", "SAMPLES = 16")
+    text = text.replace("SAMPLES = 600", "SAMPLES = 16")
     notebook = nbformat.reads(text, 4)
     NotebookClient(notebook, startup_timeout=300).execute(cwd=tmp_path)
     results = [

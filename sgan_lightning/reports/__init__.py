@@ -2,5 +2,6 @@
 
 from sgan_lightning.reports.comparing import compare
 from sgan_lightning.reports.comparison import Comparison
+from sgan_lightning.reports.curves import curves_picture
 
-__all__ = ["Comparison", "compare"]
+__all__ = ["Comparison", "compare", "curves_picture"]
