@@ -6,13 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
+from PIL import Image
 from torch import Tensor
 
 from sgan_lightning.errors import UserError, suggest
 from sgan_lightning.evaluation.weights import Weights, digest
-from sgan_lightning.images import to_float, to_rgb
+from sgan_lightning.images import to_float, to_picture, to_rgb
 from sgan_lightning.interfaces import ImageSpec
 from sgan_lightning.interfaces.metric import Extractor
 
@@ -214,9 +216,9 @@ class PublishedDINOv2(TimmExtractor):
         mean, std = torch.tensor([self._config.mean, self._config.std], device=device)[..., None, None]
 
         def extract(pixels: Tensor) -> Tensor:
-            images = to_rgb(pixels.float(), 255).round()
-            for size in (images.shape[2], 224), (224, 224):  # Pillow rounds to bytes after each direction
-                images = F.interpolate(images, size, mode="bicubic", antialias=True).round().clamp(0, 255)
+            pictures = map(to_picture, to_rgb(pixels.float(), 255).round().byte())
+            resized = np.stack([each.resize((224, 224), Image.Resampling.BICUBIC) for each in pictures])
+            images = torch.from_numpy(resized).to(device).permute(0, 3, 1, 2)
             return network((images / 255 - mean) / std)
 
         return extract

@@ -59,8 +59,9 @@ def as_table(scores: Mapping[str, Score]) -> Group:
     for heading in ("Score", "Value", "Better"):
         table.add_column(heading, no_wrap=True)
     table.add_column(overflow="fold", style="dim")
-    for (name, score), protocol in zip(scores.items(), protocols, strict=True):
+    for (name, score), protocol, above in zip(scores.items(), protocols, [None, *protocols], strict=False):
         own = "; ".join(item for item in protocol if item not in shared)
+        own = "as above" if own and protocol == above else own
         table.add_row(Text(name), as_text(score), "higher" if score.higher_is_better else "lower", Text(own))
     return Group(table, Text(f"\nProtocol: {'; '.join(shared)}", style="dim"))
 

@@ -9,6 +9,7 @@ from PIL import Image
 from torchvision.transforms.v2 import functional as edits
 
 from evaluation.toys import Linear, Quarters, on_quarters, score, write_images
+from sgan_lightning.console import listening
 from sgan_lightning.data import DataSettings, open_images
 from sgan_lightning.errors import UserError
 from sgan_lightning.images import to_picture
@@ -64,9 +65,11 @@ def test_loose_copies_are_found_although_the_set_has_duplicates(tmp_path, device
     reals = image_set(tmp_path / "real", torch.cat([real, real[5:10] + 1]))
     fakes = image_set(tmp_path / "fake", torch.cat([clouds(7, 1), planted]))
     settings = {"held_out": write_images(tmp_path / "new", clouds(12, 2))} if held_out else {}
-    result = score(on_quarters(Memorization(shown=3, **settings)), fakes, reals, device)["memorization"]
+    with listening((said := []).append):
+        result = score(on_quarters(Memorization(shown=3, **settings)), fakes, reals, device)["memorization"]
     assert result.value == pytest.approx(0.3)
-    assert ("0 of 12 held-out images" if held_out else "10 of 25 real images") in result.caveat
+    assert ("0 of 12 held-out images" if held_out else "10 of 25 real images") in " ".join(said)
+    assert "0 does not show" in result.caveat
     assert result.protocol.get("held_out_samples") == (12 if held_out else None)
     first_row = result.picture[:, 20:148, -5 * 128 :]
     assert result.picture.shape[1] == 20 + 3 * 128

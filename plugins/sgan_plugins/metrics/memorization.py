@@ -10,7 +10,8 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 from torchvision.transforms.functional import pil_to_tensor
 
-from sgan_lightning import images
+from sgan_lightning import images, ranks
+from sgan_lightning.console import say
 from sgan_lightning.evaluation.features import Networks, RecordedTrial
 from sgan_lightning.evaluation.references import open_reals
 from sgan_lightning.evaluation.subjects import batch_size
@@ -25,6 +26,10 @@ CALIBRATION_IMAGES = 1000
 RAREST = 0.005  # the share of new images that may pass for copies
 KEPT_THUMBNAILS = 4096
 LEAST_CELL = 128  # in pixels
+CAVEAT = (
+    "This counts whole images that were copied, even if cropped, flipped, blurred or recoloured. It misses "
+    "copied parts and the same subject in another pose, so 0 does not show that a model is private."
+)
 
 
 class Memorization(FeatureMetric):
@@ -33,7 +38,7 @@ class Memorization(FeatureMetric):
     Args:
         held_out: Real images that training never saw, which show how near a new image comes. By default
             each training image is compared with the others.
-        threshold: The distance below which an image is always a copy. Calibration can only raise it.
+        threshold: An image within half this distance is always a copy. Calibration can only add more.
         shown: How many fakes the picture shows, each beside its nearest real images.
     """
 
@@ -45,7 +50,7 @@ class Memorization(FeatureMetric):
         features: str = "resnet18_grey",
         samples: Samples = 10000,
         held_out: Reference = None,
-        threshold: PositiveFloat = 0.25,
+        threshold: PositiveFloat = 0.5,
         shown: PositiveInt = 16,
         **settings: Any,
     ) -> None:
@@ -63,16 +68,15 @@ class Memorization(FeatureMetric):
         suspects = distances.argsort(stable=True)[: self.shown]
         picture = _sheet(search, fake[suspects], trial.fakes(suspects.tolist()), limit)
         copies, duplicates = int((distances < limit).sum()), int((new < limit).sum())
-        caveat = (
-            f"{copies:,} of {len(fake):,} images lie within {limit:.2f} of a real one, "
-            f"as do {duplicates:,} of {len(new):,} "
-            f"{'held-out images' if trial.held_out else 'real images among the others'}. "
-            f"The median distances are {distances.median():.2f} and {new.median():.2f}. "
-            "This finds whole images that were cropped, flipped, blurred or recoloured. It misses copied "
-            "parts and the same subject in another pose, so 0 does not show that a model is private."
-        )
+        if ranks.rank() == 0:
+            say(
+                f"Copies: {copies:,} of {len(fake):,} images lie within {limit:.2f} of a real one, "
+                f"as do {duplicates:,} of {len(new):,} "
+                f"{'held-out images' if trial.held_out else 'real images among the others'}. "
+                f"The median distances are {distances.median():.2f} and {new.median():.2f}."
+            )
         share, protocol = copies / len(fake), {"threshold": self.threshold}
-        return {"memorization": Score(share, False, protocol, caveat=caveat, picture=picture)}
+        return {"memorization": Score(share, False, protocol, caveat=CAVEAT, picture=picture)}
 
     def copy_test(self, model: Model, source: str) -> tuple[Callable[[Tensor], Tensor], str]:
         """Return a function that tells which of a model's images copy the source, and its fingerprint."""
@@ -132,12 +136,12 @@ class Search:
         batch = batch_size(ImageSpec(*self.trial.reals([0]).shape[1:]))  # in which the fakes are drawn
         return self.trial.over_rows(description, rows, batch, compute)
 
-    def calibrate(self, least: float) -> tuple[float, Tensor]:
+    def calibrate(self, threshold: float) -> tuple[float, Tensor]:
         """Return the distance below which an image is a copy, and the distances of new real images.
 
-        Those within `least` are duplicates. They are not counted, or a few would hide every looser copy.
+        Those within half the `threshold` are duplicates. They do not count, or they would hide looser copies.
         """
-        new = self.trial.held_out or self.trial
+        new, least = self.trial.held_out or self.trial, threshold / 2
         features = new.real_features()
         rows = torch.linspace(0, len(features) - 1, min(len(features), CALIBRATION_IMAGES)).round().long()
         distances = self.distances("Calibrating", features, new.reals, rows, are_real=new is self.trial)
