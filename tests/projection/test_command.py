@@ -46,6 +46,16 @@ def test_the_saved_latent_redraws_the_saved_picture(model, no_vgg):
         assert errors["psnr"] == psnr(drawn, target)
 
 
+def test_a_poor_likeness_is_reported_also_when_the_command_is_repeated(model, no_vgg):
+    typical = model.generate(range(64)).float().mean((0, 2, 3)) / 127.5 - 1
+    Image.new("RGB", (16, 16), tuple(255 * (typical < 0).int().numpy())).save("photos/opposite.png")
+    for _ in range(2):
+        errors = json.loads(run("photos", "--json"))["images"]
+        assert [name for name in errors if "warning" in errors[name]] == ["opposite.png"]
+    arguments = ["project", "model.safetensors", "photos", "--out", "out", "--steps", "4"]
+    assert "opposite.png: The likeness is poor" in CliRunner().invoke(app, arguments).stderr
+
+
 def test_a_picture_is_read_as_training_read_its_own(model, no_vgg):
     model.about["config"] = {"data": {"fit": "pad", "background": "red"}}
     export(model, "safetensors", "model.safetensors", overwrite=True)

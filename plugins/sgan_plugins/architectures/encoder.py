@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from sgan_lightning.interfaces import Encoder, ImageSpec
 from sgan_plugins.architectures.aided.trunk import DINOV2, Resize, Trunk
-from sgan_plugins.architectures.backbone import BackboneChoice, BackboneSettings
+from sgan_plugins.architectures.backbone import BackboneChoice, settings_of
 
 THUMBNAIL = 16
 TOKEN_AXES = 16  # principal components of each patch token
@@ -53,7 +53,7 @@ class TrunkEncoder(Encoder):
         width: PositiveInt = 128,
     ) -> None:
         super().__init__(spec)
-        trunk = BackboneSettings(trunk) if isinstance(trunk, str) else trunk
+        trunk = settings_of(trunk)
         self.trunk = Trunk(spec, replace(trunk, size=trunk.size or (84 if spec.resolution > 64 else 56)))
         self.shrink, self.sizes = (
             Resize((spec.height, spec.width), (THUMBNAIL, THUMBNAIL)),

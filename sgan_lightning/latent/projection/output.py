@@ -40,7 +40,11 @@ def write_projections(
     with claiming([out / ERRORS, *[out / TUNED] * bool(projector.tune_steps)], True, filter(None, sources)):
         errors, sheet = {}, list[Tensor]()
         for found in folder.fill(overwrite):
-            entry: dict[str, Any] = {"psnr": found.psnr, "lpips": found.lpips, "likeness": found.likeness}
+            entry: dict[str, Any] = {
+                "psnr": found.psnr,
+                "lpips": found.lpips,
+                "familiarity": found.familiarity,
+            }
             entry |= {"class": found.label, "verdict": found.verdict, "warning": found.warning}
             errors[found.name] = {key: value for key, value in entry.items() if value is not None}
             sheet = [*sheet, torch.stack([found.target, found.pixels])][:SHEET_IMAGES]
@@ -135,7 +139,8 @@ class _Folder:
         """Remove the old pictures first, so that a kill cannot leave them beside a new latent."""
         for kind in (PROJECTED, TARGET):
             self.file(found.name, kind).unlink(missing_ok=True)
-        replace(found.latent, about=self._record(found.target)).save(self.file(found.name, LATENT))
+        about = found.latent.about | self._record(found.target)
+        replace(found.latent, about=about).save(self.file(found.name, LATENT))
 
     def _write_pictures(self, found: Projection) -> Projection:
         """Write only the missing pictures, since the user may have edited the others."""

@@ -31,9 +31,9 @@ from sgan_lightning.latent.projection.search import (
 from sgan_lightning.latent.projection.starts import (
     PRIOR_SAMPLES,
     Neighbours,
-    content,
     encoded,
     encoder_of,
+    familiarity,
     labels_near,
 )
 from sgan_lightning.models.conditioning import Label
@@ -49,9 +49,9 @@ SPACES = ("w", "w+")
 ENCODER_STEPS, TUNE_STEPS = 100, 350
 STARTS = 4  # without an encoder
 CLOSE_PSNR = 30
-POOR_LIKENESS = 0.8
+FAMILIAR = 0.6
 MOST_TUNED = 32  # images; each keeps its VGG-16 features in memory
-POOR = "The likeness is poor: the picture may be unlike anything that this model knows."
+POOR = "The likeness is poor: the picture is unlike anything that this model knows."
 
 # Attribution compares with references, which are images that the model drew.
 ATTRIBUTION_STARTS = 6  # a single search sometimes misses an image that the model did draw
@@ -111,7 +111,6 @@ class Projection:
         pixels: The reconstruction, which is exactly `render(model, latent)[0]`.
         psnr: The PSNR in dB between the target and the reconstruction.
         lpips: The LPIPS distance between them.
-        likeness: How far the two show the same thing to VGG-16, up to 1.
         verdict: With `attribute`, whether the model made the image: own, unclear or other.
     """
 
@@ -122,13 +121,18 @@ class Projection:
     pixels: Tensor = field(repr=False)
     psnr: float
     lpips: float
-    likeness: float
     verdict: Verdict | None = None
+
+    @property
+    def familiarity(self) -> float | None:
+        """How well the model knows such pictures, up to 1: the target's similarity to the search's starts."""
+        return self.latent.about.get("familiarity")
 
     @property
     def warning(self) -> str | None:
         """What to tell the user if the likeness is poor, or else None."""
-        return None if self.likeness >= POOR_LIKENESS else POOR
+        is_unknown = self.familiarity is not None and self.familiarity < FAMILIAR
+        return POOR if is_unknown and self.psnr <= CLOSE_PSNR else None
 
     @property
     def label(self) -> str | None:
@@ -280,11 +284,9 @@ class Projector:
         model = tuned or self.model
         latent = replace(latent, model=model.fingerprint)
         pixels = render(model, latent)[0]
-        loss, drawn = self._loss(target[None]), to_float(pixels[None]).to(model.device)
         with full_precision():
-            distance = float(loss.lpips(drawn))
-            likeness = float(content(self.lpips, torch.cat([drawn, loss.targets])).prod(0).sum())
-        return Projection(name, model, latent, target, pixels, psnr(pixels, target), distance, likeness)
+            distance = float(self._loss(target[None]).lpips(to_float(pixels[None]).to(model.device)))
+        return Projection(name, model, latent, target, pixels, psnr(pixels, target), distance)
 
     def judged(self, found: Projection) -> Projection:
         return replace(found, verdict=self.thresholds.verdict(found.lpips)) if self.attribute else found
@@ -327,8 +329,9 @@ class Projector:
                     advance = stack.enter_context(self.progress(description, total, "steps"))
                 steps, deviation = self.search_steps, self.prior.deviation
                 latents = search(self.model, loss, deviation, starts, steps, advance, **options)
-                for index, row in enumerate(batch):
-                    found = self.measured(targets.names[row], latents[index], pixels[index])
+                for index, known in enumerate(familiarity(self.model, self.lpips, loss.targets, starts)):
+                    latent = replace(latents[index], about={"familiarity": known})
+                    found = self.measured(targets.names[batch[index]], latent, pixels[index])
                     if found.psnr > CLOSE_PSNR:  # its place in W then says more than its start's class
                         labels = labels_near(self.prior, found.latent.inputs)
                         found = replace(found, latent=replace(found.latent, labels=labels))

@@ -57,6 +57,16 @@ def content(lpips: LPIPS, images: Tensor) -> Tensor:
     return F.normalize(torch.cat([stage.mean((2, 3)) for stage in deepest], 1))
 
 
+@torch.no_grad()
+def familiarity(model: Model, lpips: LPIPS, targets: Tensor, starts: list[Latents]) -> list[float]:
+    """Return the cosine between each target's content and that of its most similar start.
+
+    The search's result would not tell, since it can fool VGG-16 with a smear of any picture.
+    """
+    drawn = torch.stack([content(lpips, model.synthesize(start.inputs).clamp(-1, 1)) for start in starts])
+    return (drawn * content(lpips, targets)).sum(2).amax(0).tolist()
+
+
 @dataclass
 class Neighbours:
     """Finds starts among samples of a model, which are drawn once, when the first is needed."""
