@@ -199,7 +199,7 @@ def test_the_bundled_model_is_small_credited_and_draws_each_class(tmp_path, monk
     model = load("demo", "cpu")
     pixels = model.generate(["0:daisy", "0:tulips"]).float()
     assert pixels.shape == (2, 3, 256, 256) and (pixels[0] - pixels[1]).abs().mean() > 10
-    assert reading.DEMO.stat().st_size < 8e6
+    assert reading.DEMO.stat().st_size < 8e6 and list(model.networks) == ["encoder"]
     assert "CC-BY" in reading.DEMO.with_name("CREDITS.txt").read_text(encoding="utf-8")
     assert "CC BY 2.0" in str(load(export(model, "safetensors", "shared.safetensors")).about)
     assert b"CC-BY" in credits_of({"origin": model.about})["CREDITS.txt"] and not credits_of(

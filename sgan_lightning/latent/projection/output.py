@@ -45,7 +45,7 @@ def write_projections(
                 "lpips": found.lpips,
                 "familiarity": found.familiarity,
             }
-            entry |= {"class": found.label, "verdict": found.verdict, "warning": found.warning}
+            entry |= {"familiarity": found.familiarity, "verdict": found.verdict, "warning": found.warning}
             errors[found.name] = {key: value for key, value in entry.items() if value is not None}
             sheet = [*sheet, torch.stack([found.target, found.pixels])][:SHEET_IMAGES]
         report = projector.settings | {"images": {name: errors[name] for name in folder.targets.names}}
