@@ -43,7 +43,7 @@ def test_the_saved_latent_redraws_the_saved_picture(model, no_vgg):
     for name, errors in report["images"].items():
         drawn, target = (read_image(f"out/{name}.{kind}.png", model.spec) for kind in ("projected", "target"))
         assert torch.equal(render(model, load_latents(f"out/{name}.latent.npz", model))[0], drawn)
-        assert errors["psnr"] == psnr(drawn, target)
+        assert errors["psnr"] == psnr(drawn, target) and errors["class"] in model.spec.classes
 
 
 def test_a_poor_likeness_is_reported_also_when_the_command_is_repeated(model, no_vgg):

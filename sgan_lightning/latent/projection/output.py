@@ -40,11 +40,7 @@ def write_projections(
     with claiming([out / ERRORS, *[out / TUNED] * bool(projector.tune_steps)], True, filter(None, sources)):
         errors, sheet = {}, list[Tensor]()
         for found in folder.fill(overwrite):
-            entry: dict[str, Any] = {
-                "psnr": found.psnr,
-                "lpips": found.lpips,
-                "familiarity": found.familiarity,
-            }
+            entry: dict[str, Any] = {"psnr": found.psnr, "lpips": found.lpips, "class": found.label}
             entry |= {"familiarity": found.familiarity, "verdict": found.verdict, "warning": found.warning}
             errors[found.name] = {key: value for key, value in entry.items() if value is not None}
             sheet = [*sheet, torch.stack([found.target, found.pixels])][:SHEET_IMAGES]
