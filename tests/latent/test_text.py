@@ -9,7 +9,6 @@ from sgan_lightning import directions, edit, load
 from sgan_lightning.errors import UserError
 from sgan_lightning.latent import latents_of, render
 from sgan_lightning.latent.discovery import text
-from sgan_lightning.models.latents import sample_latents
 
 
 class Colours:
@@ -18,6 +17,9 @@ class Colours:
 
     def of_text(self, prompt):
         return torch.tensor([float(name in prompt) for name in ("red", "green", "blue")], device=self.device)
+
+    def of_images(self, images):
+        return images.tanh().mean((2, 3))
 
     def of_patches(self, images):
         return F.adaptive_avg_pool2d(images, 4).permute(0, 2, 3, 1) / 4
@@ -46,14 +48,13 @@ def test_it_keeps_to_its_layers(colours):
     assert moved.nonzero().flatten().tolist() == found.layers == [4, 5]
 
 
-@pytest.mark.parametrize(("shortfall", "first"), [(0.3, 2), (0.9, 0)])
-def test_the_coarse_layers_join_only_if_the_others_fall_short(shortfall, first):
-    def loss(offset, step):
-        return torch.tensor(shortfall), offset.sum()
-
-    loss.model = make_model()
-    vector, rows = text.text_direction(loss, sample_latents(loss.model, 100), None, lambda count: None)
-    assert vector.any(1).nonzero().flatten().tolist() == rows == [*range(first, 6)]
+@pytest.mark.parametrize(("allowed", "first"), [(float("inf"), 2), (0, 0)])
+def test_the_coarse_layers_join_only_if_the_others_fall_short(allowed, first, colours, monkeypatch):
+    monkeypatch.setattr(text, "MOST_SHORTFALL", allowed)
+    (found,) = directions(model := make_model(), "text", attribute="red", samples=100)
+    assert found.vector.any(1).nonzero().flatten().tolist() == found.about["rows"] == [*range(first, 6)]
+    less, more = (render(model, edit(model, found, range(16), by))[:, 0].float().mean() for by in (-1, 1))
+    assert less < more
 
 
 def test_a_mask_follows_the_outline_of_what_matches():

@@ -1,6 +1,7 @@
 """A direction from words, by CLIP (Radford et al., 2021), much as StyleCLIP (Patashnik et al., 2021)."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 from random import Random
 from statistics import fmean
@@ -21,6 +22,7 @@ NEUTRAL = "something"
 TEMPLATES = "a photo of {}.", "a close-up photo of {}.", "a picture of {}.", "{}"
 IMAGES, STEPS, BATCH = 48, 64, 2
 MOST_SHORTFALL = 0.6  # halfway through the search
+LENGTH = 1.5  # of a typical layer's move towards a new shape, in standard deviations
 RATE = 0.1  # in standard deviations of the latents
 SIDE, CROP_SIDE, MASK_SIDE = 224, 128, 32  # a crop costs CLIP a third as much as a whole image
 BLURRIEST = 1 / 32  # the share of its resolution that the change is first seen at
@@ -57,6 +59,10 @@ class CLIP:
         if tokens[:, -1].any():
             raise UserError(f"The prompt '{text[:40]}...' is too long for CLIP, which reads about 50 words.")
         return F.normalize(self.network.encode_text(tokens.to(self.device), normalize=True).mean(0), dim=0)
+
+    def of_images(self, images: Tensor) -> Tensor:
+        """Return the vectors [N, D] of 224 px RGB images in about [-1, 1]."""
+        return self.network.encode_image((images / 2 + 0.5 - self.mean) / self.std, normalize=True)
 
     def of_patches(self, images: Tensor) -> Tensor:
         """Return a vector for each 32 px patch, as [N, h, w, D], of RGB images in about [-1, 1].
@@ -106,15 +112,12 @@ class PromptLoss:
         images, masks, scores = map(torch.cat, zip(*drawn, strict=True))
         kept = scores.argsort()[: len(scores) // 2].sort().values  # the others need the edit less
         self.latents, self.images, self.masks = latents[kept.tolist()], images[kept], masks[kept]
-        self.goal = scores[kept].mean() + GAIN
+        self.goal, self.shortfalls = scores[kept].mean() + GAIN, list[float]()
 
-    def __call__(self, offset: Tensor, step: int) -> tuple[Tensor, Tensor]:
-        """Return a batch's shortfall, which starts near 1, and the penalty for its other changes."""
+    def __call__(self, offset: Tensor, step: int) -> Tensor:
+        """Return a batch's loss, and add its shortfall from the goal, which starts near 1, to `shortfalls`."""
         rows = [(step * BATCH + index) % len(self.images) for index in range(BATCH)]
-        model, latents, before, masks = self.model, self.latents[rows], self.images[rows], self.masks[rows]
-        moved = latents.inputs + offset
-        drawn = model.synthesize(moved) if model.has_w else model.forward(moved, latents.labels)
-        after = _resized(drawn.float(), SIDE)
+        before, after, masks = self.images[rows], self._draw(rows, offset), self.masks[rows]
         # CLIP sees the old background, so that changing it gains nothing. It sees the change blurred at
         # first, or a thin coloured rim would satisfy it.
         side = round(SIDE * BLURRIEST ** max(1 - step / STEPS / 0.9, 0))
@@ -124,39 +127,59 @@ class PromptLoss:
         shortfall = _mean_over(crops[:, 3:], ((self.goal - scores) / GAIN).relu().square()).mean()
         spilled = ((after - before).abs() * (1 - masks) + (after.abs() - 1).relu()).mean()
         reshaped = (_edges(after) - _edges(before)).abs().mean()
-        return shortfall, SPILL_WEIGHT * spilled + SHAPE_WEIGHT * reshaped
+        self.shortfalls.append(shortfall.item())
+        return shortfall + SPILL_WEIGHT * spilled + SHAPE_WEIGHT * reshaped
+
+    def whole_match(self, offset: Tensor, step: int) -> Tensor:
+        """Return how far one whole image lies towards the prompt, whatever else has changed."""
+        return self.clip.of_images(self._draw([step % len(self.images)], offset))[0] @ self.towards
+
+    def _draw(self, rows: list[int], offset: Tensor) -> Tensor:
+        model, latents = self.model, self.latents[rows]
+        moved = latents.inputs + offset
+        drawn = model.synthesize(moved) if model.has_w else model.forward(moved, latents.labels)
+        return _resized(drawn.float(), SIDE)
 
 
 def text_direction(
     loss: PromptLoss, sample: Sample, rows: Sequence[int] | None, advance: Advance
 ) -> tuple[Tensor, list[int]]:
-    """Find the offset in W+, or in Z, with the least loss. Return half of it, and the rows that it moves.
+    """Find an offset in W+, or in Z, for a prompt. Return half of it, and the rows that it moves.
 
     It is searched for in units of the latents' own standard deviations, which keeps images realistic.
-    The coarse layers change shapes, so unless `rows` are given, they join only if the others fall short.
+    The search first keeps the shapes. If that falls short, the prompt needs new ones, and it starts again.
     """
-    model, count, chosen = loss.model, 1, [0]
+    model, count, first = loss.model, 1, 0
     if model.has_w:
         generator = model.style_generator("a direction in W")
-        count = generator.num_ws
-        chosen = list(rows or range(layer_groups(generator)["middle"].start, count))
+        count, first = generator.num_ws, layer_groups(generator)["middle"].start
     variances, axes = torch.linalg.eigh(sample.codes.T.cov())
     basis = (axes * variances.clamp(min=0).sqrt()).T.to(model.device)
-    units = basis.new_zeros(count, len(basis), requires_grad=True)
-    adam, shortfalls = torch.optim.Adam([units], betas=(0.8, 0.99)), []
-    for step in range(1, STEPS + 1):
+    units, chosen = basis.new_zeros(count, len(basis), requires_grad=True), list(rows or range(first, count))
+
+    def unit_gradient(term: Callable[[Tensor, int], Tensor], step: int) -> Tensor:
         with torch.enable_grad(), model.gradient_precision():
-            shortfall, penalty = loss(units @ basis, step)
-            (gradient,) = torch.autograd.grad(shortfall + penalty, units)
-        units.grad = torch.zeros_like(units)
-        units.grad[chosen] = gradient[chosen] / gradient[chosen].norm().clamp(min=1e-12)  # all batches alike
+            (gradient,) = torch.autograd.grad(term(units @ basis, step), units)
+        advance(1)
+        return _unit(gradient * gradient.new_tensor([[row in chosen] for row in range(count)]))
+
+    adam = torch.optim.Adam([units], betas=(0.8, 0.99))
+    for step in range(1, STEPS + 1):
+        units.grad = unit_gradient(loss, step)
         adam.param_groups[0]["lr"] = RATE * min(2 * (1 - (step - 1) / STEPS), 1)
         adam.step()
-        shortfalls.append(shortfall.item())
-        if step == STEPS // 2 and not rows and fmean(shortfalls[STEPS // 4 :]) > MOST_SHORTFALL:
-            chosen = list(range(count))
-        advance(1)
+        if step == STEPS // 2 and fmean(loss.shortfalls[STEPS // 4 :]) > MOST_SHORTFALL:
+            # It follows the sum of all gradients so far, in which whatever helps only one image cancels out.
+            chosen, total = list(rows or range(count)), torch.zeros_like(units)
+            for again in range(step):
+                units.data = _unit(total) * LENGTH * math.sqrt(count) * min(2 * again / step, 1)
+                total += unit_gradient(loss.whole_match, again)
+            break
     return (units.detach() @ basis / 2).squeeze(0).cpu(), chosen
+
+
+def _unit(values: Tensor) -> Tensor:
+    return F.normalize(values.flatten(), dim=0).view_as(values)
 
 
 def _resized(images: Tensor, side: int) -> Tensor:
