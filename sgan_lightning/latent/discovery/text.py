@@ -115,7 +115,7 @@ class PromptLoss:
         self.goal, self.shortfalls = scores[kept].mean() + GAIN, list[float]()
 
     def __call__(self, offset: Tensor, step: int) -> Tensor:
-        """Return a batch's loss, and add its shortfall from the goal, which starts near 1, to `shortfalls`."""
+        """Return a batch's loss, and keep its shortfall from the goal, which starts near 1."""
         rows = [(step * BATCH + index) % len(self.images) for index in range(BATCH)]
         before, after, masks = self.images[rows], self._draw(rows, offset), self.masks[rows]
         # CLIP sees the old background, so that changing it gains nothing. It sees the change blurred at
