@@ -24,7 +24,7 @@ from sgan_plugins.metrics.common import FeatureMetric, Samples, require
 COLUMNS = "Generated", "Nearest real", "Second", "Third", "Fourth"
 CALIBRATION_IMAGES = 1000
 RAREST = 0.005  # the share of new images that may pass for copies
-KEPT_THUMBNAILS = 4096
+KEPT_THUMBNAILS = 1024
 LEAST_CELL = 128  # in pixels
 CAVEAT = (
     "This counts whole images that were copied, even if cropped, flipped, blurred or recoloured. It misses "
