@@ -217,8 +217,8 @@ class PublishedDINOv2(TimmExtractor):
 
         def extract(pixels: Tensor) -> Tensor:
             pictures = map(to_picture, to_rgb(pixels.float(), 255).round().byte())
-            resized = np.stack([each.resize((224, 224), Image.Resampling.BICUBIC) for each in pictures])
-            images = torch.from_numpy(resized).to(device).permute(0, 3, 1, 2)
+            resized = [np.asarray(each.resize((224, 224), Image.Resampling.BICUBIC)) for each in pictures]
+            images = torch.from_numpy(np.stack(resized)).to(device).permute(0, 3, 1, 2)
             return network((images / 255 - mean) / std)
 
         return extract
