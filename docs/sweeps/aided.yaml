@@ -1,4 +1,4 @@
-# What three of the recipe aided's choices are worth early in a run. docs/experiments.md has the result on cats.
+# What the recipe aided's two regularisers are worth early in a run. docs/experiments.md has the result on cats.
 #   sgan sweep docs/sweeps/aided.yaml data.source=photos/
 extends: demo/aided
 metrics:
@@ -9,8 +9,7 @@ train: {kimg: 1.5, evaluate_every_kimg: 0.5}
 sweep:
   arms:
     aided:
-    adam: {optimizers.generator: adam, optimizers.discriminator: adam, variant.generator_lr: 0.01, variant.discriminator_lr: 0.03}
     no-reconstruction: {regularizers.reconstruction: null}
     no-overflow: {regularizers.overflow: null}
   grid:
-    seed: [0, 1, 2]
+    seed: [0, 1]

@@ -36,7 +36,7 @@ def _heading(body: str) -> str:
 def _tabular(comparison: Comparison, rankings: Sequence[Ranking]) -> str:
     lines = [
         f"% Protocol: {' '.join(rankings[0].measure.protocol.split())}",
-        r"\noindent{\footnotesize\setlength{\tabcolsep}{4pt}\begin{tabular}{@{}p{12em}rrrrrr@{}}",
+        r"\noindent{\footnotesize\setlength{\tabcolsep}{3pt}\begin{tabular}{@{}p{8.5em}rrrrrr@{}}",
         r"\toprule",
         _row(COLUMNS),
     ]
