@@ -149,8 +149,9 @@ def edit(
     """Move seeds or a photograph along a direction."""
     from sgan_lightning.evaluation.weights import weights_option
 
+    context.params["points"] = points or None
     with weights_option("--weights"):
-        edited = sgan_lightning.edit(**context.params | {"points": points or None})
+        edited = sgan_lightning.edit(**context.params)
     say(f"Wrote {len(edited):,} edited image{'s' * (len(edited) != 1)} to {out}")
 
 
