@@ -12,4 +12,4 @@ sweep:
     no-reconstruction: {regularizers.reconstruction: null}
     no-overflow: {regularizers.overflow: null}
   grid:
-    seed: [0, 1]
+    seed: [0, 1, 2]

@@ -158,7 +158,7 @@ def test_overflow_counts_only_what_lies_beyond_the_range():
 
 
 def test_the_sweep_of_ablations_is_valid():
-    assert len(Design([Path(__file__).parents[2] / "docs/sweeps/aided.yaml"], {}).jobs(Path("study"))) == 6
+    assert len(Design([Path(__file__).parents[2] / "docs/sweeps/aided.yaml"], {}).jobs(Path("study"))) == 9
 
 
 def test_a_missing_trunk_names_the_setting_to_give_it_in(tmp_path):
