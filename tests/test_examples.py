@@ -22,7 +22,7 @@ def test_notebooks_run_in_jupyter_and_show_pictures(path, tmp_path, monkeypatch)
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
     text = re.sub(r"KIMG = \d+", "KIMG = 0.016", path.read_text(encoding="utf-8"))
     np.save(tmp_path / "few.npy", np.random.default_rng(0).integers(0, 256, (20, 32, 32, 3), np.uint8))
-    text = text.replace(r"PHOTOS = \"sample\"", "PHOTOS = 'few.npy'").replace("SIDE = 64", "SIDE = 32")
+    text = text.replace(r"PHOTOS = \"sample\"", "PHOTOS = 'few.npy'").replace("SIDE = 256", "SIDE = 32")
     text = text.replace("SAMPLES = 600", "SAMPLES = 16")
     notebook = nbformat.reads(text, 4)
     NotebookClient(notebook, startup_timeout=300).execute(cwd=tmp_path)
@@ -32,6 +32,12 @@ def test_notebooks_run_in_jupyter_and_show_pictures(path, tmp_path, monkeypatch)
     pictures = [result for result in results if {"image/png", "image/gif"} & set(result.data)]
     assert len(pictures) >= 2
     assert all(result in pictures or result.data["text/plain"].startswith("[") for result in results)
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+def test_notebooks_are_saved_with_small_pictures(path):
+    assert path.read_text(encoding="utf-8").count("image/jpeg") >= 2
+    assert path.stat().st_size < 200_000
 
 
 @pytest.mark.filterwarnings("ignore:::lightning")
