@@ -81,7 +81,7 @@ def main() -> None:
     _write_any_text()
     keep_freed_memory()
     try:
-        app()
+        app(prog_name="sgan")
     except (UserError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(1)

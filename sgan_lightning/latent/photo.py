@@ -39,6 +39,8 @@ def edit_photo(
     check_file(path)
     if before is not None and len(before) != 1:
         raise UserError(f"A photograph has one latent, not {len(before):,}. Give none, and it will be found.")
+    if before is not None and before.z is not None:
+        raise UserError("--photo takes no seeds. Give the latent that `sgan project` found for it, or none.")
     model, settings = projector.model, target_settings(projector.model, path)
     photo = read_image(path, model.spec, settings, whole=True)
     names = () if out is None else ("before-after.png", "edited.png", "edited.npz")

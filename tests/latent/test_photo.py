@@ -55,6 +55,7 @@ def test_it_comes_back_upright_at_its_own_size(kind, tmp_path):
         ({"photo": "lost.jpg"}, "no file lost.jpg"),
         ({"photo": __file__}, "Cannot read"),
         ({"photo": __file__, "points": "0-1"}, "one latent, not 2"),
+        ({"photo": __file__, "points": "3"}, "takes no seeds"),
         ({"photo": __file__, "layers": "40"}, "no layers '40'"),
         ({"photo": __file__, "psi": 0.5}, "for seeds"),
     ],
