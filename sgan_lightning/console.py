@@ -61,7 +61,7 @@ def progress(description: str, total: int, unit: str = "images") -> Iterator[Cal
             left, last_line = timedelta(seconds=round((now - started) * (total - done) / done)), now
             say(f"{description}: {done:,} of {total:,} {unit}, about {left} left")
 
-    if redirected and total:
-        say(f"{description}: 0 of {total:,} {unit}")
+    if redirected:
+        say(f"{description}: 0 of {total:,} {unit}" if total else description)
     with bar:
         yield advance

@@ -1,4 +1,7 @@
-"""The options of `generate`. To add one, add its field here and its flag in `cli/drawing.py`."""
+"""The options of `generate`.
+
+To add one, give `DrawOptions` a field and a line in `record`, and add its flag in `cli/drawing.py`.
+"""
 
 import math
 from collections.abc import Iterator

@@ -165,6 +165,8 @@ def show(comparison: Comparison) -> None:
     """Print the runs, their differences and their rankings."""
     rankings = [table for measure in comparison.measures for table in ranking_tables(comparison, measure)]
     console = Console(markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = 200  # so that no name is folded, which a script or a reader may copy
     for table in overview(comparison) + (rankings or [ReportTable("Scores", [], [], [NO_SCORES])]):
         console.print(table.title, style="bold underline")
         drawn = Table(*(Column(name, overflow="fold") for name in table.columns), box=None, pad_edge=False)

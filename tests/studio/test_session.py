@@ -76,7 +76,8 @@ def test_an_encoder_shows_an_upload_before_the_search_ends(quick, gate, tmp_path
 
 
 def test_a_poor_likeness_is_reported(quick, monkeypatch):
-    monkeypatch.setattr("sgan_lightning.latent.projection.projector.POOR_LIKENESS", 2)
+    monkeypatch.setattr("sgan_lightning.latent.projection.projector.FAMILIAR", 2)
+    monkeypatch.setattr("sgan_lightning.latent.projection.projector.CLOSE_PSNR", 1000)
     upload_picture(session := session_for())
     finish(session)
     assert "The likeness is poor" in session.message

@@ -32,7 +32,7 @@ Inputs = dict[str, Tensor]
 class OnnxFormat(Format):
     """An .onnx graph from z, a class or label, and psi to images, for any batch size. Written only."""
 
-    def __init__(self, half: bool = False) -> None:
+    def __init__(self, *, half: bool = False) -> None:
         if not all(map(find_spec, ("onnx", "onnxruntime", "onnxscript"))):
             raise UserError("Exporting to ONNX needs an extra. In your clone, run: pip install '.[onnx]'")
         self.half = half
@@ -105,9 +105,9 @@ class SplitOnnxFormat(OnnxFormat):
     """A folder with mapping.onnx, synthesis.onnx and model.json, so that an application can steer w."""
 
     def __init__(
-        self, half: bool = False, directions: Iterable[Direction | str | Path] | str | Path = ()
+        self, *, half: bool = False, directions: Iterable[Direction | str | Path] | str | Path = ()
     ) -> None:
-        super().__init__(half)
+        super().__init__(half=half)
         self.directions = directions
 
     def write(self, snapshot: Snapshot, path: Path) -> None:

@@ -19,12 +19,13 @@ class WebFormat(SplitOnnxFormat):
 
     def __init__(
         self,
+        *,
         half: bool = False,
         directions: Iterable[Direction | str | Path] | str | Path = (),
         title: str = "Generated pictures",
         runtime: str | Path | None = None,
     ) -> None:
-        super().__init__(half, directions)
+        super().__init__(half=half, directions=directions)
         self.title, self.runtime = title, runtime
 
     def files(self, model: Model) -> dict[str, bytes]:
