@@ -43,7 +43,8 @@ def info(model: options.ModelArgument, as_json: options.JsonOption = False) -> N
     }
     for key, value in found.items():
         if value is not None:
-            print(f"{key.replace('_', ' ').capitalize():<12} {_as_line(value) or 'none'}")
+            title = "Also holds" if key == "networks" else key.replace("_", " ").capitalize()
+            print(f"{title:<12} {_as_line(value) or 'none'}")
 
 
 def _as_line(value: Any) -> str:

@@ -30,7 +30,11 @@ Inputs = dict[str, Tensor]
 
 
 class OnnxFormat(Format):
-    """An .onnx graph from z, a class or label, and psi to images, for any batch size. Written only."""
+    """An .onnx graph from z, a class or label, and psi to images, for any batch size. Written only.
+
+    Args:
+        half: Store the large weights as float16, which halves their size.
+    """
 
     def __init__(self, *, half: bool = False) -> None:
         if not all(map(find_spec, ("onnx", "onnxruntime", "onnxscript"))):
@@ -102,7 +106,11 @@ class OnnxFormat(Format):
 
 
 class SplitOnnxFormat(OnnxFormat):
-    """A folder with mapping.onnx, synthesis.onnx and model.json, so that an application can steer w."""
+    """A folder with mapping.onnx, synthesis.onnx and model.json, so that an application can steer w.
+
+    Args:
+        directions: The directions to include, or their files, or folders of those.
+    """
 
     def __init__(
         self, *, half: bool = False, directions: Iterable[Direction | str | Path] | str | Path = ()

@@ -15,7 +15,12 @@ HERE = Path(__file__).parent
 
 
 class WebFormat(SplitOnnxFormat):
-    """A web page that runs the model, with onnx-split's files and ONNX Runtime Web. Written only."""
+    """A web page that runs the model, with onnx-split's files and ONNX Runtime Web. Written only.
+
+    Args:
+        title: The name of the page.
+        runtime: A local copy of the npm package onnxruntime-web, in place of a download.
+    """
 
     def __init__(
         self,
