@@ -1,22 +1,29 @@
 """Finds the runs to compare, and writes the comparison to files and to W&B."""
 
+import base64
+import io
 import os
 from collections.abc import Callable
 from dataclasses import replace
+from importlib import resources
 from pathlib import Path
+from typing import Any
+
+from jinja2 import Template
 
 from sgan_lightning.config.paths import public_name
-from sgan_lightning.console import say, warn
+from sgan_lightning.console import progress, say, warn
 from sgan_lightning.errors import UserError
-from sgan_lightning.files import claiming, out_folder, user_path
+from sgan_lightning.files import claiming, out_folder, user_path, write_text
 from sgan_lightning.reports import curves, latex, tables
 from sgan_lightning.reports.comparison import CSV, CURVES, PAGE, TABLE, Comparison
-from sgan_lightning.reports.page import write_page
+from sgan_lightning.reports.histories import History
 from sgan_lightning.runs import Run
 from sgan_lightning.runs.folder import PLANNED
 from sgan_lightning.runs.tracking import import_wandb, open_session
 
 PRIVATE_FIRST = ("disabled", "offline", "online")
+SEEDS, LARGEST_SAMPLE = range(10), 192
 
 
 def compare(
@@ -43,7 +50,7 @@ def compare(
     is_own = {run.path.resolve() for run in _runs_within(folder)} == found.keys()
     files = comparison.page_file, comparison.csv_file, comparison.table_file, comparison.curves_file
     with claiming(files, overwrite or (is_own and is_replaceable(folder))):
-        write_page(comparison)
+        _write_page(comparison)
         tables.write_csv(tables.results_table(comparison), comparison.csv_file)
         if comparison.measures:
             latex.write_table(comparison)
@@ -83,6 +90,33 @@ def _runs_in(path: Path) -> list[Run]:
     return runs
 
 
+def _write_page(comparison: Comparison) -> None:
+    """Fill in page.html, which has no script and nothing to fetch."""
+    strips = {}
+    with progress("Drawing samples", len(comparison.runs), "runs") as advance:
+        for run in comparison.runs:
+            strips[run] = _strip(run)
+            advance(1)
+    template = Template((resources.files(__package__) / "page.html").read_text("utf-8"), autoescape=True)
+    page = template.render(comparison=comparison, strips=strips, tables=tables, curves=curves)
+    write_text(comparison.page_file, page)
+
+
+def _strip(run: History) -> dict[str, Any] | None:
+    """Draw a row of samples from the run's latest model, if it has one."""
+    try:
+        model = run.run.load("cpu")  # the GPUs may be full of runs that are still training
+    except UserError as error:
+        warn(f"{run.name} has no samples: {error}")  # it names a path, so it stays off the page
+        return None
+    picture, file = model.grid(SEEDS, len(SEEDS)), io.BytesIO()
+    picture.thumbnail((LARGEST_SAMPLE * len(SEEDS), LARGEST_SAMPLE))
+    picture.save(file, "PNG")
+    png = base64.b64encode(file.getvalue()).decode()
+    classes = [name for seed in SEEDS if (name := model.label_name(None, seed)) is not None]
+    return {"png": png, "kimg": model.about["kimg"], "classes": classes}
+
+
 def _log_to_wandb(comparison: Comparison) -> None:
     """Log with the settings of the most private run, since the tables cover every run."""
     settings = min(
@@ -90,11 +124,8 @@ def _log_to_wandb(comparison: Comparison) -> None:
     )
     if settings.mode == "disabled":
         return
-    folder = comparison.page_file.parent
-    wandb, settings = (
-        import_wandb(),
-        replace(settings, name="comparison", group=public_name(folder.resolve().name), tags=()),
-    )
+    wandb, folder = import_wandb(), comparison.page_file.parent
+    settings = replace(settings, name="comparison", group=public_name(folder.resolve().name), tags=())
     reports = {
         "comparison": tables.results_table(comparison),
         "rankings": tables.rankings_table(comparison),

@@ -135,8 +135,6 @@ class Result:
         self.not_finite = len(by_seed) - self.count
         self.mean = statistics.fmean(self.values.values()) if self.count else None
         self.deviation = statistics.stdev(self.values.values()) if self.count > 1 else None
-        self.kimg = statistics.mean(
-            reading.kimg for reading in self.readings
-        )  # which, unlike fmean, is exact
+        self.kimg = statistics.mean(each.kimg for each in self.readings)  # unlike fmean, this is exact
         self.seconds = statistics.fmean(reading.seconds for reading in self.readings)
         self.extractor_used_in_training = any(each.extractor_used_in_training for each in self.readings)

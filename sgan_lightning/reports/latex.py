@@ -46,7 +46,7 @@ def _tabular(comparison: Comparison, rankings: Sequence[Ranking]) -> str:
         lines += [r"\midrule", _across(table.title, r"\textit")] * bool(table.rows)
         for result, row in zip(ranking.ranked + ranking.unranked, table.rows, strict=False):
             _, name, *cells, note = row
-            lines.append(_row([name + "†" * bool(note), " + ".join(tables.sizes(result.group)), *cells]))
+            lines.append(_row([name + "†" * bool(note), tables.sizes(result.group), *cells]))
             notes[f"† {name}: {note}."] = bool(note)
     lines += [
         r"\bottomrule\addlinespace",

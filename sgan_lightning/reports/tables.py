@@ -34,28 +34,23 @@ class ReportTable:
     notes: Sequence[str] = ()
 
 
-def overview(comparison: Comparison) -> list[ReportTable]:
-    """List the runs, the sizes of their networks and the settings that differ."""
-    rows = [[group.name, *sizes(group)] for group in comparison.groups]
-    parameters = ReportTable("Parameters", ["Experiment", "Generator", "Discriminator"], rows)
-    return [runs_table(comparison), parameters, differences_table(comparison)]
-
-
-def sizes(group: Group) -> list[str]:
-    """Return how many parameters the generator and the discriminator have, as text."""
+def sizes(group: Group) -> str:
+    """Return how many parameters the generator and the discriminator have, such as "1.2M + 0.8M"."""
     known = max((run.parameters for run in group.runs), key=len)
     counts = map(known.get, ("generator", "discriminator"))
-    return ["–" if count is None else f"{_rounded(count / 1e6)}M" for count in counts]
+    return " + ".join("–" if count is None else f"{_rounded(count / 1e6)}M" for count in counts)
 
 
 def runs_table(comparison: Comparison) -> ReportTable:
     rows = []
-    for run in comparison.runs:
-        state = "finished" if run.finished else f"unfinished, of {run.experiment.train.kimg:g} kimg"
-        rows.append([run.name, state, f"{run.kimg:g}", str(timedelta(seconds=round(run.seconds)))])
-    rows += [[name, "not started", "", ""] for name in comparison.not_started]
+    for group in comparison.groups:
+        for run in group.runs:
+            state = "finished" if run.finished else f"unfinished, of {run.experiment.train.kimg:g} kimg"
+            time = timedelta(seconds=round(run.seconds))
+            rows.append([run.name, state, f"{run.kimg:g}", str(time), sizes(group)])
+    rows += [[name, "not started", "", "", ""] for name in comparison.not_started]
     notes = [f"{run.name} at {kimg:g} kimg: {text}" for run in comparison.runs for kimg, text in run.warnings]
-    return ReportTable("Runs", ["Run", "State", "kimg", "Time"], rows, notes)
+    return ReportTable("Runs", ["Run", "State", "kimg", "Time", "Parameters (G + D)"], rows, notes)
 
 
 def differences_table(comparison: Comparison) -> ReportTable:
@@ -124,31 +119,24 @@ def rankings_table(comparison: Comparison) -> ReportTable:
     for ranking in (ranking for rankings in comparison.rankings.values() for ranking in rankings):
         for rank, result in enumerate(ranking.ranked, 1):
             names = comparison.measures[ranking.measure], ranking.equal, rank, result.group.name
-            cells = [*names, *sizes(result.group), *(getattr(result, name) for name in numbers)]
+            cells = [*names, sizes(result.group), *(getattr(result, name) for name in numbers)]
             difference = ranking.differences.get(result, [None] * len(Difference._fields))
             rows.append([*cells, ranking.baseline and ranking.baseline.group.name, *difference])
-    columns = ["score", "equal", "rank", "experiment", "generator", "discriminator", *numbers, "baseline"]
+    columns = ["score", "equal", "rank", "experiment", "parameters", *numbers, "baseline"]
     return ReportTable("Rankings", [*columns, "verdict", "pairs", "difference", "low", "high"], rows)
 
 
 def results_table(comparison: Comparison) -> ReportTable:
     """List every score at every kimg, with numbers as numbers."""
     numbers = ("kimg", "seconds", "mean", "deviation", "count", "not_finite")
-    rows = [
-        [
-            result.group.name,
-            comparison.measures[result.measure],
-            *(getattr(result, name) for name in numbers),
-            result.group.unfinished,
-            result.measure.better,
-            result.measure.protocol,
-            result.extractor_used_in_training,
-        ]
-        for result in comparison.results
-    ]
-    return ReportTable(
-        "Results", ["experiment", "score", *numbers, "unfinished", "better", "protocol", "flattered"], rows
-    )
+    rows = []
+    for result in comparison.results:
+        group, measure = result.group, result.measure
+        cells = [group.name, comparison.measures[measure], *(getattr(result, name) for name in numbers)]
+        about = [group.unfinished, measure.better, measure.protocol, result.extractor_used_in_training]
+        rows.append(cells + about)
+    columns = ["experiment", "score", *numbers, "unfinished", "better", "protocol", "flattered"]
+    return ReportTable("Results", columns, rows)
 
 
 def write_csv(table: ReportTable, path: Path) -> None:
@@ -164,10 +152,11 @@ def write_csv(table: ReportTable, path: Path) -> None:
 def show(comparison: Comparison) -> None:
     """Print the runs, their differences and their rankings."""
     rankings = [table for measure in comparison.measures for table in ranking_tables(comparison, measure)]
+    rankings = rankings or [ReportTable("Scores", [], [], [NO_SCORES])]
     console = Console(markup=False, emoji=False, highlight=False)
     if not console.is_terminal:
         console.width = 200  # so that no name is folded, which a script or a reader may copy
-    for table in overview(comparison) + (rankings or [ReportTable("Scores", [], [], [NO_SCORES])]):
+    for table in runs_table(comparison), differences_table(comparison), *rankings:
         console.print(table.title, style="bold underline")
         drawn = Table(*(Column(name, overflow="fold") for name in table.columns), box=None, pad_edge=False)
         for row in table.rows:

@@ -12,7 +12,6 @@ from PIL import Image
 
 from sgan_lightning import compare, train
 from sgan_lightning.errors import UserError
-from sgan_lightning.reports.curves import Line, chart
 
 
 class Page(HTMLParser):
@@ -120,18 +119,6 @@ def test_a_run_with_no_score_or_model_yet(base, tmp_path):
     assert any(text.startswith("No run has a score") for text in texts)
     with pytest.raises(UserError, match="not a run folder"):
         compare(run, tmp_path / "typo")
-
-
-@pytest.mark.parametrize(
-    ("values", "log"), [((0, 0), False), ((-3, 9), False), ((2, 400), True), ((1e-9, 1e9), True)]
-)
-def test_a_chart_draws_its_lines_and_says_when_its_scale_is_logarithmic(values, log):
-    lines = [Line("#0072b2", True, list(enumerate(values))), Line("#d55e00", False, [])]
-    caption, svg = chart(lines, "kimg", "fd")
-    assert caption == "fd" + ", log scale" * log
-    (line,) = re.findall(r'style="[^"]*dasharray[^"]*"', svg)
-    assert "#0072b2" in line
-    assert svg.count("<text") > 5
 
 
 def test_nothing_is_replaced_unasked_but_a_folders_own_comparison(scored, sgan, tmp_path):

@@ -113,6 +113,21 @@ def test_at_equal_time_a_slow_arm_loses_its_lead(made_up, tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("values", "log"), [((0, 0), False), ((-3, 9), False), ((2, 400), True), ((1e-9, 1e9), True)]
+)
+def test_a_chart_draws_its_lines_and_says_when_its_scale_is_logarithmic(
+    made_up, tmp_path, monkeypatch, values, log
+):
+    monkeypatch.setattr(Run, "finished", False)
+    comparison = Comparison([made_up("a", 0, values), made_up("b", 0, [], batch=8)], tmp_path)
+    svg = curves.curves_svg(comparison, *comparison.measures)
+    assert ("log scale" in svg) == log
+    lines = re.findall(r'style="[^"]*dasharray[^"]*"', svg)
+    assert len(lines) == 3 and all("#0072b2" in line for line in lines)  # by kimg, by time and in the legend
+    assert svg.count("<text") > 5
+
+
+@pytest.mark.parametrize(
     ("names", "shared"),
     [
         (("ours-0", "ours-1"), "ours"),
