@@ -3,7 +3,6 @@
 import hashlib
 import json
 import re
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -98,21 +97,16 @@ class Design:
         return Path("runs", _slug("-".join(["sweep", *map(str, varied)])))
 
     def jobs(self, folder: Path) -> list[PlannedRun]:
-        problems = Problems()
         jobs: dict[str, PlannedRun] = {}
         for arm_name, arm in (self.space.arms or {"": None}).items():
             for point in self.space.points():
                 name = _name(str(arm_name), point)
-                with problems.of(name):
+                with checking(name):
                     experiment = self._experiment(arm, point)
-                    group = experiment.wandb.group or _group(folder, str(arm_name), point)
-                    grouped = experiment.updated("wandb", group=group)
-                    first = jobs.setdefault(
-                        json.dumps(experiment.config), PlannedRun(Run(folder / name), grouped)
-                    )
-                    if first.name != name:
-                        say(f"{name} is left out: it is the same experiment as {first.name}.")
-        problems.refuse()
+                group = experiment.wandb.group or _group(folder, str(arm_name), point)
+                job = PlannedRun(Run(folder / name), experiment.updated("wandb", group=group))
+                if (first := jobs.setdefault(json.dumps(experiment.config), job)).name != name:
+                    say(f"{name} is left out: it is the same experiment as {first.name}.")
         if len({job.name.casefold() for job in jobs.values()}) < len(jobs):
             raise UserError("Two runs would share a folder. Give arms names that differ by more than case.")
         return list(jobs.values())
@@ -144,26 +138,13 @@ class Design:
         return experiment
 
 
-class Problems:
-    """Gathers the faults of many runs, so that each is said once and all are said together."""
-
-    def __init__(self) -> None:
-        self.runs: dict[str, list[str]] = defaultdict(list)
-
-    @contextmanager
-    def of(self, name: str) -> Iterator[None]:
-        try:
-            yield
-        except UserError as error:
-            self.runs[str(error)].append(name)
-
-    def refuse(self) -> None:
-        lines = [
-            f"{first}{f' and {len(others)} more' if others else ''}: {message}"
-            for message, (first, *others) in self.runs.items()
-        ]
-        if lines:
-            raise UserError("\n".join(["Nothing was trained, because some runs cannot start.", *lines]))
+@contextmanager
+def checking(name: str) -> Iterator[None]:
+    """Make the block's errors name the run that they are about."""
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"Nothing was trained, because a run cannot start.\n{name}: {error}") from error
 
 
 def _own_file(argument: str | Path) -> Config:

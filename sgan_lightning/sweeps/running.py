@@ -24,7 +24,7 @@ from sgan_lightning.files import out_folder, write_text
 from sgan_lightning.reports.comparing import Comparison, compare, is_replaceable
 from sgan_lightning.runs import checks, transfer
 from sgan_lightning.runs.folder import PLANNED, UNFINISHED, Run
-from sgan_lightning.sweeps.planning import Design, PlannedRun, Problems
+from sgan_lightning.sweeps.planning import Design, PlannedRun, checking
 from sgan_lightning.sweeps.space import Arm, as_override
 
 LOG, POLL_SECONDS = "train.log", 1
@@ -98,11 +98,11 @@ def sweep(
 
 
 def _check(jobs: Sequence[PlannedRun]) -> int:
-    """Find all that would stop any run from starting. Return how many images are left to train on."""
-    problems, opened, tried, left = Problems(), cache(open_images), set[str](), 0
+    """Raise `UserError` if any run cannot start. Return how many images are left to train on."""
+    opened, tried, left = cache(open_images), set[str](), 0
     with progress("Checking", len(jobs), "runs") as advance:
         for job in jobs:
-            with problems.of(job.name):
+            with checking(job.name):
                 experiment, images, _ = checks.check_folder(job.experiment, job.run, opened)
                 if not job.finished:
                     checks.check_launch(experiment, images, job.run, tried)
@@ -113,7 +113,6 @@ def _check(jobs: Sequence[PlannedRun]) -> int:
                         "For the new ones, raise train.kimg or use `sgan evaluate`."
                     )
             advance(1)
-    problems.refuse()
     return left
 
 

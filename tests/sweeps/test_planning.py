@@ -130,7 +130,7 @@ def test_values_on_the_command_line(option, values):
         ({"random": {"seed": {"log_uniform": [0, 1]}}, "trials": 1}, "above 0"),
         ({"random": {"seed": {"normal": [0, 1]}}, "trials": 1}, "one of uniform"),
         ({"arms": {"a": "seed=1", "A": "seed=2"}}, "share a folder"),
-        ({"grid": {"loss": ["hinge", "hing"], "seed": [0, 1]}}, "loss-hing_seed-0 and 1 more.*'hinge'"),
+        ({"grid": {"loss": ["hinge", "hing"], "seed": [0, 1]}}, "loss-hing_seed-0: .*'hinge'"),
         ({"grid": {"seed": [0]}, "index": 1}, "from 0 to 0"),
         # These show only once the networks are built, the data is read or the weights are sought.
         ({"grid": {"augmentations.ada.p": [0, 2]}}, "p-2: ADA's p is a probability"),
