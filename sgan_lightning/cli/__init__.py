@@ -15,8 +15,7 @@ from sgan_lightning.allocator import keep_freed_memory
 from sgan_lightning.cli.data import data
 from sgan_lightning.cli.drawing import export, generate, info, interpolate, mix, studio
 from sgan_lightning.cli.editing import blend, directions, drag, edit, project
-from sgan_lightning.cli.evaluate import evaluate
-from sgan_lightning.cli.experiments import benchmark, compare, sweep
+from sgan_lightning.cli.experiments import benchmark, compare, evaluate, sweep
 from sgan_lightning.cli.train import config, download, plugins, resume, timelapse, train
 from sgan_lightning.errors import UserError
 

@@ -17,24 +17,15 @@ from sgan_lightning.console import warn
 from sgan_lightning.data import ImageSet, open_images
 from sgan_lightning.devices import choose_device
 from sgan_lightning.errors import UserError
+from sgan_lightning.evaluation import references
 from sgan_lightning.evaluation.extractors import TimmExtractor, families_in, family
 from sgan_lightning.evaluation.features import FakeFeatures, Networks, RecordedTrial
-from sgan_lightning.evaluation.references import (
-    Reals,
-    as_settings,
-    as_trained,
-    data_settings,
-    open_held_out,
-    open_reference,
-    open_statistics_or_images,
-    preparation,
-)
-from sgan_lightning.evaluation.statistics import StatisticsFile, write_statistics
+from sgan_lightning.evaluation.references import Reals, StatisticsFile
 from sgan_lightning.evaluation.subjects import Generated, Stored, Subject, seeded
 from sgan_lightning.files import claiming, user_path
 from sgan_lightning.interfaces import Generator, Sampler
 from sgan_lightning.interfaces.metric import Metric, Score
-from sgan_lightning.models.drawing import Precision, check_precision
+from sgan_lightning.models.drawing import Precision
 from sgan_lightning.models.model import AnyModel
 
 TURN_OFF = "Or train without scores: metrics=null."
@@ -109,25 +100,21 @@ class Evaluator:
         precision: Precision = "auto",
         sample: Sampler | None = None,
     ) -> None:
-        check_precision(precision)
         self.metrics, self.reals, self.seed = dict(metrics), reals, seed
         self.device, self.precision, self.sample = torch.device(device), precision, sample
+        self.names = score_names(self.metrics)
         self._trained_against = families_in(training)
         self._references: dict[str, tuple[Reals, ImageSet | None]] = {}
         self._said: set[str] = set()
 
-    @property
-    def names(self) -> dict[str, Metric]:
-        return score_names(self.metrics)
-
     def main_score(self, scores: Mapping[str, Score]) -> str:
         """Name the first score or, if training used its extractor, the first other measure of quality."""
-        first, metrics = next(iter(scores)), self.names
+        first = next(iter(scores))
         fair = (
             name
             for name, score in scores.items()
             if not score.extractor_used_in_training
-            and (name not in metrics or metrics[name].measures_quality)
+            and (name not in self.names or self.names[name].measures_quality)
         )
         return next(fair, first) if scores[first].extractor_used_in_training else first
 
@@ -173,7 +160,7 @@ class Evaluator:
         trial = RecordedTrial.of_reals(self.metrics[entries[0]], reference, networks)
         statistics = trial.real_statistics()
         kept = {key: each for key, each in trial.protocol.items() if key not in ("samples", "seed", "range")}
-        write_statistics(path, statistics, kept, self.reals)
+        references.write_statistics(path, statistics, kept, self.reals)
 
     def _run(self, subject: Subject, networks: Networks) -> dict[str, Score]:
         shared = FakeFeatures(subject, self.metrics.values(), networks)
@@ -201,8 +188,8 @@ class Evaluator:
         """Return what a metric compares with, and its held-out images."""
         if entry not in self._references:
             metric = self.metrics[entry]
-            reference = open_reference(metric, metric.reference, self.reals)
-            self._references[entry] = reference, open_held_out(metric, reference)
+            reference = references.open_reference(metric, metric.reference, self.reals)
+            self._references[entry] = reference, references.open_held_out(metric, reference)
         return self._references[entry]
 
     def _check_shapes(self, subject: Generator | ImageSet) -> None:
@@ -277,24 +264,22 @@ def evaluate(
     held_out = fspath(held_out) if isinstance(held_out, PathLike) else held_out
     if not (built := build_metrics(metrics, features=features, samples=samples, held_out=held_out)):
         raise UserError(f"Name at least one metric: {', '.join(registry.names('metrics'))}.")
-    given, saved = as_settings(data), [user_path(save_statistics)] if save_statistics else []
+    given, saved = references.as_settings(data), [user_path(save_statistics)] if save_statistics else []
     if saved and saved[0].suffix != ".npz":
         raise UserError(f"Statistics are saved as an .npz file, which {saved[0].name} is not.")
     if isinstance(model_or_source, str | PathLike) and not models.is_model(model_or_source):
         # Keep the reference in colour, or grey images would score too well against it.
-        settings = {"channels": 3} | preparation(given) | {"source": str(model_or_source)}
-        subject: Any = open_images(data_settings(settings))
+        settings = {"channels": 3} | references.preparation(given) | {"source": str(model_or_source)}
+        subject: Any = open_images(references.data_settings(settings))
         size = {"resolution": subject.settings.resolution, "channels": subject.settings.channels}
-        reals = open_statistics_or_images(data_settings(given | size), subject.spec)
+        reals = references.open_statistics_or_images(references.data_settings(given | size), subject.spec)
         evaluator = Evaluator(built, reals, device=choose_device(device), seed=seed)
     else:
         model = models.load(model_or_source, device, precision)
-        subject, reals = model.generator, open_statistics_or_images(as_trained(model, given), model.spec)
-        if (
-            isinstance(reals, StatisticsFile)
-            and reals.label_values is None
-            and model.label_sample is not None
-        ):
+        subject = model.generator
+        reals = references.open_statistics_or_images(references.as_trained(model, given), model.spec)
+        lacks_labels = isinstance(reals, StatisticsFile) and reals.label_values is None
+        if lacks_labels and model.label_sample is not None:
             raise UserError(
                 "This model takes label vectors, which the statistics lack. "
                 "Give its training images as --data, and the statistics as fd.reference=FILE."

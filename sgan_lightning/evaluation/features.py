@@ -18,7 +18,7 @@ from torch import Tensor
 from sgan_lightning import ranks
 from sgan_lightning.data import ImageSet, cache
 from sgan_lightning.errors import UserError
-from sgan_lightning.evaluation.statistics import StatisticsFile, gaussian
+from sgan_lightning.evaluation.references import Reals
 from sgan_lightning.evaluation.subjects import Generated, Stored, Subject, batch_size, class_names, in_batches
 from sgan_lightning.files import cache_dir, replacing
 from sgan_lightning.interfaces import Generator, ImageSpec
@@ -85,21 +85,35 @@ class FakeFeatures:
         ]
 
 
+def with_float64(device: torch.device) -> torch.device:
+    return torch.device("cpu") if device.type == "mps" else device
+
+
+def gaussian(features: Tensor, device: torch.device) -> Statistics:
+    """Return the mean and covariance of features [N, D] in float64, reading a block at a time."""
+    if len(features) < 2:
+        raise UserError("A Fréchet distance needs 2 images a side, but has only 1.")
+    blocks, device = features.split(4096), with_float64(device)
+    mean = torch.stack([block.to(device).double().sum(0) for block in blocks]).sum(0) / len(features)
+    covariance = mean.new_zeros(len(mean), len(mean))
+    for block in blocks:
+        centred = block.to(device).double() - mean
+        covariance.addmm_(centred.T, centred)
+    return Statistics(mean.cpu(), covariance.cpu() / (len(features) - 1), len(features))
+
+
 def choose(reals: ImageSet, most: int | None) -> list[int]:
     """Return all of a set's indices, or the same random `most` of them every time."""
     return sorted(np.random.default_rng(0).permutation(len(reals))[:most].tolist())
 
 
-def real_features(
-    reals: ImageSet, indices: list[int], flip: bool, extractor: Extractor, networks: Networks
-) -> Tensor:
+def real_features(reals: ImageSet, indices: list[int], extractor: Extractor, networks: Networks) -> Tensor:
     """Return features [len(indices), D], mapped from the cache since they may not fit in memory."""
-    key = json.dumps([reals.fingerprint, extractor.protocol(networks.spec), flip, indices], sort_keys=True)
+    key = json.dumps([reals.fingerprint, extractor.protocol(networks.spec), indices], sort_keys=True)
     path = cache_dir("features") / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.float32"
 
     def extract(rows: range) -> Tensor:
-        pixels, _ = reals.read(indices[rows.start : rows.stop])
-        return networks.extract(extractor, pixels.flip(3) if flip else pixels)
+        return networks.extract(extractor, reals.read(indices[rows.start : rows.stop])[0])
 
     _lease, cached = cache.Lease(path), cache.is_whole(path)
     if not all(ranks.gather(cached)):
@@ -123,17 +137,12 @@ class RecordedTrial:
     """The `Trial` that one metric gets. It records in the protocol what the metric read."""
 
     def __init__(
-        self,
-        metric: Metric,
-        reference: ImageSet | StatisticsFile,
-        shared: FakeFeatures,
-        held_out: ImageSet | None = None,
+        self, metric: Metric, reference: Reals, shared: FakeFeatures, held_out: ImageSet | None = None
     ) -> None:
         self._metric, self._given, self._shared = metric, reference, shared
         self._subject = subject = shared.subject
         self._samples = subject.count(metric.samples)
         self.device = subject.device
-        self.mirrored = reference.settings.mirror
         self.protocol: dict[str, Any] = {
             "images": [subject.spec.channels, subject.spec.height, subject.spec.width],
             "samples": self._samples,
@@ -156,12 +165,12 @@ class RecordedTrial:
     def fake_features(self) -> Tensor:
         return self._shared.by_extractor[self._extractor()][: self._samples]
 
-    def real_features(self, most: int | None = None, *, flip: bool = False) -> Tensor:
+    def real_features(self, most: int | None = None) -> Tensor:
         indices = choose(self._reference, most)
         self.protocol |= {"reference": self._reference.fingerprint, "reference_samples": len(indices)}
         if ranges := self._reference.value_ranges:
             self.protocol["reference_range"] = ranges
-        return real_features(self._reference, indices, flip, self._extractor(), self._shared.networks)
+        return real_features(self._reference, indices, self._extractor(), self._shared.networks)
 
     def real_statistics(self) -> Statistics:
         if isinstance(self._given, ImageSet):

@@ -14,7 +14,7 @@ from sgan_lightning.console import progress
 from sgan_lightning.data import ImageSet, inspect_images
 from sgan_lightning.devices import own_randomness
 from sgan_lightning.errors import UserError
-from sgan_lightning.evaluation.statistics import StatisticsFile
+from sgan_lightning.evaluation.references import Reals, StatisticsFile
 from sgan_lightning.images import to_bytes
 from sgan_lightning.interfaces import Generator, ImageSpec, Sampler, sample_with_extras
 from sgan_lightning.models.drawing import Drawer, Precision, choose_dtype
@@ -54,7 +54,7 @@ def class_names(labels: Tensor, spec: ImageSpec) -> list[str]:
     return [spec.classes[index] for index in labels.argmax(1).tolist()]
 
 
-def sampler_for(generator: Generator, reals: ImageSet | StatisticsFile) -> Sampler | None:
+def sampler_for(generator: Generator, reals: Reals) -> Sampler | None:
     """Return how to draw a generator that takes any of these reals' extras, or else None."""
     takes_any = isinstance(reals, ImageSet) and reals.extra_files.keys() & set(generator.extras)
     return sample_with_extras if takes_any else None
@@ -66,7 +66,7 @@ class Generated:
     def __init__(
         self,
         generator: Generator,
-        reals: ImageSet | StatisticsFile,
+        reals: Reals,
         device: torch.device,
         seed: int,
         precision: Precision = "auto",
@@ -116,9 +116,8 @@ class Generated:
             raise UserError("This variant draws from real images, which a file of statistics does not hold.")
         with seeded(self.device, self.seed, rows.start):
             z = torch.randn(batch_size(self.spec), self.generator.z_dim)
-            reals = self.reals.batch(
-                torch.randint(len(self.reals), (len(z),))[: len(rows)].tolist(), self.device
-            )
+            chosen = torch.randint(len(self.reals), (len(z),))[: len(rows)].tolist()
+            reals = self.reals.batch(chosen, self.device)
             return to_bytes(sample(self.generator, z[: len(rows)].to(self.device), reals))
 
     def classes(self, count: int) -> list[str]:
@@ -130,8 +129,6 @@ class Generated:
 
 class Stored:
     """A set's images in a seeded order, so that the first few are a fair sample of a sorted set."""
-
-    generator = None
 
     def __init__(self, images: ImageSet, device: torch.device, seed: int) -> None:
         self.images, self.device, self.seed = images, device, seed

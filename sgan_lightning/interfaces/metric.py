@@ -74,17 +74,13 @@ class Trial(Protocol):
         """The generator, in evaluation mode. It raises `UserError` if a set of images is being scored."""
 
     @property
-    def mirrored(self) -> bool:
-        """Whether training also saw the real images flipped."""
-
-    @property
     def held_out(self) -> "Trial | None":
         """The same trial with the metric's `held_out` images as its real ones, or None if it has none."""
 
     def fake_features(self) -> Tensor:
         """Return the fakes' features [samples, D], or fewer if a smaller set of images is being scored."""
 
-    def real_features(self, most: int | None = None, *, flip: bool = False) -> Tensor:
+    def real_features(self, most: int | None = None) -> Tensor:
         """Return the reference set's features [N, D] in order, or those of a fixed choice of `most`."""
 
     def real_statistics(self) -> Statistics:

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from evaluation.toys import Linear, fakes_of, write_images
 from sgan_lightning import registry
-from sgan_lightning.cli.evaluate import evaluate as command
+from sgan_lightning.cli.experiments import evaluate as command
 from sgan_lightning.config import schema
 from sgan_lightning.errors import UserError
 from sgan_lightning.evaluation import evaluate
@@ -107,7 +107,7 @@ def test_a_model_and_its_saved_images_score_alike(model, folder, labelled, resne
         (["fd.sample=3"], "Did you mean 'samples'"),
         (["ppl.crop=true"], "not among --metrics"),
         (["fd"], "METRIC.SETTING=VALUE"),
-        (["data.fit=stretch"], "data: fit"),
+        (["data.fit=stretch"], r"data\.fit: got 'stretch'"),
         (["--metrics", "equivariance"], r"Fourier input.*generator\.input=fourier\.$"),
     ],
 )

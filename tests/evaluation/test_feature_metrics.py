@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 from evaluation.toys import Linear, fakes_of, on_quarters, quarters, score, write_images
 from sgan_lightning.data import DataSettings, open_images
 from sgan_lightning.errors import UserError
-from sgan_plugins.metrics import common
+from sgan_plugins.metrics import manifolds
 from sgan_plugins.metrics.kernel_distance import KID
 from sgan_plugins.metrics.manifolds import DensityCoverage, PrecisionRecall
 
@@ -30,7 +30,7 @@ def overlapping(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(common, "BLOCK", 1000)
+    monkeypatch.setattr(manifolds, "BLOCK", 1000)
 
 
 def radii(features, k):

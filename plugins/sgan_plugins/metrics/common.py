@@ -1,4 +1,4 @@
-"""What several metrics share: their settings, their checks, and distances between sets of features."""
+"""What several metrics share: their settings and their checks."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -13,14 +13,11 @@ from sgan_lightning.errors import UserError
 from sgan_lightning.evaluation.extractors import INCEPTION, find_extractor
 from sgan_lightning.evaluation.subjects import seeded
 from sgan_lightning.interfaces import Generator, LocalPath, StyleGenerator
-from sgan_lightning.interfaces.metric import Metric, Reference, Trial
-from sgan_lightning.nn import full_precision
+from sgan_lightning.interfaces.metric import Metric, Reference
 
 Space: TypeAlias = Literal["z", "w"]
 Spaces: TypeAlias = Annotated[Sequence[Space], Field(min_length=1)]
 Samples: TypeAlias = Annotated[int, Field(ge=2)]
-
-BLOCK = 2**25  # distances held at once: 128 MB
 
 
 class FeatureMetric(Metric):
@@ -53,31 +50,6 @@ def require(least: int, real: Tensor, fake: Tensor) -> None:
         raise UserError(
             f"A metric needs {least} images a side, but has {len(real)} real ones and {len(fake)} to score."
         )
-
-
-def over_distances(
-    trial: Trial, description: str, rows: Tensor, columns: Tensor, reduce: Callable[[Tensor], Tensor]
-) -> Tensor:
-    """Join `reduce(squared distances [some rows, all columns])` over all the rows."""
-    columns = columns.to(trial.device)
-    # `torch.cdist` would copy the columns for every block.
-    norms = torch.linalg.vector_norm(columns, dim=1).square()
-
-    def compute(block: Tensor) -> Tensor:
-        squares = torch.addmm(norms, block, columns.T, alpha=-2)
-        return reduce(squares.add_(block.square().sum(1, keepdim=True)).clamp_(min=0))
-
-    with full_precision():
-        return trial.over_rows(description, rows, max(BLOCK // len(columns), 1), compute)
-
-
-def squared_radii(trial: Trial, features: Tensor, k: int) -> Tensor:
-    """Return the squared distance [N] from each row to its k-th nearest other row."""
-
-    def kth(squares: Tensor) -> Tensor:
-        return squares.topk(k + 1, largest=False).values[:, k]  # the nearest is the row itself
-
-    return over_distances(trial, "Finding neighbours", features, features, kth).to(trial.device)
 
 
 def check_spaces(generator: Generator | None, spaces: Sequence[Space]) -> Generator:

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from sgan_lightning.evaluation.statistics import gaussian, with_float64
+from sgan_lightning.evaluation.features import gaussian, with_float64
 from sgan_lightning.interfaces.metric import Score, Statistics, Trial
 from sgan_plugins.metrics.common import FeatureMetric
 

@@ -21,7 +21,7 @@ class InceptionScore(Metric):
         weights: A local file of Inception's weights, in place of a download.
     """
 
-    higher_is_better, needs_images = True, False
+    names, higher_is_better, needs_images = ["inception_score"], True, False
     extractor: Inception
 
     def __init__(
@@ -33,10 +33,6 @@ class InceptionScore(Metric):
     def check(self, generator: Generator | None) -> None:
         if self.samples < 2 * self.splits:
             raise UserError(f"{self.samples} samples cannot fill {self.splits} splits. Lower `splits`.")
-
-    @property
-    def names(self) -> list[str]:
-        return ["inception_score"]
 
     def measure(self, trial: Trial) -> dict[str, Score]:
         from torchmetrics.image import inception

@@ -7,7 +7,7 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
-from sgan_lightning.evaluation.statistics import with_float64
+from sgan_lightning.evaluation.features import with_float64
 from sgan_lightning.interfaces.metric import Score, Trial
 from sgan_plugins.metrics.common import FeatureMetric, Samples, require
 

@@ -1,12 +1,42 @@
 """Fidelity and diversity, from balls that reach each image's k-th nearest neighbour."""
 
+from collections.abc import Callable
 from typing import Any
 
+import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
 from sgan_lightning.interfaces.metric import Score, Trial
-from sgan_plugins.metrics.common import FeatureMetric, Samples, over_distances, require, squared_radii
+from sgan_lightning.nn import full_precision
+from sgan_plugins.metrics.common import FeatureMetric, Samples, require
+
+BLOCK = 2**25  # distances held at once: 128 MB
+
+
+def over_distances(
+    trial: Trial, description: str, rows: Tensor, columns: Tensor, reduce: Callable[[Tensor], Tensor]
+) -> Tensor:
+    """Join `reduce(squared distances [some rows, all columns])` over all the rows."""
+    columns = columns.to(trial.device)
+    # `torch.cdist` would copy the columns for every block.
+    norms = torch.linalg.vector_norm(columns, dim=1).square()
+
+    def compute(block: Tensor) -> Tensor:
+        squares = torch.addmm(norms, block, columns.T, alpha=-2)
+        return reduce(squares.add_(block.square().sum(1, keepdim=True)).clamp_(min=0))
+
+    with full_precision():
+        return trial.over_rows(description, rows, max(BLOCK // len(columns), 1), compute)
+
+
+def squared_radii(trial: Trial, features: Tensor, k: int) -> Tensor:
+    """Return the squared distance [N] from each row to its k-th nearest other row."""
+
+    def kth(squares: Tensor) -> Tensor:
+        return squares.topk(k + 1, largest=False).values[:, k]  # the nearest is the row itself
+
+    return over_distances(trial, "Finding neighbours", features, features, kth).to(trial.device)
 
 
 def share_inside(trial: Trial, points: Tensor, centres: Tensor, k: int) -> float:
@@ -25,8 +55,6 @@ class ManifoldMetric(FeatureMetric):
         neighbours: Which neighbour, k, sets the radius of each ball.
     """
 
-    higher_is_better = True
-
     def __init__(
         self,
         *,
@@ -42,14 +70,12 @@ class ManifoldMetric(FeatureMetric):
 class PrecisionRecall(ManifoldMetric):
     """The share of fakes among the reals, and of reals among the fakes (Kynkäänniemi et al., 2019)."""
 
+    names, higher_is_better = ["precision", "recall"], True
+
     def __init__(
         self, *, reference_samples: Samples = 200000, neighbours: PositiveInt = 3, **settings: Any
     ) -> None:
         super().__init__(reference_samples=reference_samples, neighbours=neighbours, **settings)
-
-    @property
-    def names(self) -> list[str]:
-        return ["precision", "recall"]
 
     def measure(self, trial: Trial) -> dict[str, Score]:
         real, fake = trial.real_features(self.reference_samples), trial.fake_features()
@@ -63,9 +89,7 @@ class PrecisionRecall(ManifoldMetric):
 class DensityCoverage(ManifoldMetric):
     """How densely fakes lie among the reals, and the share of reals with one near (Naeem et al., 2020)."""
 
-    @property
-    def names(self) -> list[str]:
-        return ["density", "coverage"]
+    names, higher_is_better = ["density", "coverage"], True
 
     def measure(self, trial: Trial) -> dict[str, Score]:
         real, fake = trial.real_features(self.reference_samples), trial.fake_features()

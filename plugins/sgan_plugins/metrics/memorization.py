@@ -42,7 +42,7 @@ class Memorization(FeatureMetric):
         shown: How many fakes the picture shows, each beside its nearest real images.
     """
 
-    higher_is_better, measures_quality, draws = False, False, True
+    names, higher_is_better, measures_quality, draws = ["memorization"], False, False, True
 
     def __init__(
         self,
@@ -56,10 +56,6 @@ class Memorization(FeatureMetric):
     ) -> None:
         self.features, self.held_out, self.threshold, self.shown = features, held_out, threshold, shown
         super().__init__(samples=samples, **settings)
-
-    @property
-    def names(self) -> list[str]:
-        return ["memorization"]
 
     def measure(self, trial: Trial) -> dict[str, Score]:
         search, fake = Search(trial), trial.fake_features()

@@ -22,6 +22,7 @@ class Utility(FeatureMetric):
         held_out: Labelled real images that training never saw, on which the classifiers are tested.
     """
 
+    names = ["utility", "utility_real", "utility_both", "label_fidelity"]  # noqa: RUF012
     higher_is_better, labelled = True, True
 
     def __init__(
@@ -35,10 +36,6 @@ class Utility(FeatureMetric):
     ) -> None:
         self.features, self.reference_samples, self.held_out = features, reference_samples, held_out
         super().__init__(samples=samples, **settings)
-
-    @property
-    def names(self) -> list[str]:
-        return ["utility", "utility_real", "utility_both", "label_fidelity"]
 
     def check(self, generator: Generator | None) -> None:
         if generator is not None and not generator.spec.classes:
