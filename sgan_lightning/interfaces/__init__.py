@@ -23,7 +23,7 @@ from sgan_lightning.interfaces.networks import (
 from sgan_lightning.interfaces.objective import Augmentation, ImageKind, Optimizer, Pass, Player, Regularizer
 from sgan_lightning.interfaces.part import Part, declares
 from sgan_lightning.interfaces.replay import device_scalar, fixed_shapes, guarded, host_sync_is_free
-from sgan_lightning.interfaces.settings import Derived, InMemorySource, LocalPath
+from sgan_lightning.interfaces.settings import Derived, InMemorySource, LocalPath, Share
 from sgan_lightning.interfaces.snapshot import Format, SavedNetwork, Snapshot
 from sgan_lightning.interfaces.spec import ImageSpec
 
@@ -57,6 +57,7 @@ __all__ = [
     "Schedule",
     "Scheduled",
     "Score",
+    "Share",
     "Snapshot",
     "Stage",
     "StyleGenerator",

@@ -1,4 +1,4 @@
-"""Annotations for settings: derived defaults, local paths and Python objects."""
+"""Annotations for settings: shares, derived defaults, local paths and Python objects."""
 
 import inspect
 import os
@@ -6,9 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeAlias
 
-from pydantic import PlainValidator, ValidationInfo
+from pydantic import Field, PlainValidator, ValidationInfo
 
 from sgan_lightning.interfaces.spec import ImageSpec
+
+Share: TypeAlias = Annotated[float, Field(ge=0, le=1)]  # also a probability
 
 
 @dataclass(frozen=True)

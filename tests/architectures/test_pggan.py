@@ -114,7 +114,7 @@ def test_shortcuts_fade_in_on_their_own_schedule(build):
     assert_matches(start, off)
     assert_matches(end, on)
     assert min((middle - off).abs().max(), (middle - on).abs().max()) > 0.01
-    assert [network.residual_fade.weight(size, Stage(16, 1, 6)) for size in (8, 16)] == [1, 0.25]
+    assert [network.beta(size, Stage(16, 1, 6)) for size in (8, 16)] == [1, 0.25]
     network.blocks["b16"].skip = None
     assert_matches(at(Stage(16), network, x, labels), off, 1e-10)
 
@@ -201,8 +201,8 @@ def test_paper_runs_state_their_data_and_end_fully_grown(name):
 def test_residual_recipe_is_the_design_in_epochs():
     experiment, module = full_size("pggan-residual")
     G, D = module.generator, module.discriminator
-    assert (G.z_dim, list(G.channels.values())) == (128, [512, 512, 512, 256, 128, 64])
-    assert D.channels == G.channels and D.residual_fade == G.residual_fade
+    assert (G.z_dim, [level.channels for level in G.levels]) == (128, [512, 512, 512, 256, 128, 64])
+    assert D.levels == G.levels and D.residual_fade == G.residual_fade
     design = {  # epochs, chunks in each, the generator's rate, the critic's, critic iterations
         4: (9, 5, 2e-4, 2.5e-5, 1),
         8: (11, 4, 2e-4, 2.5e-5, 2),
@@ -219,7 +219,7 @@ def test_residual_recipe_is_the_design_in_epochs():
         assert {stage.resolution for stage in stages} == {resolution}
         if resolution > 4:
             assert [stage.alpha for stage in stages[:3]] == [0, 0.5, 1]
-            betas = [G.residual_fade.weight(resolution, stage) for stage in stages[:11]]
+            betas = [G.beta(resolution, stage) for stage in stages[:11]]
             assert betas == [0] * 6 + [0.2, 0.4, 0.6, 0.8, 1]
         start += epochs * chunks * 14_000
     assert start == experiment.train.kimg * 1000

@@ -73,7 +73,7 @@ def test_the_paper_config_has_the_papers_depths_and_schedules():
     with torch.device("meta"):
         spec = ImageSpec(3, 256, 256, tuple(map(str, range(1000))))
         module = build_module(preview("paper/stylegan-xl-imagenet-256"), spec)
-    routes = module.generator.synthesis.routes
+    routes = module.generator.routes
     assert {side: len(route) for side, route in routes.items()} == {16: 11, 32: 16, 64: 21, 128: 26, 256: 31}
     assert (routes[16][0], routes[16][-1]) == ("L0_36_1024", "to16.L10_16_3")
 

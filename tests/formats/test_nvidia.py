@@ -61,7 +61,7 @@ def test_each_super_resolution_stage_is_recovered_from_its_layers(tmp_path, head
     sizes |= {"head_kernel": 1, "head_radial_filters": True} if radial_heads else {}
     spec = ImageSpec(1, side, side, classes)
     generator = StyleGANXLGenerator(spec, head_layers=heads, first_stage=side, **sizes).eval()
-    route = generator.synthesis.routes[side]
+    route = generator.routes[side]
     names = [name.rpartition(".")[2] for name in route]
     bands = [generator.synthesis.get_submodule(name).band for name in route]
     attributes = common_attributes(generator) | {

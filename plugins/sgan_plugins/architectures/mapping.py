@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from sgan_lightning.interfaces import ImageSpec, StyleGenerator
+from sgan_lightning.interfaces import StyleGenerator
 from sgan_lightning.nn import Dense, normalize
 
 
@@ -17,9 +17,8 @@ class Mapping(nn.Module):
         z_dim: int,
         num_classes: int,
         w_dim: int,
-        *,
         layers: int,
-        lr_multiplier: float = 0.01,
+        lr_multiplier: float,
         w_avg_beta: float | None = None,
     ) -> None:
         super().__init__()
@@ -46,19 +45,12 @@ class Mapping(nn.Module):
 
 
 class MappedGenerator(StyleGenerator):
-    """A generator that begins with that mapping network. A subclass adds the synthesis."""
+    """A generator whose `mapping` turns z into w, and keeps the centre of W in its buffer `w_avg`."""
 
-    def __init__(
-        self, spec: ImageSpec, z_dim: int, w_dim: int, layers: int, lr_multiplier: float, w_avg_beta: float
-    ) -> None:
-        super().__init__(spec)
-        self.z_dim, self.w_dim = z_dim, w_dim
-        self.mapping = Mapping(
-            z_dim, spec.num_classes, w_dim, layers=layers, lr_multiplier=lr_multiplier, w_avg_beta=w_avg_beta
-        )
+    mapping: nn.Module
 
     def map(self, z: Tensor, labels: Tensor, *, track: bool = False) -> Tensor:
         return self.mapping(z, labels, track)
 
     def w_centre(self, labels: Tensor) -> Tensor:
-        return self.mapping.w_avg
+        return self.mapping.get_buffer("w_avg")

@@ -1,15 +1,10 @@
 """Differentiable augmentation (Zhao et al., 2020): colour, translation and cutout on every image."""
 
-from typing import Annotated, TypeAlias
-
 import torch
 import torch.nn.functional as F
-from pydantic import Field
 from torch import Tensor
 
-from sgan_lightning.interfaces import Augmentation, Clock
-
-Share: TypeAlias = Annotated[float, Field(ge=0, le=1)]
+from sgan_lightning.interfaces import Augmentation, Clock, Share
 
 
 class DiffAugment(Augmentation):
@@ -28,18 +23,11 @@ class DiffAugment(Augmentation):
         self.color, self.translation, self.cutout = color, translation, cutout
 
     def forward(self, images: Tensor, clock: Clock) -> Tensor:
-        return diffaugment(images, color=self.color, translation=self.translation, cutout=self.cutout)
-
-
-def diffaugment(
-    images: Tensor, *, color: bool = True, translation: float = 0.125, cutout: float = 0.5
-) -> Tensor:
-    """Augment each image by a fresh draw. StyleGAN-XL uses `cutout=0.2`."""
-    if color:
-        images = jitter_color(images)
-    if translation:
-        images = translate(images, translation)
-    return cut_out(images, cutout) if cutout else images
+        if self.color:
+            images = jitter_color(images)
+        if self.translation:
+            images = translate(images, self.translation)
+        return cut_out(images, self.cutout) if self.cutout else images
 
 
 def jitter_color(images: Tensor, draws: Tensor | None = None) -> Tensor:

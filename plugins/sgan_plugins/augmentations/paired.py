@@ -5,8 +5,8 @@ from typing import Annotated
 import torch
 from torch import Tensor
 
-from sgan_lightning.interfaces import Augmentation, Clock, Derived, ImageKind, Pass
-from sgan_plugins.augmentations.diffaugment import Share, jitter_color
+from sgan_lightning.interfaces import Augmentation, Clock, Derived, ImageKind, Pass, Share
+from sgan_plugins.augmentations.diffaugment import jitter_color
 
 DRAWS = 5
 

@@ -1,9 +1,7 @@
 """Balanced consistency regularisation (Zhao et al., 2021)."""
 
-from typing import Annotated
-
 import torch
-from pydantic import Field, PositiveInt
+from pydantic import PositiveInt
 from torch import Tensor
 
 from sgan_lightning.interfaces import (
@@ -12,6 +10,7 @@ from sgan_lightning.interfaces import (
     Pass,
     Regularizer,
     Scheduled,
+    Share,
     device_scalar,
     guarded,
     value_at,
@@ -40,7 +39,7 @@ class BalancedConsistency(Regularizer):
         *,
         real_weight: Scheduled = 10,
         fake_weight: Scheduled = 10,
-        translation: Annotated[float, Field(ge=0, le=1)] = 0.125,
+        translation: Share = 0.125,
         flip: bool = False,
         interval: PositiveInt = 1,
     ) -> None:

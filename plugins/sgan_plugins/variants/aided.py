@@ -12,14 +12,13 @@ from torch import Tensor
 from sgan_lightning import ranks
 from sgan_lightning.data import ImageSet
 from sgan_lightning.errors import UserError
-from sgan_lightning.interfaces import Clock, Derived, ImageSpec, Player, Schedule, Scheduled
+from sgan_lightning.interfaces import Clock, Derived, ImageSpec, Player, Schedule, Scheduled, Share
 from sgan_lightning.models.native import HEADER
 from sgan_lightning.training import Batch, GANModule, Growth
 from sgan_plugins.architectures.aided.cache import cached_features, features_key
 from sgan_plugins.architectures.aided.discriminator import AidedDiscriminator
 from sgan_plugins.architectures.aided.generator import AidedGenerator
 from sgan_plugins.augmentations.paired import DRAWS
-from sgan_plugins.variants.stylegan2 import Probability
 
 MOST_PASSES = 160  # over the images, in a run of the default length; by 400 the nearest samples are copies
 MOST_FITTED = 50_000  # images, besides one of each class; more would only slow the fit
@@ -95,7 +94,7 @@ class Aided(GANModule):
         start_resolution: Annotated[PositiveInt | None, Derived(lambda spec, batch: min(STAGE_KIMG))] = None,
         stage_kimg: Annotated[Scheduled, Derived(_stage_kimg)] = 5,
         cluster_size: Annotated[PositiveInt, Derived(_cluster_size)] = 48,
-        redraw: Annotated[Probability, Derived(_redraw)] = 0,
+        redraw: Annotated[Share, Derived(_redraw)] = 0,
         **settings: Any,
     ) -> None:
         super().__init__(*parts, **settings)

@@ -4,12 +4,11 @@ from typing import Annotated, Any
 
 from pydantic import PositiveFloat
 
-from sgan_lightning.interfaces import Derived, ImageSpec, Player, Schedule, Scheduled, StyleGenerator
+from sgan_lightning.interfaces import Derived, ImageSpec, Player, Schedule, Scheduled, Share, StyleGenerator
 from sgan_lightning.training import GANModule, StyleMixing
 from sgan_plugins.architectures.fast.generator import LEAK, FastGenerator, widest
 from sgan_plugins.architectures.projected.discriminator import ProjectedDiscriminator
 from sgan_plugins.regularizers.overflow import Overflow
-from sgan_plugins.variants.stylegan2 import Probability
 
 DECAY_KIMG = 100
 
@@ -37,7 +36,7 @@ class Fast(GANModule):
     ema_half_life_kimg: Scheduled = 50
     ema_rampup: PositiveFloat | None = 0.1
 
-    def __init__(self, *parts: Any, mixing: Probability = 0.5, **settings: Any) -> None:
+    def __init__(self, *parts: Any, mixing: Share = 0.5, **settings: Any) -> None:
         super().__init__(*parts, **settings)
         self.mixing = StyleMixing(mixing)
         clips = isinstance(self.generator, FastGenerator) and self.generator.clip

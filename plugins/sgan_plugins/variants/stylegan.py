@@ -4,10 +4,9 @@ from typing import Any
 
 from pydantic import PositiveFloat, PositiveInt
 
-from sgan_lightning.interfaces import Growable, Player, Scheduled, StyleGenerator
+from sgan_lightning.interfaces import Growable, Player, Scheduled, Share, StyleGenerator
 from sgan_lightning.training import GANModule, Growth, StyleMixing
 from sgan_plugins.regularizers.labels import label_terms
-from sgan_plugins.variants.stylegan2 import Probability
 
 
 class StyleGAN(GANModule):
@@ -27,7 +26,7 @@ class StyleGAN(GANModule):
         start_resolution: PositiveInt | None = 8,
         fade_kimg: Scheduled = 600,
         stable_kimg: Scheduled = 600,
-        mixing: Probability = 0.9,
+        mixing: Share = 0.9,
         **settings: Any,
     ) -> None:
         super().__init__(*parts, **settings)

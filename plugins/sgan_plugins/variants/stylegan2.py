@@ -2,12 +2,9 @@
 
 from typing import Annotated, Any, TypeAlias
 
-from pydantic import Field
-
-from sgan_lightning.interfaces import Derived, Scheduled, StyleGenerator
+from sgan_lightning.interfaces import Derived, Scheduled, Share, StyleGenerator
 from sgan_lightning.training import GANModule, StyleMixing
 
-Probability: TypeAlias = Annotated[float, Field(ge=0, le=1)]
 AutoRate: TypeAlias = Annotated[
     Scheduled, Derived(lambda spec, batch: 0.002 if spec.resolution >= 1024 else 0.0025)
 ]
@@ -19,7 +16,7 @@ class StyleGAN2(GANModule):
     generator_needs = (StyleGenerator,)
     ema_half_life_kimg: Scheduled = 10
 
-    def __init__(self, *parts: Any, mixing: Probability = 0.9, **settings: Any) -> None:
+    def __init__(self, *parts: Any, mixing: Share = 0.9, **settings: Any) -> None:
         super().__init__(*parts, **settings)
         self.mixing = StyleMixing(mixing)
 
@@ -34,6 +31,6 @@ class StyleGAN2ADA(GANModule):
     generator_lr: AutoRate = 0.0025
     discriminator_lr: AutoRate = 0.0025
 
-    def __init__(self, *parts: Any, mixing: Probability = 0.9, **settings: Any) -> None:
+    def __init__(self, *parts: Any, mixing: Share = 0.9, **settings: Any) -> None:
         super().__init__(*parts, **settings)
         self.mixing = StyleMixing(mixing)

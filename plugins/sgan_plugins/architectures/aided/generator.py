@@ -1,9 +1,10 @@
 """A style-based generator that draws a code from a mixture, and then a picture of that code."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
-from typing import Annotated
+from typing import Annotated, cast
 
 import torch
 import torch.nn.functional as F
@@ -26,7 +27,7 @@ from sgan_plugins.architectures.aided.mixture import Mixture
 from sgan_plugins.architectures.aided.trunk import DINOV2, Resize, Trunk
 from sgan_plugins.architectures.backbone import BackboneChoice, settings_of
 from sgan_plugins.architectures.stylegan2.layers import StyledConv, ToRGB
-from sgan_plugins.architectures.stylegan2.settings import is_half, widths
+from sgan_plugins.architectures.stylegan2.settings import Level, plan_levels
 
 NOISE_DIM = 32
 SKETCHED = 16  # the blocks up to this one see the code's maps, and those from it on draw the image
@@ -52,22 +53,21 @@ def _channel_max(spec: ImageSpec, batch: int, device: torch.device) -> int:
 class Block(nn.Module):
     """The layers of one resolution. The first block has no input channels, and does not double."""
 
-    def __init__(
-        self, spec: ImageSpec, resolution: int, below: int, channels: int, w_dim: int, pose: bool
-    ) -> None:
+    def __init__(self, level: Level, w_dim: int, pose: bool) -> None:
         super().__init__()
-        size = spec.size_at(resolution)
+        self.resolution, self.may_use_half = level.resolution, level.half
+        spec, size, below, channels = level.spec, level.size, level.below, level.channels
         self.conv0 = StyledConv(below, channels, w_dim, size, up=2) if below else None
         if self.conv0 is not None:
             self.conv0.f = lowpass((1, 1))
         self.conv1 = StyledConv(channels, channels, w_dim, size)
         self.sketch = self.places = self.torgb = None
-        if resolution <= SKETCHED:
+        if self.resolution <= SKETCHED:
             self.sketch = Conv(spec.channels, channels, 3, activation=False, bias=False)
             if pose:
                 self.places = Conv(POSE_CHANNELS + TEXTURE_BANDS, channels, 1, activation=False, bias=False)
             self.resizes = nn.ModuleList(Resize((side, side), size) for side in (THUMBNAIL, PLACES))
-        if resolution >= min(SKETCHED, spec.resolution):
+        if self.resolution >= min(SKETCHED, spec.resolution):
             self.torgb = ToRGB(channels, spec.channels, w_dim)
             self.torgb.gain *= TO_RGB_SCALE
 
@@ -91,10 +91,6 @@ class AidedGenerator(StyleGenerator, Growable):
         clusters: The most clusters that the mixture can hold; by default 128, or more for many classes.
         jitter: How much noise is added to a real image's code in training.
         mapping_width: How many features the mapping network has. w has those and the code.
-        channel_base: A block at resolution r has channel_base / r channels.
-        channel_max: No block has more channels than this.
-        channel_min: No block has fewer channels than this.
-        half_resolutions: How many of the highest resolutions use half precision on a GPU.
     """
 
     replayable = True
@@ -129,19 +125,16 @@ class AidedGenerator(StyleGenerator, Growable):
         self.register_buffer("w_avg", torch.zeros(self.w_dim))
         self.register_buffer("f", lowpass(), persistent=False)
 
-        channels = widths(spec, channel_base, channel_max, channel_min)
-        self.grid = (*spec.size_at(min(channels)), channels[min(channels)])
+        levels = plan_levels(spec, channel_base, channel_max, channel_min, half_resolutions)
+        self.grid = (*levels[0].size, levels[0].channels)
         self.stem = Dense(self.w_dim, math.prod(self.grid), activation=True)
-        self.blocks = {
-            r: Block(spec, r, channels.get(r // 2, 0), channels[r], self.w_dim, pose) for r in channels
-        }
-        self.synthesis = nn.ModuleDict({f"b{resolution}": block for resolution, block in self.blocks.items()})
-        self.may_use_half = [is_half(spec, resolution, half_resolutions) for resolution in channels]
-        self.num_ws = 2 * len(channels) + 1
+        blocks = {f"b{level.resolution}": Block(level, self.w_dim, pose) for level in levels}
+        self.synthesis = cast(Mapping[str, Block], nn.ModuleDict(blocks))
+        self.num_ws = 2 * len(levels) + 1
 
     @property
     def active_ws(self) -> int:
-        return 2 * sum(resolution <= self.stage.resolution for resolution in self.blocks) + 1
+        return 2 * sum(block.resolution <= self.stage.resolution for block in self.synthesis.values()) + 1
 
     @property
     def noise_rows(self) -> dict[str, int]:
@@ -151,8 +144,8 @@ class AidedGenerator(StyleGenerator, Growable):
     @torch.no_grad()
     def silence_above(self, resolution: int) -> None:
         """Let the higher blocks start by drawing nothing, so that they can join in without a fade."""
-        for each, block in self.blocks.items():
-            if each > resolution and block.torgb is not None:
+        for block in self.synthesis.values():
+            if block.resolution > resolution and block.torgb is not None:
                 block.torgb.weight.zero_()
 
     def map(self, z: Tensor, labels: Tensor, *, track: bool = False, codes: Tensor | None = None) -> Tensor:
@@ -185,9 +178,9 @@ class AidedGenerator(StyleGenerator, Growable):
         codes, image = rows[0][:, -self.coder.dim :], None
         maps = [self.coder.thumbnail(codes), *([self.coder.places(codes)] if self.coder.has_pose else [])]
         grown = guarded(lambda _: self.stage.resolution, Clock())
-        for level, (resolution, block) in enumerate(self.blocks.items()):
-            if resolution <= grown:
-                x = x.to(working_dtype(ws, self.may_use_half[level]))
+        for level, block in enumerate(self.synthesis.values()):
+            if block.resolution <= grown:
+                x = x.to(working_dtype(ws, block.may_use_half))
                 x = block(x, maps, rows[2 * level : 2 * level + 2], noise)
                 if block.torgb is not None:
                     drawn = block.torgb(x, rows[2 * level + 2])

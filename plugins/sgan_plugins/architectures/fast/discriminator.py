@@ -1,7 +1,6 @@
 """A discriminator with one convolution for each resolution."""
 
 import math
-from itertools import pairwise
 
 import torch
 from pydantic import NonNegativeInt, PositiveInt
@@ -10,7 +9,7 @@ from torch import Tensor, nn
 from sgan_lightning.interfaces import Discriminator, ImageSpec, Judgement
 from sgan_lightning.nn import Conv, Dense, activate, conv2d, lowpass, minibatch_stddev, working_dtype
 from sgan_plugins.architectures.fast.generator import ChannelBase, ChannelMax
-from sgan_plugins.architectures.stylegan2.settings import is_half, widths
+from sgan_plugins.architectures.stylegan2.settings import plan_levels
 
 
 class Stem(Conv):
@@ -50,26 +49,25 @@ class FastDiscriminator(Discriminator):
     ) -> None:
         super().__init__(spec)
         self.group_size = group_size
-        channels = widths(spec, channel_base, channel_max, channel_min)
-        lowest, features = min(channels), channels[min(channels)]
-        channels[spec.resolution] = spec.channels
-        self.layers, self.may_use_half = nn.ModuleDict(), []
-        for resolution, below in pairwise(reversed(channels)):
-            if resolution == spec.resolution:
-                layer: Conv = Stem(spec.channels, channels[below])
+        lowest, *higher = plan_levels(spec, channel_base, channel_max, channel_min, half_resolutions)
+        self.levels, self.layers = higher[::-1], nn.ModuleDict()
+        for level in self.levels:
+            if level.is_highest:
+                layer: Conv = Stem(spec.channels, level.below)
             else:
-                layer = Conv(channels[resolution], channels[below], 3, down=2)
+                layer = Conv(level.channels, level.below, 3, down=2)
                 layer.f = lowpass(taps)
-            self.layers[f"b{resolution}"] = layer
-            self.may_use_half.append(is_half(spec, resolution, half_resolutions))
-        self.fc = Dense((channels[lowest] + 1) * math.prod(spec.size_at(lowest)), features, activation=True)
+            self.layers[f"b{level.resolution}"] = layer
+        features = lowest.channels
+        channels = features if higher else spec.channels  # the smallest images pass no layer
+        self.fc = Dense((channels + 1) * math.prod(lowest.size), features, activation=True)
         self.out = Dense(features, 1)
         self.embed = Dense(spec.num_classes, features) if spec.classes else None
 
     def forward(self, images: Tensor, labels: Tensor) -> Judgement:
         x = images.contiguous(memory_format=torch.channels_last)
-        for layer, half in zip(self.layers.values(), self.may_use_half, strict=True):
-            x = layer(x.to(working_dtype(self.fc.weight, half)))
+        for layer, level in zip(self.layers.values(), self.levels, strict=True):
+            x = layer(x.to(working_dtype(self.fc.weight, level.half)))
         x = minibatch_stddev(x.to(self.fc.weight.dtype), self.group_size)
         features = self.fc(x.permute(0, 2, 3, 1).flatten(1))
         logits = self.out(features)

@@ -1,7 +1,6 @@
 """A style-based generator with one convolution for each resolution."""
 
 import math
-from itertools import pairwise
 from typing import Annotated, TypeAlias
 
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
@@ -9,9 +8,9 @@ from torch import Tensor, nn
 
 from sgan_lightning.interfaces import Derived, ImageSpec, Noise
 from sgan_lightning.nn import Dense, lowpass, working_dtype
-from sgan_plugins.architectures.mapping import MappedGenerator
+from sgan_plugins.architectures.mapping import MappedGenerator, Mapping
 from sgan_plugins.architectures.stylegan2.layers import StyledConv, ToRGB
-from sgan_plugins.architectures.stylegan2.settings import is_half, widths
+from sgan_plugins.architectures.stylegan2.settings import plan_levels
 
 LEAK = 0.001  # without one, an image that is clipped everywhere could never learn again
 SEARCH_LEAK = 0.1  # of the gradient alone, outside training: a projection must reach clipped pixels
@@ -51,21 +50,20 @@ class FastGenerator(MappedGenerator):
         clip: bool = True,
         half_resolutions: NonNegativeInt = 4,
     ) -> None:
-        super().__init__(spec, z_dim, w_dim, mapping_layers, mapping_lr_multiplier, w_avg_beta=0.995)
-        self.clip = clip
-        channels = widths(spec, channel_base, channel_max, channel_min)
-        lowest = min(channels)
-        self.grid = (*spec.size_at(lowest), channels[lowest])
+        super().__init__(spec)
+        levels = plan_levels(spec, channel_base, channel_max, channel_min, half_resolutions)
+        lowest, *self.levels = levels
+        self.z_dim, self.w_dim, self.num_ws, self.clip = z_dim, w_dim, len(levels) + 1, clip
+        self.mapping = Mapping(z_dim, spec.num_classes, w_dim, mapping_layers, mapping_lr_multiplier, 0.995)
+        self.grid = (*lowest.size, lowest.channels)
         self.stem = Dense(w_dim, math.prod(self.grid), activation=True)
-        self.layers, self.may_use_half = nn.ModuleDict(), []
-        for below, resolution in pairwise(channels):
-            layer = StyledConv(channels[below], channels[resolution], w_dim, spec.size_at(resolution), up=2)
+        self.layers = nn.ModuleDict()
+        for level in self.levels:
+            layer = StyledConv(level.below, level.channels, w_dim, level.size, up=2)
             layer.f = lowpass(taps)
-            self.layers[f"b{resolution}"] = layer
-            self.may_use_half.append(is_half(spec, resolution, half_resolutions))
-        self.torgb = ToRGB(channels[spec.resolution], spec.channels, w_dim)
+            self.layers[f"b{level.resolution}"] = layer
+        self.torgb = ToRGB(levels[-1].channels, spec.channels, w_dim)
         self.torgb.gain *= TO_RGB_SCALE
-        self.num_ws = len(channels) + 1
 
     @property
     def noise_rows(self) -> dict[str, int]:
@@ -74,8 +72,8 @@ class FastGenerator(MappedGenerator):
     def synthesize(self, ws: Tensor, *, noise: Noise = "random", track: bool = False) -> Tensor:
         first, *rows, last = ws.unbind(1)
         x = self.stem(first).unflatten(1, self.grid).permute(0, 3, 1, 2)
-        for layer, w, half in zip(self.layers.values(), rows, self.may_use_half, strict=True):
-            x = layer(x.to(working_dtype(w, half)), w, noise)
+        for layer, w, level in zip(self.layers.values(), rows, self.levels, strict=True):
+            x = layer(x.to(working_dtype(w, level.half)), w, noise)
         image = self.torgb(x, last)
         if not self.clip:
             return image

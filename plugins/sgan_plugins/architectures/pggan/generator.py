@@ -1,7 +1,6 @@
 """Progressive GAN's generator (Karras et al., 2018, table 2)."""
 
 import math
-from functools import partial
 from typing import Any
 
 import torch
@@ -9,10 +8,11 @@ import torch.nn.functional as F
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from sgan_lightning.interfaces import Generator, ImageSpec, Scheduled
+from sgan_lightning.interfaces import Generator, ImageSpec
 from sgan_lightning.nn import activate, normalize
-from sgan_plugins.architectures.pggan.growing import GrowingGenerator
-from sgan_plugins.architectures.pggan.layers import Conv, ResidualFade, Shortcut
+from sgan_plugins.architectures.pggan.growing import FadingShortcuts, GrowingGenerator
+from sgan_plugins.architectures.pggan.layers import Conv
+from sgan_plugins.architectures.stylegan2.settings import Level
 
 
 class Stem(nn.Module):
@@ -35,58 +35,32 @@ class Stem(nn.Module):
 class Block(nn.Module):
     """Doubles the resolution, with pixel norm after each activation (section 4.2)."""
 
-    def __init__(self, in_channels: int, out_channels: int, *, residual: bool) -> None:
+    def __init__(self, level: Level, residual: bool) -> None:
         super().__init__()
-        self.conv0 = Conv(in_channels, out_channels, 3, up=2)
-        self.conv1 = Conv(out_channels, out_channels, 3)
-        self.skip = Shortcut(in_channels, out_channels, up=2) if residual else None
+        below, channels = level.below, level.channels
+        self.conv0 = Conv(below, channels, 3, up=2)
+        self.conv1 = Conv(channels, channels, 3)
+        self.skip = Conv(below, channels, 1, activation=False, bias=False, up=2) if residual else None
 
     def forward(self, x: Tensor) -> Tensor:
         return normalize(self.conv1(normalize(self.conv0(x))))
 
 
-class ProgressiveGenerator(GrowingGenerator, Generator):
-    """Progressive GAN's generator: the latent and the label enter once, at the lowest resolution.
-
-    Args:
-        residual: Give each block a shortcut.
-        residual_start_kimg: How many kimg after a block is added its shortcut begins to fade in.
-        residual_fade_kimg: How many kimg a shortcut takes to fade in.
-    """
+class ProgressiveGenerator(GrowingGenerator, FadingShortcuts, Generator):
+    """Progressive GAN's generator: the latent and the label enter once, at the lowest resolution."""
 
     replayable = True
 
-    def __init__(
-        self,
-        spec: ImageSpec,
-        *,
-        z_dim: PositiveInt = 512,
-        residual: bool = False,
-        residual_start_kimg: Scheduled = 0,
-        residual_fade_kimg: Scheduled = 0,
-        **settings: Any,
-    ) -> None:
+    def __init__(self, spec: ImageSpec, *, z_dim: PositiveInt = 512, **settings: Any) -> None:
         super().__init__(spec, **settings)
-        channels = self.channels
-        lowest, *higher = channels
+        lowest, *higher = self.levels
         self.z_dim = z_dim
-        self.residual_fade = ResidualFade(residual_start_kimg, residual_fade_kimg)
-        self.stem = Stem(z_dim + spec.num_classes, channels[lowest], spec.size_at(lowest))
-        self.blocks = self.each(
-            higher,
-            lambda resolution: Block(channels[resolution // 2], channels[resolution], residual=residual),
-        )
-
-    @property
-    def is_growing(self) -> bool:
-        return super().is_growing or self.residual_fade.weight(self.spec.resolution, self.stage) < 1
+        self.stem = Stem(z_dim + spec.num_classes, lowest.channels, lowest.size)
+        self.blocks = self.each(higher, lambda level: Block(level, self.residual))
 
     def forward(self, z: Tensor, labels: Tensor) -> Tensor:
         previous, x = None, self.stem(torch.cat([z, labels], 1))
         for resolution in self.active_resolutions[1:]:
-            block = self.blocks[f"b{resolution}"]
             previous = self.cast(x, resolution, z)
-            x = block(previous)
-            if isinstance(block.skip, Shortcut):
-                x = block.skip.join(previous, x, self, partial(self.residual_fade.weight, resolution))
+            x = self.run_block(previous, resolution)
         return self.draw(x, previous, z.dtype)

@@ -1,7 +1,9 @@
 """How a new resolution fades into the two networks (Karras et al., 2018, figure 2)."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,10 +11,20 @@ import torch.nn.functional as F
 from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
-from sgan_lightning.interfaces import Discriminator, Growable, ImageSpec, Judgement
+from sgan_lightning.interfaces import (
+    Clock,
+    Discriminator,
+    Growable,
+    ImageSpec,
+    Judgement,
+    Scheduled,
+    Stage,
+    guarded,
+    value_at,
+)
 from sgan_lightning.nn import minibatch_stddev, working_dtype
 from sgan_plugins.architectures.pggan.layers import Conv, Dense
-from sgan_plugins.architectures.stylegan2.settings import freeze_first, widths
+from sgan_plugins.architectures.stylegan2.settings import Level, freeze_first, plan_levels
 
 
 class GrowingNetwork(Growable):
@@ -21,6 +33,8 @@ class GrowingNetwork(Growable):
     Args:
         half_resolutions: How many of a stage's highest resolutions use bfloat16 on a GPU that has it.
     """
+
+    blocks: nn.ModuleDict
 
     def __init__(
         self,
@@ -32,25 +46,72 @@ class GrowingNetwork(Growable):
         half_resolutions: NonNegativeInt = 4,
     ) -> None:
         super().__init__(spec)
-        self.channels = widths(spec, channel_base, channel_max, channel_min)
+        self.levels = plan_levels(spec, channel_base, channel_max, channel_min, half_resolutions)
         # A block below the lowest would have this many channels.
-        self.next_width = min(max(2 * channel_base // min(self.channels), channel_min), channel_max)
+        self.next_width = min(max(2 * channel_base // self.levels[0].resolution, channel_min), channel_max)
         self.half_resolutions = half_resolutions
 
     @property
     def active_resolutions(self) -> list[int]:
         """List the resolutions in use, from the lowest to that of the current stage."""
-        lowest, *higher = self.channels
+        lowest, *higher = (level.resolution for level in self.levels)
         return [lowest, *(resolution for resolution in higher if resolution <= self.stage.resolution)]
 
     def cast(self, x: Tensor, resolution: int, full: Tensor) -> Tensor:
         """Cast x to the type of that block: `full`'s type, or bfloat16. float16 would need a clamp."""
-        half = resolution > max(self.stage.resolution >> self.half_resolutions, min(self.channels))
+        half = resolution > max(self.stage.resolution >> self.half_resolutions, self.levels[0].resolution)
         return x.to(working_dtype(full, half, float16=False))
 
+    def run_block(self, x: Tensor, resolution: int) -> Tensor:
+        return self.blocks[f"b{resolution}"](x)
+
     @staticmethod
-    def each(resolutions: Iterable[int], build: Callable[[int], nn.Module]) -> nn.ModuleDict:
-        return nn.ModuleDict({f"b{resolution}": build(resolution) for resolution in resolutions})
+    def each(levels: Iterable[Level], build: Callable[[Level], nn.Module]) -> nn.ModuleDict:
+        return nn.ModuleDict({f"b{level.resolution}": build(level) for level in levels})
+
+
+class FadingShortcuts(GrowingNetwork):
+    """A growing network whose blocks may have a shortcut, `skip`, that fades in after the block itself.
+
+    Args:
+        residual: Give each block a shortcut.
+        residual_start_kimg: How many kimg after a block is added its shortcut begins to fade in.
+        residual_fade_kimg: How many kimg a shortcut takes to fade in.
+    """
+
+    def __init__(
+        self,
+        spec: ImageSpec,
+        *,
+        residual: bool = False,
+        residual_start_kimg: Scheduled = 0,
+        residual_fade_kimg: Scheduled = 0,
+        **settings: Any,
+    ) -> None:
+        super().__init__(spec, **settings)
+        self.residual, self.residual_fade = residual, (residual_start_kimg, residual_fade_kimg)
+
+    @property
+    def is_growing(self) -> bool:
+        return super().is_growing or self.beta(self.spec.resolution, self.stage) < 1
+
+    def beta(self, resolution: int, stage: Stage) -> float:
+        """Return the weight of the shortcut at `resolution`. Only the newest is still on its way to 1."""
+        start, length = (value_at(kimg, Clock(resolution=resolution)) for kimg in self.residual_fade)
+        elapsed = stage.kimg - start
+        if resolution < stage.resolution or elapsed >= length:
+            return 1
+        return elapsed / length if elapsed > 0 else 0
+
+    def run_block(self, x: Tensor, resolution: int) -> Tensor:
+        """Return (block(x) + β · skip(x))/√(1 + β²), which keeps the variance of the block's output."""
+        block: Any = self.blocks[f"b{resolution}"]
+        y, weight = block(x), partial(self.beta, resolution)
+        if block.skip is None or guarded(lambda _: weight(self.stage) == 0, Clock()):
+            return y
+        if (beta := self.fade(y, weight)) is None:
+            return (y + block.skip(x)) * math.sqrt(0.5)
+        return y.addcmul(block.skip(x), beta) * (1 + beta.square()).rsqrt()
 
 
 class GrowingGenerator(GrowingNetwork):
@@ -59,8 +120,7 @@ class GrowingGenerator(GrowingNetwork):
     def __init__(self, spec: ImageSpec, **settings: Any) -> None:
         super().__init__(spec, **settings)
         self.torgb = self.each(
-            self.channels,
-            lambda resolution: Conv(self.channels[resolution], spec.channels, 1, activation=False),
+            self.levels, lambda level: Conv(level.channels, spec.channels, 1, activation=False)
         )
 
     def draw(self, x: Tensor, previous: Tensor | None, dtype: torch.dtype) -> Tensor:
@@ -78,12 +138,10 @@ class GrowingGenerator(GrowingNetwork):
 class Epilogue(nn.Module):
     """Turns the lowest resolution into a vector of features, which `out` turns into the outputs."""
 
-    def __init__(
-        self, channels: int, size: tuple[int, int], features: int, outputs: int, group_size: int
-    ) -> None:
+    def __init__(self, level: Level, features: int, outputs: int, group_size: int) -> None:
         super().__init__()
-        self.conv = Conv(channels + (group_size > 1), channels, 3)
-        self.fc = Dense(channels * size[0] * size[1], features)
+        self.conv = Conv(level.channels + (group_size > 1), level.channels, 3)
+        self.fc = Dense(level.channels * math.prod(level.size), features)
         self.out = Dense(features, outputs, activation=False)
         self.group_size = group_size
 
@@ -94,7 +152,7 @@ class Epilogue(nn.Module):
 
 
 class GrowingDiscriminator(GrowingNetwork, Discriminator):
-    """A discriminator that takes any stage's images. Each `block(in_channels, out_channels)` halves them.
+    """A discriminator that takes any stage's images. Each `block(level)` halves them.
 
     Args:
         group_size: How many images the minibatch standard deviation is taken over; 1 removes that layer.
@@ -103,7 +161,7 @@ class GrowingDiscriminator(GrowingNetwork, Discriminator):
     def __init__(
         self,
         spec: ImageSpec,
-        block: Callable[[int, int], nn.Module],
+        block: Callable[[Level], nn.Module],
         outputs: int,
         *,
         group_size: PositiveInt = 4,
@@ -111,18 +169,12 @@ class GrowingDiscriminator(GrowingNetwork, Discriminator):
         **settings: Any,
     ) -> None:
         super().__init__(spec, **settings)
-        channels = self.channels
-        lowest, *higher = channels
+        lowest, *higher = self.levels
         self.group_size = group_size
-        self.fromrgb = self.each(channels, lambda resolution: Conv(spec.channels, channels[resolution], 1))
-        self.blocks = self.each(
-            reversed(higher), lambda resolution: block(channels[resolution], channels[resolution // 2])
-        )
-        self.epilogue = Epilogue(channels[lowest], spec.size_at(lowest), self.next_width, outputs, group_size)
+        self.fromrgb = self.each(self.levels, lambda level: Conv(spec.channels, level.channels, 1))
+        self.blocks = self.each(reversed(higher), block)
+        self.epilogue = Epilogue(lowest, self.next_width, outputs, group_size)
         freeze_first(freeze_layers, [self.fromrgb[f"b{spec.resolution}"], *self.blocks.modules()])
-
-    def halve(self, x: Tensor, resolution: int) -> Tensor:
-        return self.blocks[f"b{resolution}"](x)
 
     @abstractmethod
     def read(self, outputs: Tensor, labels: Tensor, features: Tensor) -> Judgement:
@@ -136,7 +188,7 @@ class GrowingDiscriminator(GrowingNetwork, Discriminator):
             images = F.avg_pool2d(images, self.spec.resolution // newest)
         x = self._enter(images, newest)
         for resolution in reversed(resolutions[1:]):
-            x = self.cast(self.halve(x, resolution), resolution // 2, images)
+            x = self.cast(self.run_block(x, resolution), resolution // 2, images)
             if resolution == newest and (alpha := self.fade(x)) is not None:
                 x = self._enter(F.avg_pool2d(images, 2), newest // 2).lerp(x, alpha)
         features = self.epilogue(x)

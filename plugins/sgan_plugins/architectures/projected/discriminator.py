@@ -13,12 +13,12 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from sgan_lightning.errors import UserError
-from sgan_lightning.interfaces import Derived, Discriminator, Growable, ImageSpec, Judgement
+from sgan_lightning.interfaces import Clock, Derived, Discriminator, Growable, ImageSpec, Judgement
 from sgan_lightning.nn import conv2d, conv_transpose2d
 from sgan_plugins.architectures.backbone import SMALL_CNN, SMALL_VIT, Backbone, BackboneChoice
 from sgan_plugins.architectures.class_table import ClassTable
 from sgan_plugins.architectures.projected.critic import Critic
-from sgan_plugins.augmentations.diffaugment import diffaugment
+from sgan_plugins.augmentations.diffaugment import DiffAugment
 
 
 class RandomConv(nn.Module):
@@ -139,6 +139,7 @@ class ProjectedDiscriminator(Discriminator, Growable):
     ) -> None:
         super().__init__(spec)
         self.group_size, self.augments = group_size, augment
+        self.diffaugment = DiffAugment(cutout=0.2)
         self.embed = ClassTable(spec.num_classes, embedding_dim) if spec.classes else None
         self.heads = nn.ModuleDict()
         for name, choice in backbones.items():
@@ -152,8 +153,8 @@ class ProjectedDiscriminator(Discriminator, Growable):
 
     def forward(self, images: Tensor, labels: Tensor, *, augment: bool = True) -> Judgement:
         embeddings = None if self.embed is None else self.embed(labels)
-        logits = {}
+        logits, augment = {}, augment and self.augments and self.training
         for name, head in self.heads.items():
-            seen = diffaugment(images, cutout=0.2) if augment and self.augments and self.training else images
+            seen = self.diffaugment(images, Clock()) if augment else images
             logits[name] = head(seen, embeddings)
         return Judgement(logits)

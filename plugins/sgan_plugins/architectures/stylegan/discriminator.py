@@ -8,6 +8,7 @@ from sgan_lightning.interfaces import ImageSpec, Judgement
 from sgan_lightning.nn import blur, lowpass
 from sgan_plugins.architectures.pggan.growing import GrowingDiscriminator
 from sgan_plugins.architectures.pggan.layers import BLUR, Conv
+from sgan_plugins.architectures.stylegan2.settings import Level
 
 
 class Block(nn.Module):
@@ -15,10 +16,10 @@ class Block(nn.Module):
 
     f: Tensor
 
-    def __init__(self, in_channels: int, out_channels: int) -> None:
+    def __init__(self, level: Level) -> None:
         super().__init__()
-        self.conv0 = Conv(in_channels, in_channels, 3)
-        self.conv1 = Conv(in_channels, out_channels, 3, down=2)
+        self.conv0 = Conv(level.channels, level.channels, 3)
+        self.conv1 = Conv(level.channels, level.below, 3, down=2)
         self.register_buffer("f", lowpass(BLUR), persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:

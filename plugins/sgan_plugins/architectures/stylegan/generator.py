@@ -1,17 +1,19 @@
 """StyleGAN's generator (Karras et al., 2019, figure 1b)."""
 
 import math
-from typing import Annotated, Any
+from typing import Any
 
 import torch
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from sgan_lightning.interfaces import ImageSpec, Noise, StyleGenerator
+from sgan_lightning.interfaces import ImageSpec, Noise, Share
 from sgan_lightning.nn import activate, blur, conv_resample, lowpass, normalize
 from sgan_lightning.nn.layers import conv_weight
+from sgan_plugins.architectures.mapping import MappedGenerator
 from sgan_plugins.architectures.pggan.growing import GrowingGenerator
 from sgan_plugins.architectures.pggan.layers import BLUR, Dense
+from sgan_plugins.architectures.stylegan2.settings import Level
 
 
 def adain(x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
@@ -82,37 +84,41 @@ class Mapping(nn.Module):
     w_avg: Tensor
 
     def __init__(
-        self, z_dim: int, num_classes: int, w_dim: int, *, layers: int, lr_multiplier: float
+        self, z_dim: int, num_classes: int, w_dim: int, layers: int, lr_multiplier: float, w_avg_beta: float
     ) -> None:
         super().__init__()
         self.embedding = nn.Parameter(torch.randn(num_classes, z_dim)) if num_classes else None
         inputs = [2 * z_dim if num_classes else z_dim] + [w_dim] * (layers - 1)
         self.layers = nn.Sequential(*(Dense(width, w_dim, lr_multiplier=lr_multiplier) for width in inputs))
+        self.w_avg_beta = w_avg_beta
         self.register_buffer("w_avg", torch.zeros(w_dim))
 
-    def forward(self, z: Tensor, labels: Tensor) -> Tensor:
+    def forward(self, z: Tensor, labels: Tensor, track: bool = False) -> Tensor:
         if self.embedding is not None:
             z = torch.cat([z, labels @ self.embedding], 1)
-        return self.layers(normalize(z))
+        w = self.layers(normalize(z))
+        if track:
+            self.w_avg.lerp_(w.detach().mean(0), 1 - self.w_avg_beta)
+        return w
 
 
 class Block(nn.Module):
     """One resolution and its two styles. The first, with no input channels, starts from the constant."""
 
-    def __init__(self, in_channels: int, out_channels: int, w_dim: int, size: tuple[int, int]) -> None:
+    def __init__(self, level: Level, w_dim: int) -> None:
         super().__init__()
-        self.conv0 = (
-            StyledConv(in_channels, out_channels, w_dim, size, up=2)
-            if in_channels
-            else StyledConstant(out_channels, w_dim, size)
-        )
-        self.conv1 = StyledConv(out_channels, out_channels, w_dim, size)
+        below, channels, size = level.below, level.channels, level.size
+        if below:
+            self.conv0: StyledLayer = StyledConv(below, channels, w_dim, size, up=2)
+        else:
+            self.conv0 = StyledConstant(channels, w_dim, size)
+        self.conv1 = StyledConv(channels, channels, w_dim, size)
 
     def forward(self, x: Tensor | None, w0: Tensor, w1: Tensor, noise: Noise) -> Tensor:
         return self.conv1(self.conv0(x, w0, noise), w1, noise)
 
 
-class StyleGANGenerator(GrowingGenerator, StyleGenerator):
+class StyleGANGenerator(GrowingGenerator, MappedGenerator):
     """StyleGAN's generator: a mapping network, a learned constant, and noise and AdaIN in every layer."""
 
     replayable = True
@@ -125,21 +131,15 @@ class StyleGANGenerator(GrowingGenerator, StyleGenerator):
         w_dim: PositiveInt = 512,
         mapping_layers: PositiveInt = 8,
         mapping_lr_multiplier: PositiveFloat = 0.01,
-        w_avg_beta: Annotated[float, Field(ge=0, le=1)] = 0.995,
+        w_avg_beta: Share = 0.995,
         **settings: Any,
     ) -> None:
         super().__init__(spec, **settings)
-        channels = self.channels
-        self.z_dim, self.w_dim, self.num_ws, self.w_avg_beta = z_dim, w_dim, 2 * len(channels), w_avg_beta
+        self.z_dim, self.w_dim, self.num_ws = z_dim, w_dim, 2 * len(self.levels)
         self.mapping = Mapping(
-            z_dim, spec.num_classes, w_dim, layers=mapping_layers, lr_multiplier=mapping_lr_multiplier
+            z_dim, spec.num_classes, w_dim, mapping_layers, mapping_lr_multiplier, w_avg_beta
         )
-        self.synthesis = self.each(
-            channels,
-            lambda resolution: Block(
-                channels.get(resolution // 2, 0), channels[resolution], w_dim, spec.size_at(resolution)
-            ),
-        )
+        self.synthesis = self.each(self.levels, lambda level: Block(level, w_dim))
 
     @property
     def active_ws(self) -> int:
@@ -149,15 +149,6 @@ class StyleGANGenerator(GrowingGenerator, StyleGenerator):
     def noise_rows(self) -> dict[str, int]:
         names = [name for name, _ in self.named_buffers() if name.endswith("noise_const")]
         return {name: row for row, name in enumerate(names[: self.active_ws])}
-
-    def map(self, z: Tensor, labels: Tensor, *, track: bool = False) -> Tensor:
-        w = self.mapping(z, labels)
-        if track:
-            self.mapping.w_avg.lerp_(w.detach().mean(0), 1 - self.w_avg_beta)
-        return w
-
-    def w_centre(self, labels: Tensor) -> Tensor:
-        return self.mapping.w_avg
 
     def synthesize(self, ws: Tensor, *, noise: Noise = "random", track: bool = False) -> Tensor:
         rows = ws.unbind(1)

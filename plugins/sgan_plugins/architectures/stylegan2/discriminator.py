@@ -13,34 +13,27 @@ from sgan_plugins.architectures.mapping import Mapping
 from sgan_plugins.architectures.stylegan2.settings import (
     Architecture,
     ChannelBase,
+    Level,
     freeze_first,
-    is_half,
-    widths,
+    plan_levels,
 )
 
 
 class Block(nn.Module):
     """Halves the resolution. Layers are declared in the order in which FreezeD counts them."""
 
-    def __init__(
-        self,
-        in_channels: int,
-        out_channels: int,
-        *,
-        image_channels: int,
-        residual: bool,
-        clamp: float | None,
-        half: bool,
-    ) -> None:
+    def __init__(self, level: Level, architecture: Architecture, clamp: float | None) -> None:
         super().__init__()
-        gain = math.sqrt(0.5) if residual else 1
-        self.fromrgb = Conv(image_channels, in_channels, 1, clamp=clamp) if image_channels else None
-        self.conv0 = Conv(in_channels, in_channels, 3, clamp=clamp)
-        self.conv1 = Conv(in_channels, out_channels, 3, down=2, gain=gain, clamp=clamp)
+        channels, below = level.channels, level.below
+        gain = math.sqrt(0.5) if architecture == "residual" else 1
+        sees_image = architecture == "skip" or level.is_highest
+        self.fromrgb = Conv(level.spec.channels, channels, 1, clamp=clamp) if sees_image else None
+        self.conv0 = Conv(channels, channels, 3, clamp=clamp)
+        self.conv1 = Conv(channels, below, 3, down=2, gain=gain, clamp=clamp)
         self.skip = None
-        if residual:
-            self.skip = Conv(in_channels, out_channels, 1, activation=False, bias=False, down=2, gain=gain)
-        self.may_use_half = half
+        if architecture == "residual":
+            self.skip = Conv(channels, below, 1, activation=False, bias=False, down=2, gain=gain)
+        self.may_use_half = level.half
 
     def forward(self, x: Tensor | None, image: Tensor) -> Tensor:
         x = _enter(x, image, self.fromrgb, working_dtype(self.conv0.weight, self.may_use_half))
@@ -52,21 +45,14 @@ class Epilogue(nn.Module):
     """Turns the lowest resolution into a vector of features."""
 
     def __init__(
-        self,
-        channels: int,
-        size: tuple[int, int],
-        outputs: int,
-        *,
-        image_channels: int,
-        group_size: int | None,
-        stddev_features: int,
-        clamp: float | None,
+        self, level: Level, skips: bool, clamp: float | None, group_size: int | None, stddev_features: int
     ) -> None:
         super().__init__()
-        self.fromrgb = Conv(image_channels, channels, 1) if image_channels else None
+        channels = level.channels
+        self.fromrgb = Conv(level.spec.channels, channels, 1) if skips or level.is_highest else None
         self.conv = Conv(channels + stddev_features, channels, 3, clamp=clamp)
-        self.fc = Dense(channels * size[0] * size[1], channels, activation=True)
-        self.out = Dense(channels, outputs)
+        self.fc = Dense(channels * math.prod(level.size), channels, activation=True)
+        self.out = Dense(channels, channels if level.spec.classes else 1)
         self.group_size, self.stddev_features = group_size, stddev_features
 
     def forward(self, x: Tensor | None, image: Tensor) -> Tensor:
@@ -118,48 +104,25 @@ class StyleGAN2Discriminator(Discriminator):
         freeze_layers: NonNegativeInt = 0,
     ) -> None:
         super().__init__(spec)
-        channels = widths(spec, channel_base, channel_max, channel_min, first_resolution)
-        lowest, *higher = channels
-        if stddev_features and channels[lowest] % stddev_features:
-            raise UserError(f"discriminator.stddev_features must divide its {channels[lowest]} channels.")
+        levels = plan_levels(spec, channel_base, channel_max, channel_min, half_resolutions, first_resolution)
+        lowest, *higher = levels
+        if stddev_features and lowest.channels % stddev_features:
+            raise UserError(f"discriminator.stddev_features must divide its {lowest.channels} channels.")
         self.group_size = (group_size or 1) if stddev_features else 1
         self.judges_together = group_size is not None or not stddev_features
         self.skips = architecture == "skip"
         self.register_buffer("f", lowpass(), persistent=False)
 
-        def image_channels(resolution: int) -> int:
-            return spec.channels if self.skips or resolution == spec.resolution else 0
-
-        self.block_names = [f"b{resolution}" for resolution in reversed(channels)]
-        for resolution in reversed(higher):
-            block = Block(
-                channels[resolution],
-                channels[resolution // 2],
-                image_channels=image_channels(resolution),
-                residual=architecture == "residual",
-                clamp=conv_clamp,
-                half=is_half(spec, resolution, half_resolutions, first_resolution),
-            )
-            self.add_module(f"b{resolution}", block)
+        self.block_names = [f"b{level.resolution}" for level in reversed(levels)]
+        for level in reversed(higher):
+            self.add_module(f"b{level.resolution}", Block(level, architecture, conv_clamp))
         freeze_first(freeze_layers, self.modules())
-        epilogue = Epilogue(
-            channels[lowest],
-            spec.size_at(lowest),
-            channels[lowest] if spec.classes else 1,
-            image_channels=image_channels(lowest),
-            group_size=group_size,
-            stddev_features=stddev_features,
-            clamp=conv_clamp,
-        )
-        self.add_module(f"b{lowest}", epilogue)
+        epilogue = Epilogue(lowest, self.skips, conv_clamp, group_size, stddev_features)
+        self.add_module(f"b{lowest.resolution}", epilogue)
         self.mapping = None
         if spec.classes:
             self.mapping = Mapping(
-                0,
-                spec.num_classes,
-                channels[lowest],
-                layers=mapping_layers,
-                lr_multiplier=mapping_lr_multiplier,
+                0, spec.num_classes, lowest.channels, mapping_layers, mapping_lr_multiplier
             )
 
     def forward(self, images: Tensor, labels: Tensor) -> Judgement:

@@ -2,18 +2,18 @@
 
 import math
 from collections.abc import Sequence
-from typing import Annotated, Literal, cast
+from typing import Literal, cast
 
 import torch
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from sgan_lightning.errors import UserError
-from sgan_lightning.interfaces import ImageSpec, Noise
+from sgan_lightning.interfaces import ImageSpec, Noise, Share
 from sgan_lightning.nn import Conv, upsample, working_dtype
-from sgan_plugins.architectures.mapping import MappedGenerator
+from sgan_plugins.architectures.mapping import MappedGenerator, Mapping
 from sgan_plugins.architectures.stylegan2.layers import StyledConv, ToRGB
-from sgan_plugins.architectures.stylegan2.settings import Architecture, ChannelBase, is_half, widths
+from sgan_plugins.architectures.stylegan2.settings import Architecture, ChannelBase, Level, plan_levels
 from sgan_plugins.architectures.stylegan3.fourier import FourierInput
 from sgan_plugins.architectures.stylegan3.schedule import Band
 
@@ -36,30 +36,22 @@ class Block(nn.Module):
     """One resolution. The first, with no input channels, starts from a learned constant or from waves."""
 
     def __init__(
-        self,
-        in_channels: int,
-        out_channels: int,
-        w_dim: int,
-        size: tuple[int, int],
-        *,
-        image_channels: int,
-        residual: bool,
-        clamp: float | None,
-        half: bool,
-        fourier: bool,
+        self, level: Level, w_dim: int, architecture: Architecture, *, clamp: float | None, fourier: bool
     ) -> None:
         super().__init__()
-        self.input = FixedFourierInput(out_channels, size) if fourier and not in_channels else None
-        self.const = None if in_channels or fourier else nn.Parameter(torch.randn(out_channels, *size))
-        self.skip = None
-        gain = math.sqrt(0.5) if residual and in_channels else 1
-        if in_channels:
-            self.conv0 = StyledConv(in_channels, out_channels, w_dim, size, up=2, clamp=clamp)
-            if residual:
-                self.skip = Conv(in_channels, out_channels, 1, activation=False, bias=False, up=2, gain=gain)
-        self.conv1 = StyledConv(out_channels, out_channels, w_dim, size, gain=gain, clamp=clamp)
-        self.torgb = ToRGB(out_channels, image_channels, w_dim, clamp=clamp) if image_channels else None
-        self.may_use_half = half
+        below, channels, size = level.below, level.channels, level.size
+        self.input = FixedFourierInput(channels, size) if fourier and not below else None
+        self.const = None if below or fourier else nn.Parameter(torch.randn(channels, *size))
+        self.skip = self.torgb = None
+        gain = math.sqrt(0.5) if architecture == "residual" and below else 1
+        if below:
+            self.conv0 = StyledConv(below, channels, w_dim, size, up=2, clamp=clamp)
+            if architecture == "residual":
+                self.skip = Conv(below, channels, 1, activation=False, bias=False, up=2, gain=gain)
+        self.conv1 = StyledConv(channels, channels, w_dim, size, gain=gain, clamp=clamp)
+        if architecture == "skip" or level.is_highest:
+            self.torgb = ToRGB(channels, level.spec.channels, w_dim, clamp=clamp)
+        self.may_use_half = level.half
 
     def forward(self, x: Tensor | None, ws: Sequence[Tensor], noise: Noise) -> Tensor:
         """Run the block. `ws` holds the styles of conv0 and conv1."""
@@ -98,25 +90,18 @@ class StyleGAN2Generator(MappedGenerator):
         input: Literal["constant", "fourier"] = "constant",
         conv_clamp: PositiveFloat | None = 256,
         half_resolutions: NonNegativeInt = 4,
-        w_avg_beta: Annotated[float, Field(ge=0, le=1)] = 0.995,
+        w_avg_beta: Share = 0.995,
     ) -> None:
-        super().__init__(spec, z_dim, w_dim, mapping_layers, mapping_lr_multiplier, w_avg_beta)
+        super().__init__(spec)
+        levels = plan_levels(spec, channel_base, channel_max, channel_min, half_resolutions, first_resolution)
+        self.z_dim, self.w_dim, self.num_ws = z_dim, w_dim, 2 * len(levels)
+        self.mapping = Mapping(
+            z_dim, spec.num_classes, w_dim, mapping_layers, mapping_lr_multiplier, w_avg_beta
+        )
         self.synthesis = nn.ModuleDict()
-        channels = widths(spec, channel_base, channel_max, channel_min, first_resolution)
-        for resolution in channels:
-            draws = architecture == "skip" or resolution == spec.resolution
-            self.synthesis[f"b{resolution}"] = Block(
-                channels.get(resolution // 2, 0),
-                channels[resolution],
-                w_dim,
-                spec.size_at(resolution),
-                image_channels=spec.channels if draws else 0,
-                residual=architecture == "residual",
-                clamp=conv_clamp,
-                half=is_half(spec, resolution, half_resolutions, first_resolution),
-                fourier=input == "fourier",
-            )
-        self.num_ws = 2 * len(channels)
+        for level in levels:
+            block = Block(level, w_dim, architecture, clamp=conv_clamp, fourier=input == "fourier")
+            self.synthesis[f"b{level.resolution}"] = block
 
     @property
     def input_transform(self) -> Tensor | None:

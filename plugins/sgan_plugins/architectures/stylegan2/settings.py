@@ -1,6 +1,7 @@
 """Turns the settings that most of the networks share into their blocks' sizes, widths and precision."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Annotated, Literal, TypeAlias
 
 from pydantic import PositiveInt
@@ -16,10 +17,39 @@ ChannelBase: TypeAlias = Annotated[
 ]
 
 
-def pyramid(spec: ImageSpec, first: int | None = None) -> list[int]:
-    """List the blocks' resolutions, from `first` or else from the smallest grid that the images allow."""
-    if first is None:
-        return spec.pyramid()
+@dataclass(frozen=True)
+class Level:
+    """The plan of a network's block at one resolution."""
+
+    spec: ImageSpec
+    resolution: int
+    channels: int
+    below: int  # the channels at the resolution below, or 0 in the lowest block
+    half: bool  # whether it may use half precision, which the lowest block never does
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.spec.size_at(self.resolution)
+
+    @property
+    def is_highest(self) -> bool:
+        return self.resolution == self.spec.resolution
+
+
+def plan_levels(
+    spec: ImageSpec, base: int, most: int, least: int, half_resolutions: int, first: int | None = None
+) -> list[Level]:
+    """Plan the blocks from the lowest up. One at resolution r has base / r channels, within the limits."""
+    levels, below = [], 0
+    for resolution in spec.pyramid() if first is None else _pyramid_from(first, spec):
+        channels = min(max(base // resolution, least), most)
+        half = bool(below) and resolution > spec.resolution >> half_resolutions
+        levels.append(Level(spec, resolution, channels, below, half))
+        below = channels
+    return levels
+
+
+def _pyramid_from(first: int, spec: ImageSpec) -> list[int]:
     factor = spec.resolution // first
     if first * factor != spec.resolution or spec.height % factor or spec.width % factor:
         raise UserError(
@@ -27,18 +57,6 @@ def pyramid(spec: ImageSpec, first: int | None = None) -> list[int]:
             "Set first_resolution=null in the generator and the discriminator."
         )
     return [first << level for level in range(factor.bit_length())]
-
-
-def widths(
-    spec: ImageSpec, channel_base: int, channel_max: int, channel_min: int = 1, first: int | None = None
-) -> dict[int, int]:
-    """Return the number of channels in each block by its resolution, from the lowest resolution up."""
-    return {each: min(max(channel_base // each, channel_min), channel_max) for each in pyramid(spec, first)}
-
-
-def is_half(spec: ImageSpec, resolution: int, half_resolutions: int, first: int | None = None) -> bool:
-    """Whether the block at this resolution may use half precision. The first block never does."""
-    return resolution > max(spec.resolution >> half_resolutions, pyramid(spec, first)[0])
 
 
 def freeze_first(count: int, modules: Iterable[nn.Module]) -> None:

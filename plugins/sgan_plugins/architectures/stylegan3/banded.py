@@ -107,7 +107,11 @@ LEAST_PLANES = 8  # fewer would make the copies between the two axes slow
 
 def activate(x: Tensor, description: str) -> Tensor:
     """Compute Dᵀσ(Ux). The result is channels-last."""
-    return _plan(description, x.shape[2:], x.dtype, x.device).activate(x)
+    plan = _plan(description, x.shape[2:], x.dtype, x.device)
+    y = _empty(x, plan.down)
+    for part in plan.parts(x):
+        plan.down.collect(map(plan.leaky_relu, plan.up.spread(x[part])), y[part])
+    return y
 
 
 def linearized(x: Tensor, description: str, v: Tensor, backward: bool) -> Tensor:
@@ -115,7 +119,12 @@ def linearized(x: Tensor, description: str, v: Tensor, backward: bool) -> Tensor
 
     Making Ux again spares keeping it, at over four times x's size.
     """
-    return _plan(description, x.shape[2:], x.dtype, x.device).linearized(x, v, backward)
+    plan = _plan(description, x.shape[2:], x.dtype, x.device)
+    source, target = (plan.down, plan.up) if backward else (plan.up, plan.down)
+    y = _empty(x, target)
+    for part in plan.parts(x):
+        target.collect(map(plan.gate, source.spread(v[part]), plan.up.spread(x[part])), y[part])
+    return y
 
 
 class Tile(NamedTuple):
@@ -184,7 +193,7 @@ class Expansion:
 
 
 class BandedPlan:
-    """Dᵀσ(Ux) and its linearisation, for one size of input."""
+    """The maps U and D and the nonlinearity σ, for one size of input."""
 
     def __init__(self, description: str, size: torch.Size, dtype: torch.dtype, device: torch.device) -> None:
         design, like = Design.read(description), torch.empty(0, dtype=dtype, device=device)
@@ -195,28 +204,15 @@ class BandedPlan:
         per_plane = self.down.height * self.down.terms * self.down.fine_width
         self.planes = math.ceil(values / per_plane / LEAST_PLANES) * LEAST_PLANES
 
-    def activate(self, x: Tensor) -> Tensor:
-        y = _empty(x, self.down)
-        for part in self._parts(x):
-            self.down.collect(map(self._leaky_relu, self.up.spread(x[part])), y[part])
-        return y
-
-    def linearized(self, x: Tensor, v: Tensor, backward: bool) -> Tensor:
-        source, target = (self.down, self.up) if backward else (self.up, self.down)
-        y = _empty(x, target)
-        for part in self._parts(x):
-            target.collect(map(self._gate, source.spread(v[part]), self.up.spread(x[part])), y[part])
-        return y
-
-    def _leaky_relu(self, strip: Tensor) -> Tensor:
+    def leaky_relu(self, strip: Tensor) -> Tensor:
         return F.leaky_relu_(strip.clamp_(*self.bounds) if self.bounds else strip, self.slope)
 
-    def _gate(self, strip: Tensor, at: Tensor) -> Tensor:
+    def gate(self, strip: Tensor, at: Tensor) -> Tensor:
         if self.bounds:
             torch.ops.aten.hardtanh_backward.grad_input(strip, at, *self.bounds, grad_input=strip)
         return torch.ops.aten.leaky_relu_backward.grad_input(strip, at, self.slope, False, grad_input=strip)
 
-    def _parts(self, x: Tensor) -> Iterator[tuple[slice, slice]]:
+    def parts(self, x: Tensor) -> Iterator[tuple[slice, slice]]:
         """Cut x into parts that fit the cache: several whole images, or some channels of one."""
         count, channels = x.shape[:2]
         images, planes = _evenly(count, max(self.planes // channels, 1)), _evenly(channels, self.planes)

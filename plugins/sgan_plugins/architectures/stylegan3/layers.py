@@ -21,7 +21,7 @@ ALIGNMENT = 8  # of channels; cuDNN copies a half-precision map of any other wid
 
 @dataclass(frozen=True)
 class LayerDesign:
-    """What a network's layers have in common. `StyleGAN3Generator` explains each setting."""
+    """What a network's layers have in common. `AliasFreeGenerator` explains each setting."""
 
     w_dim: int
     kernel: int = 3
@@ -123,15 +123,21 @@ def build_layers(design: LayerDesign, bands: Sequence[Band], first_index: int = 
 class Synthesis(nn.Module):
     """The Fourier input and the layers, each with its own row of ws."""
 
-    def __init__(self, waves: FourierInput, layers: Mapping[str, StyledLayer], output_scale: float) -> None:
+    def __init__(self, w_dim: int, first: Band, pose_lr_multiplier: float, output_scale: float) -> None:
         super().__init__()
-        self.input, self.layer_names, self.output_scale = waves, list(layers), output_scale
+        self.input = FourierInput(w_dim, first, pose_lr_multiplier=pose_lr_multiplier)
+        self.layer_names: list[str] = []
+        self.output_scale = output_scale
+
+    def extend(self, layers: Mapping[str, StyledLayer]) -> None:
         for name, layer in layers.items():
             self.add_module(name, layer)
+            self.layer_names.append(name)
 
-    def forward(self, ws: Tensor, track: bool = False) -> Tensor:
+    def forward(self, ws: Tensor, track: bool = False, route: Sequence[str] | None = None) -> Tensor:
+        """Run all the layers, or those that `route` names."""
         first, *rows = ws.unbind(1)
         x = self.input(first)
-        for name, w in zip(self.layer_names, rows, strict=True):
-            x = getattr(self, name)(x, w, track)
+        for name, w in zip(route or self.layer_names, rows, strict=route is None):
+            x = self.get_submodule(name)(x, w, track)
         return x.to(ws.dtype) * self.output_scale

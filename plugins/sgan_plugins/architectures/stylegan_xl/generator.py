@@ -1,29 +1,66 @@
 """StyleGAN-XL's generator (Sauer et al., 2022, section 3)."""
 
-from collections.abc import Mapping as Table
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Annotated, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
+import torch
 import torch.nn.functional as F
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from sgan_lightning.errors import UserError
-from sgan_lightning.interfaces import Clock, Growable, ImageSpec, Noise, StyleGenerator, guarded
+from sgan_lightning.interfaces import Clock, Growable, ImageSpec, Noise, guarded
+from sgan_lightning.nn import Dense, normalize
 from sgan_plugins.architectures.class_table import ClassTable
 from sgan_plugins.architectures.mapping import Mapping
-from sgan_plugins.architectures.stylegan3.generator import Decay, Margin, Oversampling, Span
-from sgan_plugins.architectures.stylegan3.layers import LayerDesign
-from sgan_plugins.architectures.stylegan3.schedule import layer_schedule
-from sgan_plugins.architectures.stylegan_xl.layers import ClassMapping, StagedSynthesis, plan_stages
+from sgan_plugins.architectures.stylegan3.generator import AliasFreeGenerator, Span
+from sgan_plugins.architectures.stylegan3.layers import LayerDesign, Synthesis, build_layers
+from sgan_plugins.architectures.stylegan3.schedule import Band
 
 # Two layers are critically sampled, and one must rise to them.
 Depth: TypeAlias = Annotated[int, Field(ge=3, le=100)]
 
 
+class ClassMapping(nn.Module):
+    """Joins z to a class embedding of the same width. Each class has its own centre in W."""
+
+    w_avg: Tensor
+
+    def __init__(
+        self,
+        z_dim: int,
+        num_classes: int,
+        w_dim: int,
+        layers: int,
+        lr_multiplier: float,
+        w_avg_beta: float,
+        embedding_dim: int,
+    ) -> None:
+        super().__init__()
+        self.embed = ClassTable(num_classes, embedding_dim)
+        self.embed_proj = Dense(embedding_dim, z_dim, activation=True)
+        self.layer_names = [f"fc{index}" for index in range(layers)]
+        for name, features in zip(self.layer_names, [2 * z_dim] + [w_dim] * layers, strict=False):
+            self.add_module(name, Dense(features, w_dim, activation=True, lr_multiplier=lr_multiplier))
+        self.w_avg_beta = w_avg_beta
+        self.register_buffer("w_avg", torch.zeros(num_classes, w_dim))
+
+    def forward(self, z: Tensor, labels: Tensor, track: bool = False) -> Tensor:
+        x = torch.cat([normalize(z), normalize(self.embed_proj(self.embed(labels)))], 1)
+        for name in self.layer_names:
+            x = getattr(self, name)(x)
+        if track:
+            # A class's centre decays once for each of its samples.
+            counts = labels.abs().sum(0)[:, None]
+            decay = torch.full_like(counts, self.w_avg_beta) ** counts
+            self.w_avg.lerp_(labels.T @ x.detach() / counts.clamp(min=1e-8), 1 - decay)
+        return x
+
+
 def stage_depths(
-    resolution: int, stem: int, layers: int, head_layers: int | Table[int, int]
+    resolution: int, stem: int, layers: int, head_layers: int | dict[int, int]
 ) -> dict[int, int]:
     """Return how many layers each stage adds, by its resolution."""
     doublings = [4 << level for level in range(resolution.bit_length() - 2)]
@@ -40,13 +77,27 @@ def stage_depths(
     return {stem: layers} | dict(sorted(heads.items()))
 
 
-class StyleGANXLGenerator(StyleGenerator, Growable):
+def plan_stages(
+    schedule: Callable[..., list[Band]], depths: dict[int, int]
+) -> Iterator[tuple[int, list[Band]]]:
+    """Plan the bands that each stage adds. A head rises from the last that is not critically sampled."""
+    kept = None
+    for resolution, layers in depths.items():
+        if kept is None:
+            bands = schedule(resolution, layers=layers)
+        else:
+            stopband = kept.cutoff + kept.half_width
+            rising = schedule(resolution, layers=layers, first_cutoff=kept.cutoff, first_stopband=stopband)
+            bands = [replace(kept, stopband=stopband), *rising[1:]]
+        yield resolution, bands
+        kept = [band for band in bands if not band.critical][-1]
+
+
+class StyleGANXLGenerator(AliasFreeGenerator, Growable):
     """Alias-free layers in a low-resolution stem, and super-resolution heads that take over from it in turn.
 
     Args:
         embedding_dim: How many numbers each class's embedding has.
-        pose_lr_multiplier: The input's rotation and translation learn at this multiple of the learning rate.
-        channel_base: A layer with cutoff f has channel_base / 2f channels.
         stem_resolution: The resolution that the first stage draws. Images no larger than this need no head.
         layers: How many layers the stem has between its input and ToRGB.
         head_layers: How many layers each doubling adds. {resolution: layers} also chooses the doublings.
@@ -55,17 +106,12 @@ class StyleGANXLGenerator(StyleGenerator, Growable):
         radial_filters: Give the stem radially symmetric filters.
         head_kernel: How many pixels wide the heads' convolutions are.
         head_radial_filters: Give the heads radially symmetric filters.
-        filter_size: How long the filters are, in samples at a layer's own rate.
-        oversampling: The nonlinearity runs at this multiple of a layer's rate.
-        margin: How many samples are kept outside the image on each side, so that no layer can see a border.
-        output_scale: The last layer's output is multiplied by this to give the image.
         conv_clamp: The stem's activations are clamped to this size, which keeps float16 from overflowing.
         head_conv_clamp: The heads' activations are clamped to this size.
         half_resolutions: How many of a stage's highest sampling rates use half precision on a GPU.
         w_avg_beta: How much of the running mean of w is kept at each step, or at each sample of its class.
     """
 
-    mapping: Mapping | ClassMapping
     replayable = True
 
     def __init__(
@@ -73,82 +119,59 @@ class StyleGANXLGenerator(StyleGenerator, Growable):
         spec: ImageSpec,
         *,
         z_dim: PositiveInt = 64,
-        w_dim: PositiveInt = 512,
         embedding_dim: PositiveInt = 320,
-        mapping_layers: PositiveInt = 2,
-        mapping_lr_multiplier: PositiveFloat = 0.01,
-        pose_lr_multiplier: PositiveFloat = 1,
         channel_base: PositiveInt = 65536,
         channel_max: PositiveInt = 1024,
-        channel_min: PositiveInt = 1,
         stem_resolution: PositiveInt = 16,
         layers: Depth = 10,
         head_layers: Depth | dict[PositiveInt, Depth] = 7,
         first_stage: PositiveInt | None = None,
-        kernel: Span = 3,
-        radial_filters: bool = False,
         head_kernel: Span = 3,
         head_radial_filters: bool = False,
-        filter_size: Span = 6,
-        oversampling: Oversampling = 2,
-        margin: Margin = 10,
-        output_scale: PositiveFloat = 0.25,
-        conv_clamp: PositiveFloat | None = 256,
         head_conv_clamp: PositiveFloat | None = 256,
-        half_resolutions: NonNegativeInt = 4,
-        w_avg_beta: Decay = 0.998,
+        **settings: Any,
     ) -> None:
-        super().__init__(spec)
+        mapping = partial(ClassMapping, embedding_dim=embedding_dim) if spec.classes else Mapping
+        super().__init__(spec, z_dim, mapping, **settings)
         if not spec.height == spec.width == spec.resolution:
             raise UserError(
                 f"StyleGAN-XL cannot give {spec.height}×{spec.width} images. Set data.resolution to one "
                 f"power of two, such as {spec.resolution}, or use stylegan3-t, which takes rectangles."
             )
-        self.z_dim, self.w_dim = z_dim, w_dim
-        mapping = partial(ClassMapping, embedding_dim=embedding_dim) if spec.classes else Mapping
-        self.mapping = mapping(
-            z_dim,
-            spec.num_classes,
-            w_dim,
-            layers=mapping_layers,
-            lr_multiplier=mapping_lr_multiplier,
-            w_avg_beta=w_avg_beta,
+        schedule = partial(self.schedule, channel_base=channel_base, channel_max=channel_max)
+        depths = stage_depths(spec.resolution, stem_resolution, layers, head_layers)
+        stages = dict(plan_stages(schedule, depths))
+        head = replace(
+            self.design, kernel=head_kernel, radial_filters=head_radial_filters, conv_clamp=head_conv_clamp
         )
-        schedule = partial(
-            layer_schedule,
-            image_channels=spec.channels,
-            channel_base=channel_base,
-            channel_max=channel_max,
-            channel_min=channel_min,
-            margin=margin,
-        )
-        head = LayerDesign(
-            w_dim,
-            kernel=head_kernel,
-            radial_filters=head_radial_filters,
-            filter_size=filter_size,
-            oversampling=oversampling,
-            conv_clamp=head_conv_clamp,
-            half_resolutions=half_resolutions,
-        )
-        self.synthesis = StagedSynthesis(
-            dict(plan_stages(schedule, stage_depths(spec.resolution, stem_resolution, layers, head_layers))),
-            replace(head, kernel=kernel, radial_filters=radial_filters, conv_clamp=conv_clamp),
-            head,
-            first_stage=min(first_stage or 0, spec.resolution),
-            pose_lr_multiplier=pose_lr_multiplier,
-            output_scale=output_scale,
-        )
-        self.resolutions = list(self.synthesis.routes)  # of the stages that it can run
-        self.num_ws = len(self.synthesis.routes[spec.resolution]) + 1
+        first_band = stages[min(stages)][0]
+        self.synthesis = Synthesis(self.w_dim, first_band, self.pose_lr_multiplier, self.output_scale)
+        self.routes: dict[int, list[str]] = {}  # the layers that each stage runs
+        self.taken_over: dict[int, list[str]] = {}  # those of them that earlier stages added
+        for resolution, bands in stages.items():
+            runs = resolution >= min(first_stage or 0, spec.resolution)
+            self._add_stage(resolution, bands, head, runs=runs)
+        self.resolutions = list(self.routes)  # of the stages that it can run
+        self.num_ws = len(self.routes[spec.resolution]) + 1
+
+    def _add_stage(self, resolution: int, bands: list[Band], head: LayerDesign, *, runs: bool) -> None:
+        """Lengthen the trunk and, if the stage runs, keep the layers that end it under `to<resolution>`.
+
+        Those last layers are critically sampled and so alias, which is why no later stage builds on them.
+        """
+        earlier = list(self.synthesis.layer_names)
+        layers = build_layers(head, bands, len(earlier) + 1) if earlier else build_layers(self.design, bands)
+        ending = {name: layer for name, layer in layers.items() if layer.band.critical}
+        self.synthesis.extend({name: layer for name, layer in layers.items() if name not in ending})
+        if runs:
+            key = f"to{resolution}"
+            self.synthesis.add_module(key, nn.ModuleDict(ending))
+            self.routes[resolution] = self.synthesis.layer_names + [f"{key}.{name}" for name in ending]
+            self.taken_over[resolution] = earlier
 
     @property
     def active_ws(self) -> int:
         return len(self._route) + 1
-
-    @property
-    def input_transform(self) -> Tensor:
-        return self.synthesis.input.transform
 
     @property
     def class_table(self) -> ClassTable:
@@ -159,17 +182,15 @@ class StyleGANXLGenerator(StyleGenerator, Growable):
         """Return the mapping and the layers that this stage takes over from the one before it."""
         if resolution == self.resolutions[0]:
             return []
-        return [self.mapping, *map(self.synthesis.get_submodule, self.synthesis.inherited[resolution])]
-
-    def map(self, z: Tensor, labels: Tensor, *, track: bool = False) -> Tensor:
-        return self.mapping(z, labels, track)
+        return [self.mapping, *map(self.synthesis.get_submodule, self.taken_over[resolution])]
 
     def w_centre(self, labels: Tensor) -> Tensor:
-        return labels @ self.mapping.w_avg if self.spec.classes else self.mapping.w_avg
+        centres = super().w_centre(labels)
+        return labels @ centres if self.spec.classes else centres
 
     def synthesize(self, ws: Tensor, *, noise: Noise = "random", track: bool = False) -> Tensor:
         """Draw images without noise. Unlike StyleGAN3's, the layers do not track their input's magnitude."""
-        images = self.synthesis(ws, guarded(lambda _: self._route, Clock()))
+        images = self.synthesis(ws, route=guarded(lambda _: self._route, Clock()))
         factor = self.spec.resolution // self.stage.resolution
         return images if self.training or factor == 1 else F.interpolate(images, scale_factor=factor)
 
@@ -180,4 +201,4 @@ class StyleGANXLGenerator(StyleGenerator, Growable):
                 f"This generator has stages at {self.resolutions} px, not at {self.stage.resolution}. "
                 "Train it with variant.name=stylegan-xl."
             )
-        return self.synthesis.routes[self.stage.resolution]
+        return self.routes[self.stage.resolution]
