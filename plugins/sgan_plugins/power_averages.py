@@ -176,9 +176,7 @@ class PowerAverages(Writer):
         return {"averages": self.averages, "images": self.images, "due_at": self.due_at}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.averages, self.images, self.due_at = (
-            state_dict[key] for key in ("averages", "images", "due_at")
-        )
+        vars(self).update(state_dict)
 
 
 def write_average(

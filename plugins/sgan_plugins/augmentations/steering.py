@@ -7,33 +7,20 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from sgan_lightning.errors import UserError
-from sgan_lightning.interfaces import Augmentation, Clock, Schedule, Scheduled, device_scalar, value_at
+from sgan_lightning.interfaces import Augmentation, Clock, Schedule, Scheduled, Share, device_scalar, value_at
 
 
 class Controller(nn.Module):
-    """Steers p without leaving the device. It saves p as extra state."""
+    """What steering changes, kept on the device. It saves p as extra state."""
 
     p: Tensor
     excess: Tensor
 
-    def __init__(
-        self, p: float, *, target: float, max_p: float | None, adjust_kimg: float, interval: int
-    ) -> None:
+    def __init__(self, p: float) -> None:
         super().__init__()
-        self.target, self.max_p, self.adjust_kimg, self.interval = target, max_p, adjust_kimg, interval
         self.register_buffer("p", torch.tensor(float(p)), persistent=False)
         # The mean is above the target exactly when this sum of differences is positive.
         self.register_buffer("excess", torch.zeros([]))
-
-    def observe(self, overfitting: Tensor) -> None:
-        self.excess.add_(overfitting.detach() - self.target)
-
-    def update(self, clock: Clock) -> None:
-        if (clock.steps + 1) % self.interval:
-            return
-        step = self.interval * clock.batch / (1000 * self.adjust_kimg)
-        self.p.add_(self.excess.nan_to_num().sign(), alpha=step).clamp_(0, self.max_p)
-        self.excess.zero_()
 
     def get_extra_state(self) -> Tensor:
         return self.p.clone()
@@ -56,7 +43,7 @@ class Steered(Augmentation):
     def __init__(
         self,
         *,
-        target: Annotated[float, Field(ge=0, le=1)] | None = 0.6,
+        target: Share | None = 0.6,
         p: Scheduled = 0,
         max_p: Annotated[float, Field(gt=0, le=1)] | None = 0.8,
         adjust_kimg: PositiveFloat = 500,
@@ -67,6 +54,7 @@ class Steered(Augmentation):
         if max(p.values.values() if isinstance(p, Schedule) else [p]) > 1:
             raise UserError(f"{name}'s p is a probability. Keep it between 0 and 1.")
         self.p, self.adaptive = p, target is not None
+        self.max_p, self.adjust_kimg, self.interval = max_p, adjust_kimg, interval
         self.controller: Controller | None = None
         if target is None:
             return
@@ -77,9 +65,7 @@ class Steered(Augmentation):
                 f"{name}'s p starts at {p}, above its max_p of {max_p}. "
                 "Raise max_p, or set target to null to hold p there."
             )
-        self.controller = Controller(
-            p, target=target, max_p=max_p, adjust_kimg=adjust_kimg, interval=interval
-        )
+        self.target, self.controller = target, Controller(p)
 
     def device_p(self, clock: Clock, like: Tensor) -> Tensor:
         return self.controller.p if self.controller else device_scalar(self.p, clock, like)
@@ -90,11 +76,14 @@ class Steered(Augmentation):
 
     def observe(self, overfitting: Tensor) -> None:
         if self.controller:
-            self.controller.observe(overfitting)
+            self.controller.excess.add_(overfitting.detach() - self.target)
 
     def update(self, clock: Clock) -> None:
-        if self.controller:
-            self.controller.update(clock)
+        if self.controller and (clock.steps + 1) % self.interval == 0:
+            p, excess = self.controller.p, self.controller.excess
+            step = self.interval * clock.batch / (1000 * self.adjust_kimg)
+            p.add_(excess.nan_to_num().sign(), alpha=step).clamp_(0, self.max_p)
+            excess.zero_()
 
     def hold(self, p: float) -> None:
         if self.controller:
@@ -102,6 +91,6 @@ class Steered(Augmentation):
 
     def report(self, clock: Clock) -> dict[str, float]:
         values = {"p": self.probability(clock)}
-        if self.controller and self.controller.max_p is not None:
-            values["max_p"] = self.controller.max_p
+        if self.controller and self.max_p is not None:
+            values["max_p"] = self.max_p
         return values
