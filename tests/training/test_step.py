@@ -1,5 +1,7 @@
+import os
 from collections import Counter
 from copy import deepcopy
+from unittest import mock
 
 import pytest
 import torch
@@ -223,7 +225,8 @@ def test_a_plain_loader_may_give_bytes_and_class_indices():
     ],
 )
 def test_trainer_settings_that_would_be_wrong_are_refused(options, reason):
-    with pytest.raises(Exception, match=reason):
+    # DDP's launcher sets LOCAL_RANK in this process, and later tests would seem to have been launched.
+    with mock.patch.dict(os.environ), pytest.raises(Exception, match=reason):
         fit(GANModule(*networks(), Hinge()), 1, **options)
     assert not torch.distributed.is_initialized()
 
