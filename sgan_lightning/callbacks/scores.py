@@ -58,7 +58,6 @@ class Scores(Periodic):
         self.names = score_names(self.metrics)
         self.reals, self.given_folder = reals, folder
         self.evaluator: Evaluator | None = None
-        self.latest: dict[str, Score] = {}
         self.pending = False  # a score has fallen due, and has not been made
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
@@ -70,11 +69,9 @@ class Scores(Periodic):
         super().on_train_start(trainer, pl_module)
         self.folder = user_path(self.given_folder or Path(trainer.log_dir or ".", "scores"))
         if self.evaluator is None:
-            module, reals = gan(pl_module), self._open_reals(trainer, gan(pl_module).generator.spec)
-            training, sample = training_settings(module), sampler_of(module)
-            self.evaluator = Evaluator(
-                self.metrics, reals, device=module.device, training=training, sample=sample
-            )
+            module = gan(pl_module)
+            reals = self._open_reals(trainer, module.generator.spec)
+            self.evaluator = evaluator_for(module, self.metrics, reals, module.device)
             self.evaluator.check(module.average, advice="")
         if self.pending or trainer.should_stop:
             self.act(trainer, gan(pl_module))
@@ -94,14 +91,13 @@ class Scores(Periodic):
             return
         assert self.evaluator is not None
         require_finite(module)
-        self.latest = try_to_score(self.evaluator, module.average)
-        if self.latest:
+        if scores := try_to_score(self.evaluator, module.average):
             # A last score between two intervals must not use up the patience of a run that is then extended.
             may_stop, self.pending = self.pending or self.every_kimg is None, False
-            self._report(trainer, module, self.latest)
-            self.monitors.run(trainer, self.latest, may_stop=may_stop)
+            self.report(trainer, module, scores)
+            self.monitors.run(trainer, scores, may_stop=may_stop)
 
-    def _report(self, trainer: Trainer, module: GANModule, scores: dict[str, Score]) -> None:
+    def report(self, trainer: Trainer, module: GANModule, scores: dict[str, Score]) -> None:
         kimg, earlier = module.clock.kimg, module.about.get("scores", {})
         module.about["scores"] = now = {
             name: summary(score, kimg) for name, score in scores.items() if math.isfinite(score.value)
@@ -155,11 +151,14 @@ def check_mode(name: str, mode: str, metrics: dict[str, Any]) -> None:
         )
 
 
-def training_settings(module: GANModule) -> list[Any]:
-    """Return the networks' settings and, in a run, those of everything else that decides what they learn."""
+def evaluator_for(module: GANModule, metrics: Entries, reals: Reals, device: torch.device | str) -> Evaluator:
+    """Build an evaluator that draws as the variant does, and knows the settings that it trains with."""
     config = module.about.get("config", {})
     networks = [describe(network)[1] for network in (module.generator, module.discriminator)]
-    return [*networks, *map(config.get, LEARNING)]
+    training = [*networks, *map(config.get, LEARNING)]
+    return Evaluator(
+        build_metrics(metrics), reals, device=device, training=training, sample=sampler_of(module)
+    )
 
 
 def require_finite(module: GANModule) -> None:

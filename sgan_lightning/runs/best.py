@@ -4,15 +4,16 @@ import hashlib
 import json
 from typing import Any
 
-from lightning import Callback, LightningModule, Trainer
+from lightning import Trainer
 
 from sgan_lightning import ranks
 from sgan_lightning.callbacks import Scores
-from sgan_lightning.callbacks.base import finish_writing, gan
+from sgan_lightning.callbacks.base import finish_writing
 from sgan_lightning.callbacks.checkpoints import copy_model
 from sgan_lightning.callbacks.scores import summary, try_to_score
+from sgan_lightning.config.sections import TrainSettings
 from sgan_lightning.console import say
-from sgan_lightning.evaluation import Evaluator
+from sgan_lightning.evaluation import Evaluator, Score
 from sgan_lightning.models import load
 from sgan_lightning.models.native import SafetensorsFormat
 from sgan_lightning.runs.folder import Run, model_kimg
@@ -23,26 +24,29 @@ from sgan_lightning.training.publishing import warn_on_error
 Entry = dict[str, Any]  # a score's name, value, protocol and kimg
 
 
-class BestModel(Callback):
-    """Keeps best.safetensors, ranking only scores of one protocol. List it after its `Scores`."""
+class RunScores(Scores):
+    """Scores a run and keeps its best.safetensors, ranking only scores of one protocol."""
 
-    def __init__(self, run: Run, scores: Scores, best_by: str | None) -> None:
-        self.run, self.scores, self.best_by = run, scores, best_by
-        self.seen = scores.latest
+    state_key = "Scores"  # under which checkpoints hold its state
+    evaluator: Evaluator
 
-    def consider(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
-        latest, evaluator, module = self.scores.latest, self.scores.evaluator, gan(pl_module)
-        if latest is self.seen or not latest or evaluator is None:
-            return
-        self.seen, name = latest, self.best_by or evaluator.main_score(latest)
+    def __init__(self, run: Run, evaluator: Evaluator, settings: TrainSettings) -> None:
+        super().__init__(
+            evaluator.metrics, every_kimg=settings.evaluate_every_kimg, folder=run.path / "scores"
+        )
+        self.run, self.evaluator, self.best_by = run, evaluator, settings.best_by
+
+    def report(self, trainer: Trainer, module: GANModule, scores: dict[str, Score]) -> None:
+        super().report(trainer, module, scores)
+        name = self.best_by or self.evaluator.main_score(scores)
         if name not in module.about["scores"]:  # it was not finite
             return
         entry = {"name": name, **module.about["scores"][name]}
-        sign = 1 if latest[name].higher_is_better else -1
+        sign = 1 if scores[name].higher_is_better else -1
         finish_writing(trainer)  # a checkpoint's writer also changes run.json
         best = ranks.gather(self.run.record.get("best") if trainer.is_global_zero else None)[0]
         if best and _file_name(best) != _file_name(entry):
-            rescored = self._rescore(evaluator, module, best, name)
+            rescored = self._rescore(module, best, name)
             if trainer.is_global_zero:
                 with warn_on_error("Keeping the best model"):
                     best = self._change_protocol(best, rescored, _file_name(entry), sign)
@@ -52,20 +56,18 @@ class BestModel(Callback):
             with warn_on_error("Recording the best model"):
                 self._record(entry)
 
-    on_train_start = on_train_batch_end = on_train_end = consider  # type: ignore[assignment]
-
     def _beats(self, entry: Entry, best: Entry, sign: int) -> bool:
         """Compare two scores. A full-size model beats a growing one, whose images may score better."""
         if best["kimg"] < self.run.record["grown_kimg"] <= entry["kimg"]:
             return True
         return _file_name(best) == _file_name(entry) and sign * entry["value"] >= sign * best["value"]
 
-    def _rescore(self, evaluator: Evaluator, module: GANModule, best: Entry, name: str) -> Entry | None:
+    def _rescore(self, module: GANModule, best: Entry, name: str) -> Entry | None:
         """Score the best model so far under the new protocol, or the next score would always win."""
         if not all(ranks.gather(model_kimg(self.run.best_file) >= 0)):
             return None
         say(f"The protocol has changed, so the best model, from {best['kimg']:g} kimg, is scored again.")
-        scores = try_to_score(evaluator, load(self.run.best_file, module.device).generator)
+        scores = try_to_score(self.evaluator, load(self.run.best_file, module.device).generator)
         return {"name": name, **summary(scores[name], best["kimg"])} if name in scores else None
 
     def _change_protocol(self, best: Entry, rescored: Entry | None, wanted: str, sign: int) -> Entry | None:

@@ -16,7 +16,7 @@ import torch.distributed as dist
 from lightning import Callback, Trainer
 from lightning.pytorch.utilities import rank_zero_only
 
-from sgan_lightning.callbacks import Checkpoints, Health, Progress, Samples, Scores, Stats, Stop
+from sgan_lightning.callbacks import Checkpoints, Health, Progress, Samples, Stats, Stop
 from sgan_lightning.config.compose import compose, flatten, merge, overrides
 from sgan_lightning.config.experiment import Experiment
 from sgan_lightning.config.layers import Config, ConfigSource, is_override
@@ -30,7 +30,7 @@ from sgan_lightning.files import cache_dir, user_path
 from sgan_lightning.nn import choose_kernels
 from sgan_lightning.runs import checks, transfer
 from sgan_lightning.runs.assembly import build_collection, build_trainer, quiet_lightning
-from sgan_lightning.runs.best import BestModel
+from sgan_lightning.runs.best import RunScores
 from sgan_lightning.runs.estimate import estimate
 from sgan_lightning.runs.folder import Run, kimg_of
 from sgan_lightning.runs.logs import ConsoleLog, JsonLines
@@ -170,13 +170,7 @@ def _callbacks(
     """List the callbacks in order. The config's come first, so that a stop of theirs is saved."""
     run, settings = recorder.run, recorder.experiment.train
     rows = rows_until(recorder.checkpoint)
-    scoring: list[Callback] = []
-    if evaluator.metrics:
-        scores = Scores(
-            evaluator.metrics, every_kimg=settings.evaluate_every_kimg, folder=run.path / "scores"
-        )
-        scores.evaluator = evaluator
-        scoring = [scores, BestModel(run, scores, settings.best_by)]
+    scoring = [RunScores(run, evaluator, settings)] if evaluator.metrics else []
     every, log_reals = settings.sample_every_kimg, recorder.experiment.wandb.log_reals
     return [
         *build_collection(recorder.experiment, "callbacks", recorder.images.spec).values(),
