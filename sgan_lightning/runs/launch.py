@@ -53,14 +53,11 @@ def train(*configs: ConfigSource, out: str | os.PathLike[str] | None = None) -> 
     >>> run = train("demo/stylegan2-ada", "data.source=photos", {"train": {"kimg": 20}}, out="runs/photos")
     """
     run = Run(os.fspath(out) if out else _default_folder(configs, compose(configs)))
-    # A fine-tuning run that is under way has its own copy of the architecture, and needs the model no more.
-    underway = bool(run.checkpoints) and run.started and run.experiment.train.init_from is not None
-    config = compose(
-        configs,
-        lambda model, *recipe: (
-            transfer.inherited_by(run, *recipe) if underway else transfer.inherited(model, *recipe)
-        ),
-    )
+    if run.checkpoints and run.started and run.experiment.train.init_from:
+        # It has its own copy of the architecture, and needs the model no more.
+        config = compose(configs, lambda _, recipe: transfer.defaults_from(run.experiment.config, recipe))
+    else:
+        config = compose(configs, transfer.inherited)
     return _launch(Experiment.validate(config), run)
 
 

@@ -25,12 +25,11 @@ from sgan_lightning.models.model import generators_record
 from sgan_lightning.models.reading import locate, short_name
 from sgan_lightning.models.recipes import name_in, recipe_for
 from sgan_lightning.models.saved import describe
-from sgan_lightning.runs.folder import Run
 from sgan_lightning.training import GANModule
 
 MIN_SHARE = 0.5
 NEW_WIDTH = 32  # the last layer's in the official 1024 px models
-NO_RAMP_UP = {"ema_rampup": None}  # it would overwrite the trained average at the first step
+FRAMING = ("fit", "background", "resize_filter")
 ROLES = ("generator", "discriminator")
 # These say how to train and not what the weights mean, so another project's are left behind.
 TRAINING_SETTINGS = ("half_resolutions", "group_size", "w_avg_beta", "magnitude_ema_beta")
@@ -42,57 +41,44 @@ def inherited(model: str, recipe: Config | None = None) -> Config:
     snapshot = _snapshot(model)
     spec, recorded = snapshot.spec, generators_record(snapshot.about).get("config", {})
     resolution = spec.height if spec.height == spec.width else [spec.height, spec.width]
-    size = {"resolution": resolution, "channels": spec.channels}
+    data = recorded.get("data", {}) | {"resolution": resolution, "channels": spec.channels}
     if _freezes_generator(recipe or {}):
         name, settings = describe(Model.from_snapshot(snapshot).generator)
-        return {"data": _framing(recorded) | size, "generator": {"name": name, **settings}}
-    networks = {role: recorded[role] for role in ROLES if role in recorded}
+        return defaults_from({"data": data, "generator": {"name": name, **settings}}, recipe)
+    config = {"data": data, "variant": recorded.get("variant")}
     for role, saved in zip(ROLES, (snapshot.generator, snapshot.discriminator), strict=True):
-        if saved is not None:
-            networks[role] = _architecture(f"{role}s", saved, networks.get(role, {}))
-    parts = networks | {"variant": recorded.get("variant")}
-    own = recipe_for(parts)
-    if own and recipe:
-        _check_generation(model, parts, recipe, own[0])
+        node = (
+            recorded.get(role) if saved is None else _architecture(f"{role}s", saved, recorded.get(role, {}))
+        )
+        if node:
+            config[role] = node | _width_floor(role, node, spec)
+    if recipe and (own := recipe_for(config)):
+        _check_generation(model, config, recipe, own[0])
         # Two recipes may share a generator. The one that was named keeps its discriminator.
-        if (
-            name_in(recipe, "discriminator")
-            != name_in(parts, "discriminator")
-            == name_in(own[1], "discriminator")
-        ):
-            del networks["discriminator"]
-    return {
-        **({"extends": own[0]} if own and not recipe else {}),
-        "data": size,
-        "variant": NO_RAMP_UP,
-        **{role: node | _width_floor(role, node, spec) for role, node in networks.items()},
-    }
+        named, used, usual = (name_in(each, "discriminator") for each in (recipe, config, own[1]))
+        if named != used == usual:
+            del config["discriminator"]
+    return defaults_from(config, recipe)
 
 
-def inherited_by(run: Run, recipe: Config | None = None) -> Config:
-    """Return the same as `inherited`, for a run that has started and no longer needs the model's file."""
-    config = run.experiment.config
+def defaults_from(config: Config, recipe: Config | None) -> Config:
+    """Pick what fine-tuning inherits from a model's config, or from that of a run that is under way."""
     size = {key: config["data"][key] for key in ("resolution", "channels")}
     if _freezes_generator(recipe or {}):
-        return {"data": _framing(config) | size, "generator": config["generator"]}
+        framing = {key: value for key, value in config["data"].items() if key in FRAMING}
+        return {"data": framing | size, "generator": config["generator"]}
     own = None if recipe else recipe_for(config)
     return {
         **({"extends": own[0]} if own else {}),
         "data": size,
-        "variant": NO_RAMP_UP,
-        **{role: config[role] for role in ROLES},
+        "variant": {"ema_rampup": None},  # it would overwrite the trained average at the first step
+        **{role: config[role] for role in ROLES if role in config},
     }
 
 
 def _freezes_generator(config: Config) -> bool:
     name = name_in(config, "variant")
     return name in registry.names("variants") and registry.load("variants", name).freezes_generator
-
-
-def _framing(config: Config) -> Config:
-    return {
-        key: x for key, x in config.get("data", {}).items() if key in ("fit", "background", "resize_filter")
-    }
 
 
 def with_models_classes(images: ImageSet, experiment: Experiment, checkpoint: Path | None) -> ImageSet:
