@@ -4,12 +4,9 @@ import hashlib
 import os
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import is_dataclass
 from functools import cache
 from pathlib import Path, PurePath, PurePosixPath, PureWindowsPath
 from typing import Any, TypeAlias
-
-from pydantic import BaseModel
 
 from sgan_lightning.config import schema
 from sgan_lightning.data.cache import file_stamp
@@ -25,23 +22,8 @@ def map_paths(cls: type, settings: Mapping[str, Any], change: Change) -> dict[st
     for name, parameter in schema.parameters(cls).items():
         value = settings.get(name)
         if type(value) in (str, dict, list) and not parameter.is_auto(value):
-            changed[name] = _visit(parameter.parse(value, PathText), value, change)
+            changed[name] = schema.plain(parameter.parse(value, PathText), change)
     return changed
-
-
-def _visit(parsed: Any, value: Any, change: Change) -> Any:
-    if isinstance(parsed, PurePath | PathText):
-        return change(parsed)
-    if isinstance(value, dict) and (is_dataclass(parsed) or isinstance(parsed, BaseModel)):
-        return {key: _visit(getattr(parsed, key, None), item, change) for key, item in value.items()}
-    if isinstance(value, dict) and isinstance(parsed, Mapping):
-        typed = dict(zip(schema.plain(dict.fromkeys(parsed)), parsed.values(), strict=True))
-        return {key: _visit(typed.get(key), item, change) for key, item in value.items()}
-    if isinstance(value, list) and isinstance(parsed, list | tuple):
-        return [_visit(part, item, change) for part, item in zip(parsed, value, strict=True)]
-    if isinstance(parsed, set | frozenset):
-        return sorted((_visit(part, schema.plain(part), change) for part in parsed), key=str)
-    return value
 
 
 def is_local(path: PurePath | str) -> bool:

@@ -2,13 +2,13 @@
 
 import inspect
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, is_dataclass
 from functools import cache, cached_property
 from pathlib import PurePath
 from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
-from pydantic import ConfigDict, TypeAdapter, ValidationError
+from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
 from sgan_lightning import registry
@@ -130,18 +130,24 @@ def build(group: str, name: str, settings: Mapping[str, Any], context: object = 
     return construct(cls, settings, *([context] if takes_it else []), path=name)
 
 
-def plain(value: Any) -> Any:
+def plain(value: Any, change_path: Callable[[PurePath | str], Any] = str) -> Any:
     """Convert to lists, dicts and scalars, which YAML, JSON and a weights-only checkpoint can all hold."""
-    if isinstance(value, InMemorySource):
-        return value
-    if isinstance(value, PurePath | PathText) or type(value) is str:
-        return str(value)  # pydantic refuses the surrogates in a file name that is not UTF-8
+    if isinstance(value, PurePath | PathText):
+        return change_path(value)
+    if isinstance(value, InMemorySource) or type(value) is str:
+        return value  # pydantic refuses the surrogates in a file name that is not UTF-8
+    if isinstance(value, BaseModel):
+        value = {
+            field.alias or name: getattr(value, name) for name, field in type(value).model_fields.items()
+        }
     if is_dataclass(value) and not isinstance(value, type):
         value = {field.name: getattr(value, field.name) for field in fields(value)}
     if isinstance(value, Mapping):
-        return {as_key(str(plain(key))): plain(item) for key, item in value.items()}
+        return {as_key(str(plain(key))): plain(item, change_path) for key, item in value.items()}
+    if isinstance(value, set | frozenset):
+        value = sorted(value, key=str)
     if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
+        return [plain(item, change_path) for item in value]
     simple = to_jsonable_python(value)
     return plain(simple) if isinstance(simple, dict | list) else simple
 
