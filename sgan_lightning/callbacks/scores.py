@@ -151,14 +151,14 @@ def check_mode(name: str, mode: str, metrics: dict[str, Any]) -> None:
         )
 
 
-def evaluator_for(module: GANModule, metrics: Entries, reals: Reals, device: torch.device | str) -> Evaluator:
+def evaluator_for(
+    module: GANModule, metrics: dict[str, Any], reals: Reals, device: torch.device
+) -> Evaluator:
     """Build an evaluator that draws as the variant does, and knows the settings that it trains with."""
     config = module.about.get("config", {})
     networks = [describe(network)[1] for network in (module.generator, module.discriminator)]
     training = [*networks, *map(config.get, LEARNING)]
-    return Evaluator(
-        build_metrics(metrics), reals, device=device, training=training, sample=sampler_of(module)
-    )
+    return Evaluator(metrics, reals, device=device, training=training, sample=sampler_of(module))
 
 
 def require_finite(module: GANModule) -> None:

@@ -137,9 +137,7 @@ def plain(value: Any, change_path: Callable[[PurePath | str], Any] = str) -> Any
     if isinstance(value, InMemorySource) or type(value) is str:
         return value  # pydantic refuses the surrogates in a file name that is not UTF-8
     if isinstance(value, BaseModel):
-        value = {
-            field.alias or name: getattr(value, name) for name, field in type(value).model_fields.items()
-        }
+        value = {field.alias or key: getattr(value, key) for key, field in type(value).model_fields.items()}
     if is_dataclass(value) and not isinstance(value, type):
         value = {field.name: getattr(value, field.name) for field in fields(value)}
     if isinstance(value, Mapping):

@@ -31,9 +31,8 @@ class RunScores(Scores):
     evaluator: Evaluator
 
     def __init__(self, run: Run, evaluator: Evaluator, settings: TrainSettings) -> None:
-        super().__init__(
-            evaluator.metrics, every_kimg=settings.evaluate_every_kimg, folder=run.path / "scores"
-        )
+        folder = run.path / "scores"
+        super().__init__(evaluator.metrics, every_kimg=settings.evaluate_every_kimg, folder=folder)
         self.run, self.evaluator, self.best_by = run, evaluator, settings.best_by
 
     def report(self, trainer: Trainer, module: GANModule, scores: dict[str, Score]) -> None:

@@ -14,6 +14,7 @@ from sgan_lightning.data import DataSettings, ImageSet
 from sgan_lightning.data.module import batch_sizes
 from sgan_lightning.errors import UserError, suggest
 from sgan_lightning.evaluation import Evaluator
+from sgan_lightning.evaluation.evaluator import build_metrics
 from sgan_lightning.models.native import HEADER, DamagedFileError, read_checkpoint
 from sgan_lightning.runs import transfer
 from sgan_lightning.runs.assembly import build_collection, build_module
@@ -162,8 +163,8 @@ def checked_evaluator(
     experiment: Experiment, images: ImageSet, module: GANModule, device: torch.device | str = "cpu"
 ) -> Evaluator:
     """Build the evaluator, fetch its weights, and check it against the generator and the monitored names."""
-    metrics = build_collection(experiment, "metrics", images.spec)
-    evaluator = evaluator_for(module, metrics, images, device)
+    metrics = build_metrics(build_collection(experiment, "metrics", images.spec))
+    evaluator = evaluator_for(module, metrics, images, torch.device(device))
     names = evaluator.names
     if metrics and (best_by := experiment.train.best_by) and best_by not in names:
         raise UserError(f"train.best_by: no metric gives '{best_by}'. {suggest(best_by, names)}")

@@ -43,8 +43,9 @@ from sgan_lightning.runs.recorder import (
     rows_until,
 )
 from sgan_lightning.runs.tracking import agent_run, open_logger, wandb_mode
-from sgan_lightning.training import GANModule, check_against_cpu
+from sgan_lightning.training import GANModule
 from sgan_lightning.training.publishing import callbacks_of, warn_on_error
+from sgan_lightning.training.trials import check_against_cpu
 
 
 def train(*configs: ConfigSource, out: str | os.PathLike[str] | None = None) -> Run:

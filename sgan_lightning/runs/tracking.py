@@ -1,5 +1,6 @@
 """Logs to Weights & Biases. It stays offline unless asked, and never identifies the machine."""
 
+import json
 import os
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -108,7 +109,7 @@ class Wandb(RowLogger, WandbLogger):
 @contextmanager
 def open_logger(run: Run, experiment: Experiment, run_id: str) -> Iterator[list[Wandb]]:
     """Yield the run's logger, unless W&B is disabled or fails to start. Its exit code is the command's."""
-    config, session = _text_keys(experiment.shareable()), None
+    config, session = json.loads(json.dumps(experiment.shareable())), None  # W&B takes only text as keys
     if wandb_mode(experiment.wandb) != "disabled":
         with _warn_on_error("Starting W&B"):
             session = open_session(experiment.wandb, run.path, run_id, resumed=run.started, config=config)
@@ -142,7 +143,3 @@ def _log_model(session: Any, run: Run) -> None:
     artifact = import_wandb().Artifact(f"model-{session.id}", type="model", metadata=best)
     artifact.add_file(str(run.best_file if best else run.model_file), name=RUN_MODEL)
     session.log_artifact(artifact, aliases=["best"] if best else [])
-
-
-def _text_keys(node: Any) -> Any:
-    return {str(key): _text_keys(value) for key, value in node.items()} if isinstance(node, dict) else node

@@ -47,9 +47,9 @@ def inherited(model: str, recipe: Config | None = None) -> Config:
         return defaults_from({"data": data, "generator": {"name": name, **settings}}, recipe)
     config = {"data": data, "variant": recorded.get("variant")}
     for role, saved in zip(ROLES, (snapshot.generator, snapshot.discriminator), strict=True):
-        node = (
-            recorded.get(role) if saved is None else _architecture(f"{role}s", saved, recorded.get(role, {}))
-        )
+        node = recorded.get(role, {})
+        if saved is not None:
+            node = _architecture(f"{role}s", saved, node)
         if node:
             config[role] = node | _width_floor(role, node, spec)
     if recipe and (own := recipe_for(config)):

@@ -6,15 +6,5 @@ from sgan_lightning.training.module import GANModule
 from sgan_lightning.training.passes import StyleMixing
 from sgan_lightning.training.speed.fast_step import Acceleration
 from sgan_lightning.training.strategy import GANStrategy
-from sgan_lightning.training.trials import check_against_cpu, measure_step
 
-__all__ = [
-    "Acceleration",
-    "Batch",
-    "GANModule",
-    "GANStrategy",
-    "Growth",
-    "StyleMixing",
-    "check_against_cpu",
-    "measure_step",
-]
+__all__ = ["Acceleration", "Batch", "GANModule", "GANStrategy", "Growth", "StyleMixing"]

@@ -9,7 +9,8 @@ from sgan_lightning.interfaces import ImageSpec, Stage
 from sgan_lightning.nn import MismatchError
 from sgan_lightning.runs.assembly import build_module
 from sgan_lightning.runs.launch import preview
-from sgan_lightning.training import GANModule, check_against_cpu, measure_step
+from sgan_lightning.training import GANModule
+from sgan_lightning.training.trials import check_against_cpu, measure_step
 from sgan_plugins.losses import Hinge
 from small import Probe, networks, tiny
 
