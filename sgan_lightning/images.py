@@ -51,17 +51,25 @@ def captioned(pixels: Tensor, columns: Sequence[str], rows: Sequence[str] = ()) 
     size = round(tiles.width * scale), round(tiles.height * scale)
     tiles = tiles.resize(size, Image.Resampling.NEAREST if scale >= 1 else Image.Resampling.LANCZOS)
 
-    font = ImageFont.load_default(12)
-    left = max((round(font.getlength(caption)) + 12 for caption in rows), default=0)
-    sheet = Image.new("RGB", (left + tiles.width, CAPTION_HEIGHT + tiles.height), "white")
-    sheet.paste(tiles, (left, CAPTION_HEIGHT), tiles)
-    draw = ImageDraw.Draw(sheet)
+    sheet = Image.new("RGB", (tiles.width, CAPTION_HEIGHT + tiles.height), "white")
+    sheet.paste(tiles, (0, CAPTION_HEIGHT), tiles)
+    draw, font = ImageDraw.Draw(sheet), ImageFont.load_default(12)
     for index, caption in enumerate(columns):
-        x = left + (index + 0.5) * tiles.width / len(columns)
+        x = (index + 0.5) * tiles.width / len(columns)
         draw.text((x, CAPTION_HEIGHT / 2), caption, "black", font, anchor="mm")
-    for index, caption in enumerate(rows):
-        y = CAPTION_HEIGHT + (index + 0.5) * tiles.height / len(rows)
-        draw.text((left / 2, y), caption, "black", font, anchor="mm")
+    return with_row_captions(sheet, rows, top=CAPTION_HEIGHT) if rows else sheet
+
+
+def with_row_captions(picture: Image.Image, captions: Sequence[str], top: int = 0) -> Image.Image:
+    """Add a margin on the left, with a caption for each row of the picture. The rows begin at `top`."""
+    row = (picture.height - top) // len(captions)
+    font = ImageFont.load_default(max(row // 8, min(row, 12)))
+    margin = 2 * round(max(map(font.getlength, captions)) / 2) + 8
+    sheet = Image.new(picture.mode, (margin + picture.width, picture.height), "white")
+    sheet.paste(picture, (margin, 0))
+    for index, caption in enumerate(captions):
+        y = top + (index + 0.5) * row
+        ImageDraw.Draw(sheet).text((margin - 4, y), caption, "black", font, anchor="rm")
     return sheet
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from lightning import LightningModule, Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image
 
 from sgan_lightning.callbacks.base import Periodic, find_reals, gan, kimg_name, sampler_of, some_of
 from sgan_lightning.data import ImageSet
@@ -16,7 +16,7 @@ from sgan_lightning.devices import own_randomness
 from sgan_lightning.errors import UserError
 from sgan_lightning.evaluation.subjects import sampler_for
 from sgan_lightning.files import replacing, user_path
-from sgan_lightning.images import grid, to_bytes, to_picture
+from sgan_lightning.images import grid, to_bytes, to_picture, with_row_captions
 from sgan_lightning.interfaces import ImageSpec
 from sgan_lightning.models import Model
 from sgan_lightning.training import GANModule
@@ -100,9 +100,13 @@ def sample_grid(model: Model) -> Image.Image:
     shown = torch.linspace(0, spec.num_classes - 1, min(spec.num_classes, most)).round().int().tolist()
     labels = [index for index in shown for _ in range(columns)]
     picture = model.grid(range(len(labels)), columns, label=labels)
-    # The font has Latin letters only, so other names are also given their number.
-    names = [name if (name := spec.classes[index]).isascii() else f"{index} {name}" for index in shown]
-    return _with_names(picture, names)
+    return with_row_captions(picture, [_caption(index, spec.classes[index]) for index in shown])
+
+
+def _caption(index: int, name: str) -> str:
+    """Put a class's name on one short line. The font has Latin letters only, so others get their number."""
+    name = name if name.isascii() else f"{index} {name}"
+    return " ".join(name.encode(errors="replace").decode().split())[:LONGEST_NAME]
 
 
 @torch.no_grad()
@@ -114,17 +118,4 @@ def paired_grid(module: GANModule, images: ImageSet) -> Image.Image:
         drawn = module.sample(module.average, torch.randn(count, module.average.z_dim).to(device), reals)
     rows = [(name, extra) for name, extra in reals.extras.items() if extra.shape == drawn.shape]
     names, pictures = zip(*rows, ("sample", drawn), ("real", reals.images), strict=True)
-    return _with_names(to_picture(grid(to_bytes(torch.cat(pictures)), count)), list(names))
-
-
-def _with_names(picture: Image.Image, names: list[str]) -> Image.Image:
-    """Write each row's name on its left."""
-    row = picture.height // len(names)
-    font = ImageFont.load_default(max(row // 8, min(row, 12)))
-    names = [" ".join(name.encode(errors="replace").decode().split())[:LONGEST_NAME] for name in names]
-    margin = 2 * round(max(map(font.getlength, names)) / 2) + 8
-    sheet = Image.new(picture.mode, (margin + picture.width, picture.height), "white")
-    sheet.paste(picture, (margin, 0))
-    for index, name in enumerate(names):
-        ImageDraw.Draw(sheet).text((margin - 4, (index + 0.5) * row), name, "black", font, anchor="rm")
-    return sheet
+    return with_row_captions(to_picture(grid(to_bytes(torch.cat(pictures)), count)), names)

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ from sgan_lightning.evaluation.evaluator import Entries, build_metrics, score_na
 from sgan_lightning.evaluation.references import Reals, as_settings, open_statistics_or_images, settings_like
 from sgan_lightning.evaluation.reporting import as_columns, as_text, save_pictures
 from sgan_lightning.files import user_path
-from sgan_lightning.interfaces import Generator, ImageSpec
+from sgan_lightning.interfaces import Generator, ImageSpec, Metric
 from sgan_lightning.models.saved import describe
 from sgan_lightning.training import GANModule
 from sgan_lightning.training.divergence import DivergedError
@@ -151,9 +152,7 @@ def check_mode(name: str, mode: str, metrics: dict[str, Any]) -> None:
         )
 
 
-def evaluator_for(
-    module: GANModule, metrics: dict[str, Any], reals: Reals, device: torch.device
-) -> Evaluator:
+def evaluator_for(module: GANModule, metrics: Mapping[str, Metric], reals: Reals, device: Any) -> Evaluator:
     """Build an evaluator that draws as the variant does, and knows the settings that it trains with."""
     config = module.about.get("config", {})
     networks = [describe(network)[1] for network in (module.generator, module.discriminator)]

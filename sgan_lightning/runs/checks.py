@@ -164,7 +164,7 @@ def checked_evaluator(
 ) -> Evaluator:
     """Build the evaluator, fetch its weights, and check it against the generator and the monitored names."""
     metrics = build_metrics(build_collection(experiment, "metrics", images.spec))
-    evaluator = evaluator_for(module, metrics, images, torch.device(device))
+    evaluator = evaluator_for(module, metrics, images, device)
     names = evaluator.names
     if metrics and (best_by := experiment.train.best_by) and best_by not in names:
         raise UserError(f"train.best_by: no metric gives '{best_by}'. {suggest(best_by, names)}")
