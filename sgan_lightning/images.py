@@ -63,7 +63,7 @@ def captioned(pixels: Tensor, columns: Sequence[str], rows: Sequence[str] = ()) 
 def with_row_captions(picture: Image.Image, captions: Sequence[str], top: int = 0) -> Image.Image:
     """Add a margin on the left, with a caption for each row of the picture. The rows begin at `top`."""
     row = (picture.height - top) // len(captions)
-    font = ImageFont.load_default(max(row // 8, min(row, 12)))
+    font = ImageFont.load_default(max(row // 16, min(row, 12)))
     margin = 2 * round(max(map(font.getlength, captions)) / 2) + 8
     sheet = Image.new(picture.mode, (margin + picture.width, picture.height), "white")
     sheet.paste(picture, (margin, 0))
