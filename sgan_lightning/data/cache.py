@@ -72,12 +72,13 @@ def recall(name: str) -> Any:
 
 def memoized(name: str, compute: Callable[[], Any]) -> Any:
     """Return a JSON value that one process computes for all. With a read-only cache, each computes it."""
+    if (value := recall(name)) is not None:
+        return value
     path = cache_dir("memos") / name
     with ExitStack() as stack:
-        if (value := recall(name)) is None:
-            with suppress(OSError):
-                stack.enter_context(making(path))
-        if value is None and (value := recall(name)) is None:
+        with suppress(OSError):
+            stack.enter_context(making(path))
+        if (value := recall(name)) is None:  # unless the process that held the lock has just computed it
             value = json.loads(text := json.dumps(compute()))
             with suppress(OSError):
                 write_text(path, text)

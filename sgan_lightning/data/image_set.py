@@ -3,7 +3,6 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +26,7 @@ SAMPLED_LABELS = 1024
 SAMPLED_NUMBERS = 1 << 17
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class ImageSet:
     """The images that `open_images` has prepared. What grows with the set is mapped, never pickled."""
 
@@ -37,15 +36,24 @@ class ImageSet:
     entry: Path  # in the cache
     source: Source | None  # None if the entry holds the pixels
     label_file: Path | None
-    frame: Frame = field(compare=False)
-    leases: tuple[Lease, ...] = field(default=(), compare=False, repr=False)
-    extra_files: dict[str, Path] = field(default_factory=dict, compare=False)
+    frame: Frame
+    leases: tuple[Lease, ...]
+    extra_files: dict[str, Path] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._records = np.memmap(self.entry / "records.bin", RECORD, "r")
+        self._rows = np.flatnonzero(self._records["width"])  # those that are not broken images
+        self._names = np.load(self.entry / "names.npy", mmap_mode="r")
+        self._labels = np.load(self.label_file, mmap_mode="r") if self.label_file else None
+        self._extras = {name: np.load(file, mmap_mode="r") for name, file in self.extra_files.items()}
+        if self.source is None:
+            self._pixels = np.memmap(self.entry / "pixels.bin", np.uint8, "r").reshape(-1, *self.frame.shape)
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return ImageSet, tuple(getattr(self, each.name) for each in fields(self))
 
     def __len__(self) -> int:
         return len(self._rows)
-
-    def __getstate__(self) -> dict[str, object]:
-        return {each.name: getattr(self, each.name) for each in fields(self)}
 
     def read(self, indices: Sequence[int]) -> tuple[Tensor, Tensor]:
         """Return uint8 [N, C, H, W] pixels, channels-last in memory, and their labels."""
@@ -130,31 +138,6 @@ class ImageSet:
                 cause = str(error)
         cause = cause or "its pixels differ"
         raise UserError(f"{name} in {self.settings.source} has changed while in use ({cause}). Put it back.")
-
-    @cached_property
-    def _records(self) -> np.ndarray:
-        return np.memmap(self.entry / "records.bin", RECORD, "r")
-
-    @cached_property
-    def _rows(self) -> np.ndarray:
-        """The entry's rows that are not broken images."""
-        return np.flatnonzero(self._records["width"])
-
-    @cached_property
-    def _pixels(self) -> np.ndarray:
-        return np.memmap(self.entry / "pixels.bin", np.uint8, "r").reshape(-1, *self.frame.shape)
-
-    @cached_property
-    def _names(self) -> np.ndarray:
-        return np.load(self.entry / "names.npy", mmap_mode="r")
-
-    @cached_property
-    def _extras(self) -> dict[str, np.ndarray]:
-        return {name: np.load(file, mmap_mode="r") for name, file in self.extra_files.items()}
-
-    @cached_property
-    def _labels(self) -> np.ndarray | None:
-        return np.load(self.label_file, mmap_mode="r") if self.label_file else None
 
 
 def read_image(

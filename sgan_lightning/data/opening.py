@@ -67,7 +67,7 @@ class _Opening:
         self.names = [self.listing.names[index] for index in self.chosen]
         self.labels = self._find_labels()
         content = type(self.source).__name__, self.source.identity(self.listing, self.names), self.names
-        self.identity = cache.key(CACHE_VERSION, settings.version, *content)
+        self.identity = cache.key(CACHE_VERSION, settings.version, settings.fps, *content)
 
     def finish(self, *, retry: bool = True) -> tuple[ImageSet, Report]:
         spec, settings, frame = self._fill_in()

@@ -11,8 +11,9 @@ from sgan_lightning.data.decoding import Content
 from sgan_lightning.data.settings import HUB_NAME
 from sgan_lightning.errors import UserError
 from sgan_lightning.files import cache_dir, write_text
+from sgan_lightning.models.downloads import from_hub
 from sgan_plugins.sources.shards import Shards
-from sgan_plugins.sources.table import Table, choose_splits, download, loading
+from sgan_plugins.sources.table import Table, choose_splits, loading
 
 
 class Hub(Source):
@@ -93,6 +94,6 @@ def _download_files(addresses: list[str], entry: Path) -> None:
     files = {}
     with progress("Downloading", len(addresses), "files") as advance:
         for address in addresses:
-            files[address.split("/", 5)[5]] = str(download(address))
+            files[address.split("/", 5)[5]] = str(from_hub(address))
             advance(1)
     write_text(entry / "zips.json", json.dumps(files))

@@ -12,6 +12,7 @@ from sgan_lightning.data import DataSettings, Labels, Listing, Source, Unreadabl
 from sgan_lightning.data.labels import find_column, find_label_column
 from sgan_lightning.errors import UserError, suggest
 from sgan_lightning.files import cache_dir, move_hub_cache
+from sgan_lightning.models.downloads import from_hub
 from sgan_plugins.sources.archive import Zip, relative_name
 from sgan_plugins.sources.folder import kind_of, read_file
 from sgan_plugins.sources.splits import split_of
@@ -59,7 +60,7 @@ class Table(Source):
             raise Unreadable("the row holds no image")
         member, _, container = path.rpartition("::")  # zip://MEMBER::FILE
         is_remote = container.startswith("hf://datasets/") and not isinstance(self.location, Path | str)
-        if not (file := download(container) if is_remote else self.folder / container).is_file():
+        if not (file := from_hub(container) if is_remote else self.folder / container).is_file():
             raise Unreadable(f"it refers to {path}, which is missing")
         member = relative_name(member.removeprefix("zip://"))
         return Zip(file, self.settings).read_file(member) if member else read_file(file)
@@ -157,15 +158,6 @@ def choose_splits(splits: list[str], settings: DataSettings) -> list[str]:
     if split not in (*splits, "all"):
         raise UserError(f"{settings.source} has no split '{split}'. {suggest(split, splits)}")
     return [split] if split in splits else splits
-
-
-def download(address: str) -> Path:
-    """Return the local copy of hf://datasets/OWNER/NAME@COMMIT/FILE."""
-    from huggingface_hub import hf_hub_download
-
-    owner, name, file = address.removeprefix("hf://datasets/").split("/", 2)
-    name, _, commit = name.partition("@")
-    return Path(hf_hub_download(f"{owner}/{name}", file, repo_type="dataset", revision=commit or None))
 
 
 @contextmanager

@@ -58,9 +58,6 @@ class Videos(Frames):
                 notes.append(f"{video} is damaged, and gives {count:,} frames: {complaint}")
         return replace(listing, notes=[*listing.notes, *notes])
 
-    def identity(self, listing: Listing, names: list[str]) -> str:
-        return cache.key(super().identity(listing, names), self.settings.fps)
-
     def read(self, name: str) -> Content:
         if name.lower().endswith(self.suffixes):
             self.count(name)
