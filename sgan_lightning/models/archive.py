@@ -9,18 +9,16 @@ from typing import IO, Any
 
 import numpy as np
 import torch
-from safetensors.torch import load_file
 from torch import Tensor
 
 from sgan_lightning.errors import UserError
-from sgan_lightning.files import replacing, user_path, utf8_name
-from sgan_lightning.models.limits import check_size, damage_reported
-from sgan_lightning.models.pickles import read_pickle
+from sgan_lightning.files import replacing, user_path
+from sgan_lightning.models.limits import check_size, damage_reported, leaves
+from sgan_lightning.models.state_dicts import read_data
 
 FORMAT_VERSION = 1
 SUFFIXES = (".npz", ".npy", ".pt", ".pth")
 MAX_BYTES = 2 << 30
-MAX_ENTRIES = 100_000
 
 
 def write_archive(path: str | Path, tensors: Mapping[str, Tensor | None], record: Mapping[str, Any]) -> Path:
@@ -43,7 +41,7 @@ def read_archive(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
     check_file(path)
     check_size(path.stat().st_size, path, MAX_BYTES)
     with damage_reported(path):
-        entries = _flattened(_content(path))
+        entries = dict(leaves(_content(path), "/"))
         text = entries.get("record")
         is_ours = isinstance(text, np.ndarray) and text.dtype.kind == "U"
         record = dict(json.loads(entries["record"].item())) if is_ours else {}
@@ -90,10 +88,7 @@ def _content(path: Path) -> Any:
             check_size(sum(member.file_size for member in archive.infolist()), path, MAX_BYTES)
             if names := [name for name in archive.namelist() if name.endswith(".npy")]:
                 return _read_arrays({name.removesuffix(".npy"): archive.open(name) for name in names}, path)
-    if path.suffix.lower() == ".safetensors":
-        with utf8_name(path) as name:
-            return load_file(name)
-    if (content := read_pickle(path)) is None:
+    if (content := read_data(path)) is None:
         raise UserError(f"{path} is not an .npz, .npy or .pt file, as latents and directions are.")
     return content
 
@@ -114,23 +109,6 @@ def _read_arrays(files: Mapping[str, IO[bytes]], path: Path) -> dict[str, np.nda
             "Save the arrays themselves, with numpy.savez(FILE, w=array) or torch.save."
         )
     return arrays
-
-
-def _flattened(content: Any) -> dict[str, Any]:
-    entries, pending = {}, [("", content)]
-    for name, value in pending:
-        if isinstance(value, dict | list | tuple):
-            items = value.items() if isinstance(value, dict) else enumerate(value)
-            pending += [
-                (f"{name}/{key}"[-200:].lstrip("/"), item)
-                for key, item in items
-                if isinstance(key, str | int)
-            ]
-        else:
-            entries[name] = value
-        if len(pending) > MAX_ENTRIES:
-            raise ValueError(f"it has over {MAX_ENTRIES:,} entries")
-    return entries
 
 
 def _stacked(arrays: list[Tensor]) -> Tensor | None:

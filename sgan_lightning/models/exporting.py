@@ -11,7 +11,7 @@ from torch import Tensor
 from sgan_lightning import registry
 from sgan_lightning.config.paths import public_record
 from sgan_lightning.errors import UserError, suggest
-from sgan_lightning.files import claiming, user_path
+from sgan_lightning.files import claiming, replacing, user_path
 from sgan_lightning.interfaces import Format, SavedNetwork, Snapshot
 from sgan_lightning.models.conditioning import without_training_labels
 from sgan_lightning.models.model import Model
@@ -44,9 +44,9 @@ def export(
     """
     is_native, out = format in ("safetensors", "hub"), user_path(out)
     writer = _writer(format, options | {"half": half and not is_native})
-    source = None if isinstance(model, Model) else locate(model)
-    _check_place(out, source, overwrite)
-    with claiming([out / RUN_MODEL if format == "hub" or out.is_dir() else out], overwrite):
+    target = out / RUN_MODEL if format == "hub" or out.is_dir() else out
+    _check_place(out, target, overwrite)
+    with claiming([target], overwrite, [] if isinstance(model, Model) else [locate(model)]):
         writer.write(_snapshot(model, half and is_native), out)
     return out
 
@@ -74,29 +74,37 @@ def halved(value: Tensor) -> Tensor:
     return value.half() if worthwhile and relative_error(value.half(), value) < 1e-3 else value
 
 
+def lineage(about: dict[str, Any]) -> list[dict[str, Any]]:
+    """List a model's record, then that of the one it was fine-tuned from, and so on."""
+    return [about, *(lineage(about["origin"]) if "origin" in about else [])]
+
+
 def licences_of(about: dict[str, Any]) -> list[str]:
-    """List the terms of a model, then those of the one it was fine-tuned from, and so on."""
-    inherited = licences_of(about["origin"]) if "origin" in about else []
-    return list(dict.fromkeys([*([str(about["licence"])] if "licence" in about else []), *inherited]))
+    """List the terms of a model and of those that it comes from."""
+    return list(dict.fromkeys(str(record["licence"]) for record in lineage(about) if "licence" in record))
 
 
 def credits_of(about: dict[str, Any]) -> dict[str, bytes]:
     """Return the files that a folder must hold to give credit: the demo's, if this model comes from it."""
-    is_owed = any("CREDITS.txt of sgan-lightning's demo" in licence for licence in licences_of(about))
+    is_owed = any(record.get("credits") == "demo" for record in lineage(about))
     return {"CREDITS.txt": DEMO.with_name("CREDITS.txt").read_bytes()} if is_owed else {}
 
 
-def _check_place(out: Path, source: Path | None, overwrite: bool) -> None:
-    """Refuse to replace the source or a run's own files, even with `overwrite`: an export holds less."""
-    target = out / RUN_MODEL if out.is_dir() else out
-    if source and target.exists() and target.samefile(source):
-        raise UserError(f"{out} is the model being exported, and would be destroyed. Choose another place.")
+def write_folder(folder: Path, files: dict[str, bytes]) -> None:
+    """Write an export's files. They are all made first, so that a failure leaves an earlier export whole."""
+    for name, content in files.items():
+        with replacing(folder / name) as scratch:
+            scratch.write_bytes(content)
+
+
+def _check_place(out: Path, target: Path, overwrite: bool) -> None:
+    """Refuse a folder that has files, and even with `overwrite` a run's own files: an export holds less."""
     in_run = (target.parent / "run.json").is_file() and any(map(target.match, RUN_FILES))
     if in_run or (target.is_file() and target.match("checkpoints/*.ckpt")):
         raise UserError(
             f"{out} belongs to a training run, which an export would damage. Choose another place."
         )
-    if not overwrite and (any(out.iterdir()) if out.is_dir() else out.exists()):
+    if not overwrite and any(out.glob("*")):
         raise UserError(f"{out} already exists. Choose another place, or give --overwrite.")
 
 

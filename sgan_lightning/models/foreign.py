@@ -2,14 +2,16 @@
 
 from sgan_lightning.errors import UserError
 from sgan_lightning.interfaces import ImageSpec
-from sgan_lightning.models.limits import MAX_CLASSES
+from sgan_lightning.models.limits import MAX_CLASSES, check_spec
 
 
 def numbered_spec(channels: int, height: int, width: int, num_classes: int) -> ImageSpec:
     """Describe the images of a file that has no class names, so that each class goes by its number."""
     if num_classes > MAX_CLASSES:
         raise UserError(f"The model claims {num_classes:,} classes; the limit is {MAX_CLASSES:,}.")
-    return ImageSpec(channels, height, width, tuple(map(str, range(num_classes))))
+    spec = ImageSpec(channels, height, width, tuple(map(str, range(num_classes))))
+    check_spec(spec)
+    return spec
 
 
 def unstated(code: str, terms: str) -> str:

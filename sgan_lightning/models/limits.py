@@ -19,6 +19,8 @@ MAX_SIDE = 8192
 MAX_CHANNELS = 4
 MAX_SETTING = 2**20
 MAX_TENSORS = 20_000
+MAX_ENTRIES = 200_000
+MAX_NAME = 500  # characters in the name of a nested entry
 
 
 class DamagedFileError(UserError):
@@ -53,6 +55,20 @@ def check_archive(archive: zipfile.ZipFile, path: Path) -> None:
         raise DamagedFileError(f"{path} would unpack to {size:,} bytes, too many for a model of its size.")
 
 
+def leaves(content: Any, separator: str, *, in_lists: bool = True) -> Iterator[tuple[str, Any]]:
+    """Yield the values in nested dicts and lists, named by their keys. A pickled one may hold itself."""
+    pending = [("", content)]
+    for name, value in pending:
+        if isinstance(value, dict) or (in_lists and isinstance(value, list | tuple)):
+            items = value.items() if isinstance(value, dict) else enumerate(value)
+            prefix = name[-MAX_NAME:] + separator if name else ""
+            pending += [(prefix + str(key)[:MAX_NAME], item) for key, item in items]
+        else:
+            yield name, value
+        if len(pending) > MAX_ENTRIES:
+            raise ValueError("it has absurdly many entries")
+
+
 def check_spec(spec: ImageSpec) -> None:
     for what, size, least, most in (
         ("channels", spec.channels, 1, MAX_CHANNELS),
@@ -72,15 +88,10 @@ def check_network(saved: SavedNetwork) -> None:
     """Require settings that are plain values, and small enough that building from them ends quickly."""
     if not isinstance(saved.name, str) or not all(map(torch.is_tensor, saved.state.values())):
         raise ValueError("it holds something else where a network belongs")
-    pending = list(saved.settings.items())
-    for count, (name, value) in enumerate(pending):
-        if count > MAX_TENSORS:
-            raise ValueError("it has absurdly many settings")
-        if isinstance(value, dict | list | tuple):
-            pending += [(name, item) for item in (value.values() if isinstance(value, dict) else value)]
-        elif not isinstance(value, int | float | str | None):
+    for name, value in leaves(saved.settings, "."):
+        if not isinstance(value, int | float | str | None):
             raise ValueError(f"its {name} is not a plain value")
-        elif _magnitude(value) > MAX_SETTING:
+        if _magnitude(value) > MAX_SETTING:
             raise UserError(f"The model claims a {name} above {MAX_SETTING:,}, which no network has.")
 
 

@@ -104,12 +104,14 @@ class SafetensorsFormat(Format):
             return Snapshot(_spec(header), generator, about=dict(header["about"]), networks=others)
 
     def write(self, snapshot: Snapshot, path: Path) -> None:
+        with replacing(path) as scratch:
+            scratch.write_bytes(self.encode(snapshot))  # `save_file` would let only its owner read it
+
+    def encode(self, snapshot: Snapshot) -> bytes:
         others = {f"{name}/{k}": x for name, each in snapshot.networks.items() for k, x in each.state.items()}
         state = snapshot.generator.state | others
         weights = {key: value.clone(memory_format=torch.contiguous_format) for key, value in state.items()}
-        with replacing(path) as scratch:
-            # The library's own writer leaves a file that only its owner can read.
-            scratch.write_bytes(save(weights, {HEADER: json.dumps(header_of(snapshot))}))
+        return save(weights, {HEADER: json.dumps(header_of(snapshot))})
 
 
 def header_of(snapshot: Snapshot) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Finds the file of a MODEL, as a user names it, and reads it in whichever format it has."""
 
+import filecmp
 import hashlib
 import re
 from dataclasses import replace
@@ -60,7 +61,7 @@ def locate(name: str | Path, *, for_training: bool = False) -> Path:
     if name == "demo" and not (path / "run.json").is_file():
         if path.exists():
             warn(f"The folder {path.absolute()} holds no {RUN_MODEL}, so `demo` is the bundled model.")
-        return locate(DEMO)
+        return DEMO
     if path.is_dir():
         raise UserError(f"{path} holds no {RUN_MODEL} and no checkpoint yet.")
     raise UserError(
@@ -93,6 +94,8 @@ def _read(path: Path, for_training: bool) -> Snapshot:
                 broken.append(str(error))
                 continue
             if (snapshot := reader.read(path)) is not None:
+                if filecmp.cmp(path, DEMO):  # the mark follows the weights, as their licence does
+                    snapshot.about["credits"] = "demo"
                 return _checked(snapshot, for_training)
         content = describe_content(path)
     verdict = f"{path} holds {content}. It is" if content else f"{path} is"

@@ -1,49 +1,40 @@
 """Finds the state dicts in a file, wherever its author nested them, and tells what networks they are."""
 
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from safetensors import safe_open
+from safetensors.torch import load_file
 from torch import Tensor
 
 from sgan_lightning.errors import UserError
 from sgan_lightning.files import utf8_name
-from sgan_lightning.models.limits import MAX_TENSORS, damage_reported
-from sgan_lightning.models.native import HEADER
-from sgan_lightning.models.pickles import MAX_NAME, PickledModule, is_safetensors, read_pickle
+from sgan_lightning.models.limits import MAX_ENTRIES, damage_reported, leaves
+from sgan_lightning.models.pickles import PickledModule, is_safetensors, read_pickle
 
 State = dict[str, Tensor]
-MAX_DEPTH = 3  # of dicts within dicts
 _AVERAGE = re.compile(r"(?<![a-z])ema(?![a-z])|average", re.IGNORECASE)
 
 
+def read_data(path: Path) -> Any:
+    """Return the content of a safetensors file, a pickle or a `torch.save` file, or None for any other."""
+    if not is_safetensors(path):
+        return read_pickle(path)
+    with damage_reported(path), utf8_name(path) as name:
+        return load_file(name)
+
+
 def read_tensors(path: Path) -> State:
-    """Return the tensors in another project's pickle, `torch.save` or safetensors file, by dotted name."""
-    with damage_reported(path):
-        if is_safetensors(path):
-            with utf8_name(path) as alias, safe_open(alias, "pt") as file:
-                keys = [] if HEADER in (file.metadata() or {}) else file.keys()
-                return {key: file.get_tensor(key) for key in keys}
-        tensors = {}
-        for count, (name, value) in enumerate(_walk(read_pickle(path), "", MAX_DEPTH)):
-            if count > 10 * MAX_TENSORS:
+    """Return the tensors in another project's file, by dotted name."""
+    tensors = {}
+    for name, value in leaves(read_data(path), ".", in_lists=False):  # lists hold histories, not weights
+        if isinstance(value, Tensor):
+            tensors[name] = value
+        elif module := PickledModule.of(value):
+            tensors |= {f"{name}.{key}".lstrip("."): x for key, x in module.state_dict().items()}
+            if len(tensors) > MAX_ENTRIES:
                 raise ValueError("it has absurdly many entries")
-            if isinstance(value, Tensor):
-                tensors[name] = value
-        return tensors
-
-
-def _walk(content: Any, prefix: str, depth: int) -> Iterator[tuple[str, Any]]:
-    if module := PickledModule.of(content):
-        content = module.state_dict()
-    if isinstance(content, dict) and depth:
-        for key, value in content.items():
-            named = isinstance(key, str) and len(key) < MAX_NAME  # an optimiser's state goes by number
-            yield (prefix + key, value) if named else ("", None)
-            if named:
-                yield from _walk(value, f"{prefix}{key}.", depth - 1)
+    return tensors
 
 
 def _networks_with(tensors: State, name: str) -> dict[str, State]:

@@ -159,7 +159,7 @@ def initialize(module: GANModule, model: str) -> dict[str, Any]:
         _carry_over(module, snapshot, model)
     origin = {"model": short_name(model), "fingerprint": _fingerprint(snapshot)}
     about = generators_record(snapshot.about)
-    return origin | {key: about[key] for key in ("licence", "origin") if key in about}
+    return origin | {key: about[key] for key in ("licence", "credits", "origin") if key in about}
 
 
 def _keep_whole(module: GANModule, snapshot: Snapshot, model: str) -> None:

@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -205,3 +206,13 @@ def test_the_bundled_model_is_small_credited_and_draws_each_class(tmp_path, monk
     assert b"CC-BY" in credits_of({"origin": model.about})["CREDITS.txt"] and not credits_of(
         {"licence": "MIT"}
     )
+
+
+def test_credits_follow_the_demos_weights_whatever_a_licence_says(model, tmp_path, monkeypatch):
+    owed = {"CREDITS.txt": reading.DEMO.with_name("CREDITS.txt").read_bytes()}
+    assert not credits_of({"licence": load(reading.DEMO).about["licence"]})
+    model.about["licence"] = "Other words."
+    monkeypatch.setattr(reading, "DEMO", export(model, "safetensors", tmp_path / "bundled.safetensors"))
+    copy = shutil.copy(reading.DEMO, tmp_path / "copy.safetensors")
+    assert credits_of(load(export(copy, "safetensors", tmp_path / "shared.safetensors")).about) == owed
+    assert (export(copy, "hub", tmp_path / "hub") / "CREDITS.txt").read_bytes() == owed["CREDITS.txt"]

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -10,11 +9,9 @@ from typing import Any
 
 import yaml
 
-from sgan_lightning.errors import UserError
-from sgan_lightning.files import replacing, write_text
 from sgan_lightning.interfaces import Format, Snapshot
 from sgan_lightning.models import Model, has_label_vectors, write_grid
-from sgan_lightning.models.exporting import credits_of, licences_of
+from sgan_lightning.models.exporting import credits_of, licences_of, lineage, write_folder
 from sgan_lightning.models.limits import damage_reported
 from sgan_lightning.models.native import SafetensorsFormat, header_of
 from sgan_lightning.models.reading import RUN_MODEL
@@ -35,20 +32,19 @@ class HubFormat(Format):
     """A Hugging Face model folder: weights, config, samples and a model card. Nothing is uploaded."""
 
     def write(self, snapshot: Snapshot, path: Path) -> None:
-        if path.is_file():
-            raise UserError(f"{path} is a file, and a Hugging Face model is a folder. Choose another place.")
         model = Model.from_snapshot(snapshot)
         with damage_reported("The model's record of its training"):
             card = model_card(snapshot, model.fingerprint)
-        texts = {"README.md": card, "config.json": json.dumps(header_of(snapshot), indent=2) + "\n"}
-        texts |= {name: content.decode() for name, content in credits_of(snapshot.about).items()}
-        with TemporaryDirectory() as scratch:  # so that a failure leaves an earlier export whole
-            write_grid(model, scratch, range(min(max(GRID_SIDE // model.spec.resolution, 1), 8) ** 2))
-            SafetensorsFormat().write(snapshot, path / RUN_MODEL)
-            with replacing(path / "grid.png") as grid:
-                shutil.copyfile(Path(scratch, "grid.png"), grid)
-        for name, text in texts.items():
-            write_text(path / name, text)
+        with TemporaryDirectory() as scratch:
+            columns = min(max(GRID_SIDE // model.spec.resolution, 1), 8)
+            grid = write_grid(model, scratch, range(columns**2)).read_bytes()
+        files = {
+            RUN_MODEL: SafetensorsFormat().encode(snapshot),
+            "grid.png": grid,
+            "README.md": card.encode(),
+            "config.json": json.dumps(header_of(snapshot), indent=2).encode() + b"\n",
+        }
+        write_folder(path, files | credits_of(snapshot.about))
 
 
 def model_card(snapshot: Snapshot, fingerprint: str) -> str:
@@ -98,13 +94,8 @@ def _scores(scores: dict[str, Any]) -> str:
     return "\n".join(lines) or "None were recorded."
 
 
-def _lineage(about: dict[str, Any]) -> list[dict[str, Any]]:
-    """List this model's record, then that of the one it was fine-tuned from, and so on."""
-    return [about, *(_lineage(about["origin"]) if "origin" in about else [])]
-
-
 def _origin(about: dict[str, Any]) -> Iterator[str]:
-    own, *ancestors = _lineage(about)
+    own, *ancestors = lineage(about)
     if "converted_from" in own:
         yield f"Converted from {_code(own['converted_from'])}."
     elif "config" in own and not ancestors:

@@ -83,12 +83,12 @@ def _half_blocks(blocks: PickledModule) -> int:
 
 
 def _stylegan2_weights(network: PickledModule) -> State:
-    """Return the weights. Another filter or activation is refused, since it would draw wrong images."""
+    """Return the weights. Another activation is refused, since it would draw wrong images."""
     for prefix, layer in network.walk():
         linear = prefix.endswith(("affine.", "skip.", "embed.", "out."))
         if layer.get("activation") not in (None, "linear" if linear else "lrelu"):
             raise UserError(f"The model's {prefix[:-1]} has an activation that StyleGAN2's does not.")
-    return without_filters(network.state_dict())
+    return network.state_dict()
 
 
 # Our name for each of the synthesis network's arguments, with the default that a file leaves out.

@@ -12,7 +12,6 @@ from torch import Tensor
 from sgan_lightning.errors import UserError
 from sgan_lightning.interfaces import ImageSpec, SavedNetwork, Snapshot
 from sgan_lightning.models.foreign import numbered_spec
-from sgan_lightning.models.limits import check_spec
 from sgan_lightning.models.state_dicts import discriminator_with, generators_with, read_tensors
 from sgan_plugins.architectures.stylegan3.layers import LayerDesign
 from sgan_plugins.architectures.stylegan3.schedule import Band, crop_to, layer_schedule
@@ -35,17 +34,13 @@ def read_state_dict(path: Path) -> Snapshot | None:
         return None
     rate = stylegan2_layout.mapping_rate(average)
     spec, saved = convert(average, rate)
-    critic = optional_discriminator(_discriminator, discriminator_with(tensors, "b4.out.weight"), spec)
+    weights = discriminator_with(tensors, "b4.out.weight")
+    critic = optional_discriminator(stylegan2_layout.discriminator, weights, spec)
     return Snapshot(spec, saved, convert(trained, rate)[1] if trained else None, critic, {"licence": NVIDIA})
 
 
 def _stylegan2(state: State, rate: float) -> tuple[ImageSpec, SavedNetwork]:
-    saved = stylegan2_layout.generator(stylegan2_layout.without_filters(state), mapping_lr_multiplier=rate)
-    return stylegan2_layout.image_spec(state), saved
-
-
-def _discriminator(state: State, spec: ImageSpec) -> SavedNetwork:
-    return stylegan2_layout.discriminator(stylegan2_layout.without_filters(state), spec)
+    return stylegan2_layout.image_spec(state), stylegan2_layout.generator(state, mapping_lr_multiplier=rate)
 
 
 def _stylegan3(state: State, rate: float) -> tuple[ImageSpec, SavedNetwork]:
@@ -68,7 +63,6 @@ def _stylegan3(state: State, rate: float) -> tuple[ImageSpec, SavedNetwork]:
     # Names give widths only. The second shape is StyleGAN-Human's, twice as high as wide.
     for height in (sizes[-1], 2 * sizes[-1]):
         spec = numbered_spec(channels[-1], height, sizes[-1], stylegan2_layout.num_classes(state))
-        check_spec(spec)
         for schedule in _schedules(spec, channels):
             cropped = {"crop_margin": height != spec.width}
             bands = crop_to(spec, layer_schedule(spec.resolution, spec.channels, **schedule), **cropped)

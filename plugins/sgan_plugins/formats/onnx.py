@@ -20,7 +20,7 @@ from sgan_lightning.interfaces import Format, Snapshot, StyleGenerator
 from sgan_lightning.latent import Direction, latents_of, open_directions
 from sgan_lightning.latent.editing import move
 from sgan_lightning.models import Model, has_label_vectors
-from sgan_lightning.models.exporting import credits_of, halved, licences_of
+from sgan_lightning.models.exporting import credits_of, halved, licences_of, write_folder
 from sgan_lightning.models.layers import layer_groups
 from sgan_lightning.models.native import HEADER, header_of
 
@@ -119,13 +119,10 @@ class SplitOnnxFormat(OnnxFormat):
         self.directions = directions
 
     def write(self, snapshot: Snapshot, path: Path) -> None:
-        out_folder(path)
-        for name, content in self.files(Model.from_snapshot(snapshot)).items():
-            with replacing(path / name) as scratch:
-                scratch.write_bytes(content)
+        write_folder(out_folder(path), self.files(Model.from_snapshot(snapshot)))
 
     def files(self, model: Model) -> dict[str, bytes]:
-        """Return the content of each file. None is written until all are made and checked."""
+        """Make and check the content of each file."""
         files = {"model.json": json.dumps(self.describe(model)).encode(), **credits_of(model.about)}
         inputs, traced = _inputs(model, range(2), 1.0, label=True), {}
         if model.has_w:

@@ -13,7 +13,6 @@ from sgan_lightning.errors import UserError
 from sgan_lightning.files import replacing
 from sgan_lightning.interfaces import Format, ImageSpec, SavedNetwork, Snapshot
 from sgan_lightning.models import Model
-from sgan_lightning.models.limits import MAX_SIDE
 from sgan_lightning.models.native import HEADER
 from sgan_lightning.models.pickles import read_pickle
 from sgan_lightning.models.state_dicts import discriminator_with, generators_with, read_tensors
@@ -85,8 +84,6 @@ def _check_pixels(original: Snapshot, written: Snapshot | None) -> None:
 def _read_generator(theirs: State, w_avg: Tensor | None, rate: float | None) -> SavedNetwork:
     """Convert a generator. The mapping's rate and the centre of W are estimated if they are not given."""
     levels = 1 + count(r"to_rgbs\.\d+\.bias", theirs)
-    if 2 << levels > MAX_SIDE:
-        raise UserError(f"The model claims {levels} resolutions; the limit is {MAX_SIDE:,} px.")
     state = _ours(theirs, generator_names(levels, count(r"style\.\d+\.weight", theirs)))
     if w_avg is not None:
         state["mapping.w_avg"] = w_avg.reshape(-1, len(state["mapping.fc0.weight"]))[0]

@@ -13,7 +13,6 @@ from torch import Tensor
 from sgan_lightning.errors import UserError
 from sgan_lightning.interfaces import ImageSpec, SavedNetwork
 from sgan_lightning.models.foreign import numbered_spec
-from sgan_lightning.models.limits import check_spec
 from sgan_lightning.nn import lowpass, relative_error
 from sgan_plugins.architectures.mapping import Mapping
 from sgan_plugins.formats.conversion import State, channel_settings, count, widths_of
@@ -28,8 +27,7 @@ def image_spec(generator: State) -> ImageSpec:
     first, *_ = blocks = _blocks(generator)
     height, width = (side << len(blocks) - 1 for side in generator[f"synthesis.b{first}.const"].shape[1:])
     channels = len(generator[f"synthesis.b{blocks[-1]}.torgb.weight"])
-    check_spec(spec := numbered_spec(channels, height, width, num_classes(generator)))
-    return spec
+    return numbered_spec(channels, height, width, num_classes(generator))
 
 
 def num_classes(state: State) -> int:
@@ -72,15 +70,12 @@ def discriminator(state: State, spec: ImageSpec, **settings: Any) -> SavedNetwor
 
 
 def _blocks(state: State) -> list[int]:
-    blocks = sorted({int(match[1]) for name in state if (match := _BLOCK.search(name))})
-    if not 0 < len(blocks) < 16:
-        raise UserError(f"The network has {len(blocks)} of StyleGAN2's blocks; the limits are 1 and 15.")
-    return blocks
+    return sorted({int(match[1]) for name in state if (match := _BLOCK.search(name))})
 
 
 def _renumbered(state: State, spec: ImageSpec) -> tuple[State, int]:
-    """Return the weights under our blocks' names, and the first block's resolution."""
-    blocks = _blocks(state)
+    """Return the weights under our blocks' names and without filters, and the first block's resolution."""
+    state, blocks = without_filters(state), _blocks(state)
     first = spec.resolution >> len(blocks) - 1
     ours = {theirs: f"b{first << level}" for level, theirs in enumerate(blocks)}
     return {_BLOCK.sub(lambda block: ours[int(block[1])], name, 1): state[name] for name in state}, first

@@ -21,12 +21,17 @@ from typing import IO, Any, Self
 import torch
 from torch import Tensor
 
-from sgan_lightning.models.limits import MAX_TENSORS, check_archive, check_file_size, damage_reported
+from sgan_lightning.models.limits import (
+    MAX_NAME,
+    MAX_TENSORS,
+    check_archive,
+    check_file_size,
+    damage_reported,
+)
 from sgan_lightning.models.pickles.machine import BUILDERS, Global, Instance, unpickle
 
 __all__ = ["Global", "Instance", "PickledModule", "parsing_once", "read_pickle"]
 
-MAX_NAME = 500  # characters of a dotted name; this also ends the walk of a module that contains itself
 _parsed: ContextVar[dict[Path, Any]] = ContextVar("parsed")
 STREAM_MAGIC = 0x1950A86A20F9469CFC6C
 _DTYPES = {
@@ -139,7 +144,7 @@ class PickledModule:
         while pending:
             prefix, module = pending.pop()
             parts += sum(len(module.attributes[table]) for table in ("_modules", "_parameters", "_buffers"))
-            if parts > MAX_TENSORS or len(prefix) > MAX_NAME:
+            if parts > MAX_TENSORS or len(prefix) > MAX_NAME:  # as in a module that contains itself
                 raise ValueError("a network in it has absurdly many layers")
             yield prefix, module
             pending += reversed([(prefix + name + ".", child) for name, child in module.children.items()])
