@@ -1,9 +1,9 @@
 """Finds the runs to compare, and writes the comparison to files and to W&B."""
 
 import base64
+import hashlib
 import io
 import os
-from collections.abc import Callable
 from dataclasses import replace
 from importlib import resources
 from pathlib import Path
@@ -50,7 +50,7 @@ def compare(
     is_own = {run.path.resolve() for run in _runs_within(folder)} == found.keys()
     files = comparison.page_file, comparison.csv_file, comparison.table_file, comparison.curves_file
     with claiming(files, overwrite or (is_own and is_replaceable(folder))):
-        _write_page(comparison)
+        strips = _strips(comparison)  # first, so that stopping this slow step changes no file
         tables.write_csv(tables.results_table(comparison), comparison.csv_file)
         if comparison.measures:
             latex.write_table(comparison)
@@ -58,6 +58,7 @@ def compare(
         else:  # those of an earlier comparison would pass for this one's
             comparison.table_file.unlink(missing_ok=True)
             comparison.curves_file.unlink(missing_ok=True)
+        _write_page(comparison, strips)
     _log_to_wandb(comparison)
     say("\n".join(f"Wrote {file}" for file in files if file.exists()))
     return comparison
@@ -65,15 +66,17 @@ def compare(
 
 def is_replaceable(folder: Path) -> bool:
     """Return whether a comparison there is as we wrote it. A spreadsheet drops the header's quotes."""
-    tests: dict[str, Callable[[bytes], bool]] = {
-        PAGE: lambda content: b"<title>Comparison of " in content[:300],
-        CSV: lambda content: b'"experiment","score",' in content[:300],
-        TABLE: latex.is_unedited,
-        CURVES: lambda content: curves.CREATOR.encode() in content and content.count(b"%%EOF") == 1,
-    }  # a PDF reader appends its notes, with another end mark
-    return all(
-        test((folder / name).read_bytes()) for name, test in tests.items() if (folder / name).is_file()
-    )
+    page = folder / PAGE
+    marks = {page: b"<title>Comparison of ", folder / CSV: b'"experiment","score",'}
+    if any(file.is_file() and mark not in file.read_bytes()[:300] for file, mark in marks.items()):
+        return False
+    return all(page.is_file() and checksum.encode() in page.read_bytes() for checksum in _checksums(folder))
+
+
+def _checksums(folder: Path) -> list[str]:
+    """Hash the LaTeX table and the curves. The page keeps these, so that an edit of either shows."""
+    files = filter(Path.is_file, (folder / TABLE, folder / CURVES))
+    return [hashlib.sha256(file.read_bytes()).hexdigest() for file in files]
 
 
 def _is_run(path: Path) -> bool:
@@ -90,16 +93,21 @@ def _runs_in(path: Path) -> list[Run]:
     return runs
 
 
-def _write_page(comparison: Comparison) -> None:
+def _write_page(comparison: Comparison, strips: dict[History, Any]) -> None:
     """Fill in page.html, which has no script and nothing to fetch."""
+    template = Template((resources.files(__package__) / "page.html").read_text("utf-8"), autoescape=True)
+    checksums = _checksums(comparison.page_file.parent)
+    page = template.render(comparison=comparison, strips=strips, sums=checksums, tables=tables, curves=curves)
+    write_text(comparison.page_file, page)
+
+
+def _strips(comparison: Comparison) -> dict[History, Any]:
     strips = {}
     with progress("Drawing samples", len(comparison.runs), "runs") as advance:
         for run in comparison.runs:
             strips[run] = _strip(run)
             advance(1)
-    template = Template((resources.files(__package__) / "page.html").read_text("utf-8"), autoescape=True)
-    page = template.render(comparison=comparison, strips=strips, tables=tables, curves=curves)
-    write_text(comparison.page_file, page)
+    return strips
 
 
 def _strip(run: History) -> dict[str, Any] | None:

@@ -21,7 +21,6 @@ from sgan_lightning.reports.histories import Group, Measure
 
 MOST_DOTS = 40
 PAPER_WIDTH = 5.5  # inches, which is the width of the text at NeurIPS and ICLR
-CREATOR = "sgan compare"
 OKABE_ITO = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"
 LOGGED = "loss/generator", "loss/discriminator", "logits/overfitting", "ada/p"
 SETTINGS: Any = {
@@ -111,8 +110,7 @@ def _with_legend(figure: Figure, lines: list[Line2D], height: float) -> Figure:
 @style.context(SETTINGS, after_reset=True)
 def write_curves(comparison: Comparison) -> None:
     """Write a PDF file with a page for each score."""
-    about = {"Creator": CREATOR, "CreationDate": None}
-    with replacing(comparison.curves_file) as scratch, PdfPages(scratch, metadata=about) as pages:
+    with replacing(comparison.curves_file) as file, PdfPages(file, metadata={"CreationDate": None}) as pages:
         for measure in comparison.measures:
             pages.savefig(score_figure(comparison, measure))
 

@@ -1,6 +1,5 @@
 """Writes a comparison's rankings as LaTeX tables, which need only the package booktabs."""
 
-import zlib
 from collections.abc import Iterable, Sequence
 
 from sgan_lightning.files import write_text
@@ -20,17 +19,7 @@ COLUMNS = ("Experiment", "Parameters", "kimg", "Seconds", "Seeds", "Score", "Dif
 def write_table(comparison: Comparison) -> None:
     """Write a `tabular` for each score. The paper supplies the float and its caption."""
     body = "\n\\bigskip\n".join(_tabular(comparison, each) for each in comparison.rankings.values())
-    write_text(comparison.table_file, _heading(body) + body)
-
-
-def is_unedited(content: bytes) -> bool:
-    heading, newline, body = content.decode(errors="replace").replace("\r\n", "\n").partition("\n")
-    return heading + newline == _heading(body)
-
-
-def _heading(body: str) -> str:
-    checksum = zlib.crc32(body.encode())
-    return f"% Needs \\usepackage{{booktabs}}. Written by sgan compare, with the checksum {checksum:08x}.\n"
+    write_text(comparison.table_file, "% Needs \\usepackage{booktabs}.\n" + body)
 
 
 def _tabular(comparison: Comparison, rankings: Sequence[Ranking]) -> str:

@@ -166,11 +166,18 @@ def test_the_table_compiles_and_fits_the_page(made_up, tmp_path):
     assert done.returncode == 0 and "Overfull" not in done.stdout, done.stdout
 
 
-@pytest.mark.parametrize(("name", "added"), [("table.tex", b"% mine\n"), ("curves.pdf", b"notes\n%%EOF")])
-def test_an_edited_table_or_figure_is_kept(made_up, tmp_path, name, added):
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [
+        ("table.tex", b"\\toprule", b"% mine\n\\toprule"),
+        ("curves.pdf", b"%%EOF", b"%%EOF\nnotes\n%%EOF"),  # as a reader appends its notes
+        ("curves.pdf", b"/MediaBox", b"/Rotate 90 /MediaBox"),  # as an editor writes the file anew
+    ],
+)
+def test_an_edited_table_or_figure_is_kept(made_up, tmp_path, name, old, new):
     arm(made_up, "a", [1])
     compare(tmp_path)
-    (tmp_path / name).write_bytes(edited := (tmp_path / name).read_bytes() + added)
+    (tmp_path / name).write_bytes(edited := (tmp_path / name).read_bytes().replace(old, new))
     with pytest.raises(UserError, match="--overwrite"):
         compare(tmp_path)
     assert (tmp_path / name).read_bytes() == edited
