@@ -128,7 +128,7 @@ class _Opening:
         count = len(labels.classes)
         kind = f"vectors of length {count:,}" if labels.values.ndim == 2 else f"{count:,} classes"
         found = f"Labels: {kind} from {labels.origin}"
-        self.notes.append(found if conditional else f"{found}, not used (data.conditional=true uses them)")
+        self.notes.append(found if conditional else f"{found} (data.conditional=true trains on them)")
         if labels.strays:
             self.notes.append(f"Labelled in {labels.origin} but not among the images: {some(labels.strays)}")
         return labels

@@ -69,7 +69,7 @@ def test_labels_stay_with_their_images_past_broken_files_and_subsets(make_folder
 def test_unused_labels_are_mentioned_and_faulty_ones_stop_nothing(make_folder, inspect):
     images, report = inspect(make_folder("cat/a.png", "dog/b.png"))
     assert (images.spec.classes, images.labels([0, 1]).shape) == ((), (2, 0))
-    assert "not used" in report.notes[0]
+    assert "data.conditional=true trains on them" in report.notes[0]
     images, report = inspect(make_folder(files={"dataset.json": "{"}))
     assert len(images) == 2 and "dataset.json" in report.warnings[0]
 

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from evaluation.toys import Linear, on_quarters, write_images
+from sgan_lightning.console import listening
 from sgan_lightning.errors import UserError
 from sgan_lightning.evaluation import evaluate
 from sgan_lightning.interfaces import ImageSpec
@@ -48,6 +49,12 @@ def test_each_class_has_its_own_fidelity_and_counts_equally(folder, held_out, pi
     found = values(classes(tmp_path / "fake", dark=pixels[:20], light=pixels[28:36]), folder, held_out)
     assert (found["label_fidelity_dark"], found["label_fidelity_light"]) == (1, 0.75)
     assert found["label_fidelity"] == 0.875
+
+
+def test_labels_that_it_uses_are_not_called_unused(folder, held_out):
+    with listening((said := []).append):
+        values(str(folder), folder, held_out)
+    assert "Labels: 2 classes" in " ".join(said) and "not used" not in " ".join(said)
 
 
 def test_what_is_missing_is_named(folder, held_out, labelled, pixels, tmp_path):
