@@ -51,6 +51,12 @@ def test_an_index_trains_one_run_as_train_would(sgan, base, commands, tmp_path):
     )
 
 
+def test_the_datasets_library_draws_no_bar_of_its_own(sgan, base, tmp_path, monkeypatch):
+    monkeypatch.setenv("SGAN_CACHE", str(tmp_path / "cache"))
+    printed = sgan("sweep", *base, "--grid", "seed=0", "--dry-run", "--out", tmp_path / "study").err
+    assert list(tmp_path.glob("cache/unpacked/*")) and "Generating" not in printed
+
+
 def test_a_misspelt_best_by_stops_it_before_any_run(base, cheap_metric, commands, tmp_path):
     with pytest.raises(UserError, match="no metric gives 'fd_test_resnt'"):
         sweep(*base, cheap_metric, "train.best_by=fd_test_resnt", grid={"seed": [0, 1]}, out=tmp_path)

@@ -2,9 +2,10 @@
 
 import errno
 import glob
+import io
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -118,7 +119,7 @@ class Parquet(Table):
 
     def _load(self, entry: Path) -> "Mapping[str, Dataset]":
         path = self.location
-        with loading(path) as datasets:
+        with loading(path) as datasets, redirect_stderr(io.StringIO()):  # its bar would break into ours
             if path.is_dir() and self.settings.kind and not self.settings.subset:
                 # Given a mixed folder, `datasets` would read its commonest kind of file.
                 return datasets.load_dataset("parquet", data_files=_by_split(path), cache_dir=str(entry))
