@@ -89,7 +89,9 @@ def read_statistics(settings: DataSettings, spec: ImageSpec) -> StatisticsFile |
             raise UserError(f"In {path}, mu and sigma must have the shapes [D] and [D, D], not {shapes}.")
         if not (mean + covariance).isfinite().all():
             raise UserError(f"In {path}, mu or sigma holds NaN or infinity.")
-        protocol = json.loads(str(file["protocol"])) if "protocol" in file else {"reference": digest(path)}
+        protocol: Any = (
+            json.loads(str(file["protocol"])) if "protocol" in file else {"reference": digest(path)}
+        )
         has_labels = spec.classes and tuple(file.get("classes", ())) == spec.classes
         labels = torch.from_numpy(file["labels"]) if has_labels else None
         statistics = Statistics(mean, covariance, protocol.get("reference_samples"))
