@@ -25,14 +25,33 @@ class Pass(Protocol):
     reals: Tensor  # in [-1, 1], before augmentation
     labels: Tensor  # of the reals, and also of the fakes
     extras: Mapping[str, Tensor]  # whatever else the batch holds for each image
-    latents: Tensor
-    fakes: Tensor  # before augmentation; gradients reach the generator only in its phases
-    augmented_reals: Tensor  # what `real_judgement` was computed from
-    augmented_fakes: Tensor
-    real_features: list[Tensor]  # what a `TrunkDiscriminator` extracts from `augmented_reals`
-    fake_features: list[Tensor]
-    real_judgement: Judgement
-    fake_judgement: Judgement
+
+    @property
+    def latents(self) -> Tensor: ...
+
+    @property
+    def fakes(self) -> Tensor:
+        """The generated images, before augmentation. Gradients reach the generator only in its phases."""
+
+    @property
+    def augmented_reals(self) -> Tensor:
+        """The augmented reals that `real_judgement` was computed from."""
+
+    @property
+    def augmented_fakes(self) -> Tensor: ...
+
+    @property
+    def real_features(self) -> list[Tensor]:
+        """What a `TrunkDiscriminator` extracts from `augmented_reals`."""
+
+    @property
+    def fake_features(self) -> list[Tensor]: ...
+
+    @property
+    def real_judgement(self) -> Judgement: ...
+
+    @property
+    def fake_judgement(self) -> Judgement: ...
 
     def network(self, player: str) -> nn.Module:
         """Return the network of any player, including one that the variant adds."""
