@@ -82,7 +82,7 @@ def test_a_given_class_is_kept():
 
 def test_the_class_is_found():
     model = make_model("xl")
-    found = project(model, model.generate(range(3)), steps=60)
+    found = project(model, model.generate(range(3)), steps=30)
     assert [each.label for each in found] == ["cat", "dog", "owl"]
 
 

@@ -23,7 +23,7 @@ RAMP_UP, RAMP_DOWN = 0.05, 0.25  # shares of the steps
 ROUGH_STEPS = 50
 # VGG-16 costs several times the generator at 256 px, so most of its steps see a quarter of the pixels.
 QUICK_SIDE, QUICK_SHARE = 128, 0.75
-FINE_RATE = 0.1  # in deviations of W
+FINE_RATE, LAYER_RATE = 0.1, 0.3  # in deviations of W: for the move of all rows, and for each row's own
 # Below these root mean square errors, 20 and 34 dB, the rates of w and of the noise fall in proportion.
 LOOSE_FIT, NOISY_FIT = 0.2, 0.04
 NOISE_WEIGHT = 0.01
@@ -73,7 +73,7 @@ def optimize(
     `losses` takes the step and gives a loss for each image. They are summed, so no image affects another.
     """
     tensors = [tensor.requires_grad_() for group, _ in groups for tensor in group]
-    adam = torch.optim.Adam([{"params": group, "lr": rate} for group, rate in groups], betas=(0.9, 0.99))
+    adam = torch.optim.Adam([{"params": group, "lr": rate} for group, rate in groups], betas=(0.8, 0.95))
     schedule = torch.optim.lr_scheduler.LambdaLR(adam, lambda step: _ramp((step + 1) / (steps + 1)))
     with torch.enable_grad(), model.gradient_precision():
         for step in range(steps):
@@ -92,7 +92,7 @@ def _ramp(t: float) -> float:
 
 
 def rough_steps(steps: int) -> int:
-    return min(steps * 2 // 5, ROUGH_STEPS)
+    return min(steps // 4, ROUGH_STEPS)
 
 
 def search(
@@ -136,11 +136,12 @@ def search(
     error = loss.pixels(draw(rows)).sqrt()[:, None, None]
     reach, noise_reach = deviation * (error / LOOSE_FIT).clamp(max=1), (error / NOISY_FIT).clamp(max=1)
     own = {name: generator.get_buffer(name) for name in generator.noise_rows if fit_noise and steps}
-    moves, shifts = torch.zeros_like(rows), [rows.new_zeros(count, *each.shape) for each in own.values()]
+    shared, apart = torch.zeros_like(rows[:, :1]), torch.zeros_like(rows)
+    shifts = [rows.new_zeros(count, *each.shape) for each in own.values()]
 
     def found() -> tuple[Tensor, dict[str, Tensor]]:
         maps = {name: (own[name] + noise_reach * x)[:, None] for name, x in zip(own, shifts, strict=True)}
-        return rows + reach * moves, maps
+        return rows + reach * (shared + apart), maps
 
     def fine(step: int) -> Tensor:
         ws, maps = found()
@@ -148,7 +149,8 @@ def search(
         return errors + NOISE_WEIGHT * sum(map(noise_penalty, maps.values()))
 
     noise_rate = min(NOISE_TRAVEL / max(fine_steps, 1), FINE_RATE)
-    optimize(model, [([moves], FINE_RATE), (shifts, noise_rate)], fine, fine_steps, advance)
+    groups = [([shared], FINE_RATE), ([apart] * per_layer, LAYER_RATE), (shifts, noise_rate)]
+    optimize(model, groups, fine, fine_steps, advance)
     ws, maps = found()
     ws = ws.expand(-1, generator.num_ws, -1).contiguous()
     return Latents(ws=ws, labels=labels, noise=maps, model=model.fingerprint)
