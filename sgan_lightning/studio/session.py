@@ -216,15 +216,18 @@ class Session:
 
     def _open_latent(self, name: str, path: Path) -> None:
         made_for, message = read_archive(path)[1].get("model"), f"Opened {name}."
+        checkpoint = self.bench.checkpoint_of(str(made_for)) if made_for else self.checkpoint
+        if checkpoint is None:
+            checkpoint = self.checkpoint
+            message += " It was made with another model, so it may look different here."
+        elif checkpoint != self.checkpoint:
+            message += f" Moved to checkpoint {checkpoint}, which it was saved from."
         with self.bench.drawing():
-            model = self.bench.model_at(self.checkpoint)
-            latents = latent.load_latents(path, model)
-        if made_for and not model.owns(str(made_for)):
-            message += " It was made with another model or checkpoint, so it may look different here."
+            latents = latent.load_latents(path, self.bench.model_at(checkpoint))
         if len(latents) > 1:
             message += f" This is the first of its {len(latents):,} latents."
         self.stop()
-        self._show_upload(latents[0], self.checkpoint)
+        self._show_upload(latents[0], checkpoint)
         self.message = message
 
     def _project(self, name: str, pixels: Tensor, task: Task) -> None:

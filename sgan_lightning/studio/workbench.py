@@ -80,12 +80,22 @@ class Workbench:
         self.model_at = lru_cache(12)(self._model_at)
         self.directions_at = cache(self._directions_at)
         self.picture = lru_cache(64)(self._picture)
+        self._fingerprint_of = cache(lambda path: load(path, "cpu").fingerprint)
 
     def describe(self, checkpoint: int) -> str:
         with self.drawing():
             model = self.model_at(checkpoint)
             age = f" at {model.about['kimg']:g} kimg" if "kimg" in model.about else ""
             return f"Model {model.fingerprint}{age}"
+
+    def checkpoint_of(self, fingerprint: str) -> int | None:
+        if self.model.owns(fingerprint):
+            return len(self.earlier)
+        with self.drawing():
+            for index, path in reversed(list(enumerate(self.earlier))):
+                if path.exists() and self._fingerprint_of(path) == fingerprint:
+                    return index
+        return None
 
     def latent(self, view: View) -> Latents:
         with self.drawing():

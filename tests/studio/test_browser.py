@@ -213,11 +213,8 @@ def test_a_save_reopens_as_it_was_at_its_own_checkpoint(context, run, tmp_path):
 
         visit.tab("Upload")
         visit.choose(saved)
-        visit.says("status", "another model or checkpoint")
-        visit.number("Checkpoint").fill("0")
-        expect(visit["#status"]).to_be_hidden()
-        visit.choose(saved)
-        expect(visit["#status"]).to_have_text("Opened 0000.npz.")
+        visit.says("status", "Moved to checkpoint 0")
+        expect(visit.number("Checkpoint")).to_have_value("0")
         expect(visit["#caption p"]).to_have_text(re.compile(r"^The upload\. "))
         visit.shows(checkpoint=0, b=View(0, seed=1))
         visit.tab("Browse")
