@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from sgan_lightning.console import warn
 from sgan_lightning.errors import UserError
 from sgan_lightning.files import refuse_existing, user_path
-from sgan_lightning.models import export
+from sgan_lightning.models.exporting import export, terms_of_blend
 from sgan_lightning.models.layers import Layers, rows_of
 from sgan_lightning.models.model import AnyModel, Loading, Model, load
 
@@ -54,7 +54,7 @@ def blend(
     blended.load_state_dict(ours | {name: _lerp(ours[name], theirs[name], amount) for name in taken})
     about = {key: value for key, value in base.about.items() if key not in ("scores", "tuned_from")}
     recipe = {"base": base.fingerprint, "other": other.fingerprint, "layers": rows, "amount": float(amount)}
-    model = Model(blended, about | {"blend": recipe}, base.precision)
+    model = Model(blended, about | terms_of_blend(about, other.about) | {"blend": recipe}, base.precision)
     if path:
         export(model, "safetensors", path, overwrite=overwrite)
     return model

@@ -90,6 +90,13 @@ def credits_of(about: dict[str, Any]) -> dict[str, bytes]:
     return {"CREDITS.txt": DEMO.with_name("CREDITS.txt").read_bytes()} if is_owed else {}
 
 
+def terms_of_blend(base: dict[str, Any], other: dict[str, Any]) -> dict[str, str]:
+    """Return the entries that `base` needs in its record once it holds weights of `other` too."""
+    new = [licence for licence in licences_of(other) if licence not in " ".join(licences_of(base))]
+    terms = {"licence": " ".join([base.get("licence", ""), *new]).strip()} if new else {}
+    return terms | ({"credits": "demo"} if credits_of(other) else {})
+
+
 def write_folder(folder: Path, files: dict[str, bytes]) -> None:
     """Write an export's files. They are all made first, so that a failure leaves an earlier export whole."""
     for name, content in files.items():

@@ -9,6 +9,7 @@ from sgan_lightning.errors import UserError
 from sgan_lightning.latent import blend
 from sgan_lightning.latent.blending import _rows_of_tensors
 from sgan_lightning.models import Model, export, load
+from sgan_lightning.models.exporting import credits_of, licences_of
 
 
 def child_of(model):
@@ -33,6 +34,14 @@ def test_the_three_groups_share_out_the_whole_synthesis(kind):
         assert not blended.synthesize(ws).equal(other.synthesize(ws))
         blended = blend(blended, other, layers)
     assert blended.synthesize(ws).equal(other.synthesize(ws))
+
+
+def test_a_blend_keeps_the_terms_of_both_models():
+    other = child_of(base := make_model())
+    base.about = {"licence": "Ours.", "origin": {"licence": "Shared."}}
+    other.about = {"licence": "Theirs.", "origin": {"licence": "Shared.", "credits": "demo"}}
+    about = blend(blend(base, other, "fine"), other, "middle").about
+    assert licences_of(about) == ["Ours. Theirs.", "Shared."] and credits_of(about)
 
 
 def test_a_tensor_goes_with_the_row_that_styles_its_layer():
