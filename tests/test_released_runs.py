@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 from sgan_lightning import load, resume, train
+from sgan_lightning.latent import encode
 from sgan_lightning.runs import Run
 
 FOLDERS = sorted(Path(__file__).parent.glob("released/*/*/"))
@@ -35,3 +36,8 @@ def test_an_aided_model_is_fine_tuned_with_the_codes_that_it_has(tmp_path):
     settings = "data.source=sample", "data.max_images=20", "metrics=null", "train.batch=4", "train.kimg=0.008"
     run = train(f"train.init_from={AIDED}", *settings, "wandb.mode=disabled", out=tmp_path)
     assert run.finished and load(run.path, "cpu").generator.w_dim == load(AIDED, "cpu").generator.w_dim
+
+
+def test_a_model_keeps_the_other_networks_that_its_file_holds():
+    model = load(Path(__file__).parent / "released/v2/encoder", "cpu")
+    assert encode(model, model.generate(range(2))).ws.shape[:2] == (2, model.generator.num_ws)
