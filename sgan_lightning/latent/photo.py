@@ -18,7 +18,7 @@ from sgan_lightning.latent.projection.projector import Projector, open_targets, 
 from sgan_lightning.models.archive import check_file
 from sgan_lightning.models.latents import Latents
 from sgan_lightning.models.model import render
-from sgan_lightning.models.outputs import save_picture
+from sgan_lightning.models.outputs import digest, save_picture
 
 SIDE = 256  # the longer side of the model's picture, at most, while pixels are matched
 NEIGHBOURS = 24
@@ -42,7 +42,7 @@ def edit_photo(
     if before is not None and before.z is not None:
         raise UserError("--photo takes no seeds. Give the latent that `sgan project` found for it, or none.")
     model, settings = projector.model, target_settings(projector.model, path)
-    photo = read_image(path, model.spec, settings, whole=True)
+    photo, original = (read_image(path, model.spec, settings, whole) for whole in (True, False))
     names = () if out is None else ("before-after.png", "edited.png", "edited.npz")
     paths = [user_path(out or "") / name for name in names]
     with claiming(paths, overwrite, [path]):
@@ -52,16 +52,16 @@ def edit_photo(
             if found.warning:
                 warn(found.warning)
             before = found.latent
+        elif before.about.get("projection", {}).get("target") not in (None, digest(original)):
+            warn(f"The latent was found for another picture than {path.name}, so the edit may land wrongly.")
         after = along(before)
         if paths:
             first, second = (render(model, latents)[0] for latents in (before, after))
             edited = carry(photo, first, second, settings.fit == "pad")
             save_picture(model, to_picture(edited), paths[1])
-            original, result = (read_image(each, model.spec, settings) for each in (path, paths[1]))
-            pixels = torch.stack([original, first, result, second])
-            save_picture(
-                model, captioned(pixels, ["photograph", "projection"], ["before", "after"]), paths[0]
-            )
+            pixels = torch.stack([original, first, read_image(paths[1], model.spec, settings), second])
+            sheet = captioned(pixels, ["photograph", "projection"], ["before", "after"])
+            save_picture(model, sheet, paths[0])
             after.save(paths[2])
     return after
 

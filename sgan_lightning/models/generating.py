@@ -20,7 +20,7 @@ from sgan_lightning.models.dataset import DatasetPlan, Shares
 from sgan_lightning.models.drawing import FULL, Precision
 from sgan_lightning.models.model import AnyModel, Model, Saved, load
 from sgan_lightning.models.options import DrawOptions
-from sgan_lightning.models.outputs import Record, is_written, png_writer, save_png
+from sgan_lightning.models.outputs import Record, digest, is_written, png_writer, save_png
 from sgan_lightning.models.points import MAX_IMAGES, Points, Seed, list_points, open_points
 
 PLANNED_AT_ONCE = 50_000  # so that a data set of any size takes constant memory
@@ -144,10 +144,9 @@ class _Writer:
         if isinstance(source, Seed):
             label = {} if source.label is None else {"class": str(self.model.label_name(source.label))}
             return self.common | {"seed": str(source.number)} | label
-        tensors = source.latents.inputs, source.latents.labels, *source.latents.noise.values()
-        digest = _digest(b"".join(values.numpy(force=True).tobytes() for values in tensors))
+        latent = digest(source.latents.inputs, source.latents.labels, *source.latents.noise.values())
         truncation = "psi", "cutoff", "layers", "centre"  # which a latent already holds
-        return {key: text for key, text in self.common.items() if key not in truncation} | {"latent": digest}
+        return {key: text for key, text in self.common.items() if key not in truncation} | {"latent": latent}
 
     def distinct(self, plan: list[Planned]) -> list[Planned]:
         by_name: dict[str, Planned] = {}
@@ -192,7 +191,8 @@ class _Writer:
             record["seed"] = _as_ranges(seeds)
             record |= {} if label is None else {"class": str(self.model.label_name(label))}
         else:
-            record["latent"] = _digest(repr([sorted(self.record(each).items()) for _, each in plan]).encode())
+            records = repr([sorted(self.record(each).items()) for _, each in plan])
+            record["latent"] = hashlib.sha256(records.encode()).hexdigest()[:16]
         if (exists := path.exists()) and is_written(path, record, self.overwrite):
             return 0
         cells = {}
@@ -227,10 +227,6 @@ def _tested(
         return
     while batch := {index: pixels.clone() for index, pixels in islice(drawn, TESTED_AT_ONCE)}:
         yield from zip(batch, batch.values(), are_copies(torch.cat([*batch.values()])).tolist(), strict=True)
-
-
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:16]
 
 
 def _as_ranges(seeds: Sequence[int]) -> str:

@@ -4,6 +4,7 @@ The rule is the same for every tool: an existing file is replaced only with --ov
 keeps a picture whose record is the one that it would write, so that a repeated command continues.
 """
 
+import hashlib
 import os
 import re
 import zlib
@@ -17,6 +18,7 @@ from typing import Any, TypeAlias
 import torch
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
+from torch import Tensor
 
 from sgan_lightning.errors import UserError
 from sgan_lightning.files import replacing
@@ -66,6 +68,11 @@ def png_writer() -> Iterator[Callable[..., None]]:
         yield save
     for future in waiting:
         future.result()
+
+
+def digest(*tensors: Tensor) -> str:
+    """Return a short hash, by which a record names an image or a latent."""
+    return hashlib.sha256(b"".join(each.numpy(force=True).tobytes() for each in tensors)).hexdigest()[:16]
 
 
 def read_record(path: Path) -> dict[str, str] | None:

@@ -133,7 +133,7 @@ def _of_picture(model: LatentSpace, path: Path) -> Latents:
     if not made_by.get("seed", "").isdecimal():
         raise UserError(
             f"{path} does not record one seed. Give the .npz that was saved with it, "
-            "or find a latent for it with `sgan project`."
+            "or find a latent for it with `sgan project`. `sgan edit` takes a photograph as --photo."
         )
     if not model.owns(made_by["model"]):
         raise UserError(

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sgan_lightning.interfaces import StyleGenerator
+from sgan_lightning.interfaces import Growable, StyleGenerator
 from sgan_lightning.models.layers import layer_groups
 from sgan_lightning.models.limits import damage_reported
 from sgan_lightning.models.model import AnyModel, load
@@ -19,15 +19,18 @@ def info(model: AnyModel) -> dict[str, Any]:
     if isinstance(generator, StyleGenerator):
         layers = {name: f"{rows[0]}-{rows[-1]}" for name, rows in layer_groups(generator).items() if rows}
         latent |= {"w_dim": generator.w_dim, "num_ws": generator.num_ws, "layers": layers}
+    is_growing = isinstance(generator, Growable) and generator.is_growing
     has_vectors = model.label_sample is not None
     with damage_reported("The model's record of its training"):
         config = about.get("config", {})
+        batch = config.get("train", {}).get("batch")
         training = {
             "variant": config.get("variant", {}).get("name"),
             "data": config.get("data", {}).get("source"),
             "images": about.get("images"),
             "kimg": about.get("kimg"),
-            "batch": config.get("train", {}).get("batch"),
+            "batch": batch if isinstance(batch, int) else None,  # a schedule is no single figure
+            "still_growing_at": f"{generator.stage.resolution} px" if is_growing else None,
         }
         scores = {name: {"value": score["value"], **score} for name, score in about.get("scores", {}).items()}
     return {

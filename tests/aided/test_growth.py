@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from sgan_lightning import load, resume, testing, train
+from sgan_lightning import info, load, resume, testing, train
 from sgan_lightning.interfaces import ImageSpec, Stage
 from sgan_lightning.runs.assembly import build_module
 from sgan_lightning.runs.launch import preview
@@ -27,6 +27,11 @@ def unbroken(tmp_path_factory):
         "train.keep_latest=9",
         out=tmp_path_factory.mktemp("grown"),
     )
+
+
+def test_info_says_how_far_a_model_has_grown(unbroken):
+    assert info(unbroken.checkpoints[0])["training"]["still_growing_at"] == "32 px"
+    assert "still_growing_at" not in info(unbroken)["training"]
 
 
 @pytest.mark.parametrize("step", [2, 3, 4])

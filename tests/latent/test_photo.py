@@ -9,6 +9,7 @@ from latent.subjects import make_model
 from projection.stand_in import no_vgg  # noqa: F401
 from sgan_lightning import directions, edit
 from sgan_lightning.errors import UserError
+from sgan_lightning.latent import write_projections
 from sgan_lightning.latent.photo import carry
 
 SKY, TINTED_SKY, YELLOW, PURPLE = (60, 120, 220), (75, 110, 225), (230, 200, 30), (150, 60, 200)
@@ -47,6 +48,18 @@ def test_it_comes_back_upright_at_its_own_size(kind, tmp_path):
     assert edited.size == upright.size and not np.array_equal(edited, upright)
     with pytest.raises(UserError, match="is also an input"):
         edit(model, found, latent, photo=tmp_path / "edited.png", out=tmp_path, overwrite=True)
+
+
+@pytest.mark.usefixtures("no_vgg")
+def test_the_latent_of_another_picture_is_named(tmp_path, capsys):
+    model = make_model()
+    (found,) = directions(model, count=1, samples=100)
+    for seed in (0, 1):
+        model.grid([seed]).save(tmp_path / f"{seed}.png")
+    write_projections(model, tmp_path / "0.png", tmp_path / "found", steps=0)
+    for seed in (0, 1):
+        edit(model, found, tmp_path / "found" / "latent.npz", photo=tmp_path / f"{seed}.png")
+        assert ("another picture" in capsys.readouterr().err) == bool(seed)
 
 
 @pytest.mark.parametrize(

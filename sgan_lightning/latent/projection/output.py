@@ -1,6 +1,5 @@
 """Writes projections as files. Those already finished are kept, so a killed command continues."""
 
-import hashlib
 import json
 from collections.abc import Iterator
 from dataclasses import asdict, replace
@@ -20,7 +19,7 @@ from sgan_lightning.models.archive import read_archive
 from sgan_lightning.models.latents import load_latents
 from sgan_lightning.models.limits import damage_reported
 from sgan_lightning.models.model import AnyModel
-from sgan_lightning.models.outputs import is_tool_output, save_picture
+from sgan_lightning.models.outputs import digest, is_tool_output, save_picture
 
 LATENT, PROJECTED, TARGET = "latent.npz", "projected.png", "target.png"
 ERRORS, SHEET, TUNED = "errors.json", "sheet.png", "tuned.safetensors"
@@ -128,8 +127,7 @@ class _Folder:
         return self._record(self.targets.read([row])[0])["projection"].items() <= _settings_of(path).items()
 
     def _record(self, target: Tensor) -> dict[str, Any]:
-        digest = hashlib.sha256(target.numpy().tobytes()).hexdigest()[:16]
-        return {"projection": self.projector.settings | {"target": digest}}
+        return {"projection": self.projector.settings | {"target": digest(target)}}
 
     def _write_latent(self, found: Projection) -> None:
         """Remove the old pictures first, so that a kill cannot leave them beside a new latent."""
