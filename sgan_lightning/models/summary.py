@@ -19,7 +19,7 @@ def info(model: AnyModel) -> dict[str, Any]:
     if isinstance(generator, StyleGenerator):
         layers = {name: f"{rows[0]}-{rows[-1]}" for name, rows in layer_groups(generator).items() if rows}
         latent |= {"w_dim": generator.w_dim, "num_ws": generator.num_ws, "layers": layers}
-    is_growing = isinstance(generator, Growable) and generator.is_growing
+    stage = generator.stage if isinstance(generator, Growable) and generator.is_growing else None
     has_vectors = model.label_sample is not None
     with damage_reported("The model's record of its training"):
         config = about.get("config", {})
@@ -30,7 +30,7 @@ def info(model: AnyModel) -> dict[str, Any]:
             "images": about.get("images"),
             "kimg": about.get("kimg"),
             "batch": batch if isinstance(batch, int) else None,  # a schedule is no single figure
-            "still_growing_at": f"{generator.stage.resolution} px" if is_growing else None,
+            "still_growing_at": f"{stage.resolution} px" if stage else None,
         }
         scores = {name: {"value": score["value"], **score} for name, score in about.get("scores", {}).items()}
     return {
